@@ -1,0 +1,63 @@
+// A clock packet turns into the partial sum of the oldest slot, if that has waited long enough.
+
+control Flush(inout headers_t hdr, in slot_t slot, in bit<32> address) {
+    apply {
+        bit<16> shape;
+        timeout_flushes.count(0);
+        slot_state.write(slot, SLOT_FLUSHED);
+        stop_timer(slot);
+
+        slot_shape.read(shape, slot);
+        hdr.block = {
+            magic = MAGIC, kind = KIND_CONTRIBUTION, masks = shape[15:8], words = shape[7:0],
+            uplink = 0, job = 0, sequence = 0, check = 0, count = 0, window = 0,
+            expected = 0, switch_id = 0, ports = 0
+        };
+        slot_uplink.read(hdr.block.uplink, slot);
+        slot_job.read(hdr.block.job, slot);
+        slot_sequence.read(hdr.block.sequence, slot);
+        slot_check.read(hdr.block.check, slot);
+        slot_count.read(hdr.block.count, slot);
+        slot_expected.read(hdr.block.expected, slot);
+#define LOAD_MASK(i) \
+        if (hdr.block.masks > i) { \
+            hdr.contributors[i].setValid(); \
+            slot_contributors.read(hdr.contributors[i].bits, MASK_AT(slot, i)); \
+        }
+        EACH_MASK(LOAD_MASK)
+#define LOAD_WORD(i) \
+        if (hdr.block.words > i) { \
+            hdr.payload[i].setValid(); \
+            slot_words.read(hdr.payload[i].bits, WORD_AT(slot, i)); \
+        }
+        EACH_WORD(LOAD_WORD)
+
+        bit<16> udp_port;
+        bit<32> leader;
+        slot_udp_port.read(udp_port, slot);
+        slot_leader.read(leader, slot);
+        hdr.flow = { source = udp_port, destination = udp_port };
+        hdr.udp = { length = UDP_LENGTH(hdr.block), checksum = 0 };
+        hdr.ipv4 = {
+            version = 4, header_length = 5, service = 0, length = IPV4_BYTES + hdr.udp.length,
+            identification = 0, flags = 0, fragment = 0, ttl = INITIAL_TTL,
+            protocol = PROTOCOL_UDP, checksum = 0, source = address, destination = leader
+        };
+        hdr.ethernet.ethertype = ETHERTYPE_IPV4;
+        hdr.clock.setInvalid();
+    }
+}
+
+control Clock(inout headers_t hdr, inout metadata_t meta, in micros_t now) {
+    apply {
+        slot_t slot;
+        bool   expired;
+        if (!meta.again) { ticks.count(0); }
+        OldestTimer.apply(now, meta.settings.timeout, slot, expired);
+        if (expired) {
+            Flush.apply(hdr, slot, meta.settings.address);
+            OldestTimer.apply(now, meta.settings.timeout, slot, expired);
+            if (expired) { clone(CloneType.I2E, AGAIN_SESSION); }
+        }
+    }
+}

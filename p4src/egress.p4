@@ -1,0 +1,48 @@
+// Egress prunes the flood to a result's children, and addresses each packet to its next hop.
+
+// Every switch answers to this address, and hosts have it as their gateway's.
+const bit<48> ROUTER_MAC = 0x020000000000;
+
+control Depart(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
+    nanos_t per_kib = 0;
+    nanos_t capacity = 0;
+    bit<32> host = 0;
+
+    // `address` is zero where the neighbour is a switch.
+    action link(bit<48> mac, bit<32> address, nanos_t nanos_per_kib, nanos_t queue_nanos) {
+        hdr.ethernet.source = ROUTER_MAC;
+        hdr.ethernet.destination = mac;
+        host = address;
+        per_kib = nanos_per_kib;
+        capacity = queue_nanos;
+    }
+
+    table neighbours {
+        key = { std.egress_port: exact @name("port"); }
+        actions = { link; @defaultonly NoAction; }
+        const default_action = NoAction();
+        size = MAX_PORTS;
+    }
+
+    apply {
+        if (std.instance_type == INSTANCE_CLONE) {
+            // A clock or a probe with more to do. The clock's padding is already stripped.
+            if (hdr.clock.isValid()) { hdr.clock.padding = 0; }
+            if (hdr.probe.isValid()) { hdr.probe.slot = hdr.probe.slot + 1; }
+            meta.again = true;
+            recirculate_preserving_field_list(KEPT);
+        } else if (meta.verdict == verdict_t.COPY &&
+                   meta.children & PORT_SET(std.egress_port) == 0) {
+            mark_to_drop(std);
+        } else if (neighbours.apply().hit) {
+            if (meta.verdict == verdict_t.COPY) {
+                hdr.udp.checksum = 0;
+                if (host != 0) { hdr.ipv4.destination = host; }
+            }
+            nanos_t bytes = (nanos_t) hdr.ipv4.length + (nanos_t) ETHERNET_BYTES;
+            Enqueue.apply(std.egress_port, (bytes * per_kib) >> 10, capacity,
+                          std.egress_global_timestamp);
+            sent.count((bit<32>) std.egress_port);
+        }
+    }
+}

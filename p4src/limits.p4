@@ -1,0 +1,40 @@
+// Sizes and port numbers that are fixed when the program is compiled.
+
+// The widest field that p4c accepts. Few wide additions cost BMv2 far less than many narrow ones.
+typedef bit<2048> word_t;
+const bit<16> WORD_BYTES = 256;
+
+// 8 KiB of payload, the most that a 9,000-byte jumbo frame holds in a power of two.
+#define MAX_WORDS 32
+
+// One bit for each of 1,024 hosts, in 64-bit masks.
+#define MAX_MASKS 16
+const bit<16> MASK_BYTES = 8;
+
+// 32 MiB of accumulators. The controller chooses how many of them are used.
+#define MAX_SLOTS 4096
+
+// A set of ports is one 64-bit field.
+#define MAX_PORTS 64
+typedef bit<64> ports_t;
+typedef bit<9>  port_t;
+
+// A route for each of 1,024 hosts and for the switches between them, with room to spare.
+#define MAX_ROUTES 4096
+
+// Beyond the data ports: the packet generator beside the switch, and the controller.
+const port_t CLOCK_PORT = 254;
+const port_t CPU_PORT   = 255;
+
+// The controller installs both: a group of every data port, and a session for recirculation.
+const bit<16> FLOOD_GROUP   = 1;
+const bit<32> AGAIN_SESSION = 1;
+
+// p4c does not unroll loops for BMv2, so the preprocessor repeats a stage, given its index.
+#define REPEAT_4(STAGE, i)  STAGE((i)) STAGE((i + 1)) STAGE((i + 2)) STAGE((i + 3))
+#define REPEAT_16(STAGE, i) \
+    REPEAT_4(STAGE, i) REPEAT_4(STAGE, i + 4) REPEAT_4(STAGE, i + 8) REPEAT_4(STAGE, i + 12)
+#define EACH_MASK(STAGE) REPEAT_16(STAGE, 0)
+#define EACH_WORD(STAGE) REPEAT_16(STAGE, 0) REPEAT_16(STAGE, 16)
+#define EACH_PORT(STAGE) \
+    REPEAT_16(STAGE, 0) REPEAT_16(STAGE, 16) REPEAT_16(STAGE, 32) REPEAT_16(STAGE, 48)

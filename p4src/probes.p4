@@ -1,0 +1,31 @@
+// P4Runtime cannot read BMv2's registers. So a probe walks the slot table, one slot a pass, and
+// reports each live slot to the controller, and the last slot whatever it holds.
+
+control Probe(inout probe_t probe, inout metadata_t meta, in micros_t now) {
+    apply {
+        micros_t born;
+        slot_t slot = (slot_t) probe.slot;
+        if (probe.slot >= meta.settings.slots) { return; }
+
+        slot_state.read(probe.state, slot);
+        slot_born.read(born, slot);
+        if (now >= born + meta.settings.lifetime) { probe.state = SLOT_FREE; }
+        if (probe.state != SLOT_FREE) {
+            slot_job.read(probe.job, slot);
+            slot_sequence.read(probe.sequence, slot);
+            slot_leader.read(probe.leader, slot);
+            slot_count.read(probe.count, slot);
+            slot_children.read(probe.children, slot);
+            // On BMv2 a recirculated packet can overtake one that was stamped before it.
+            if (now > born) { probe.age = (bit<32>) (now - born); }
+            meta.verdict = verdict_t.REPLY;
+        }
+        if (probe.slot + 1 == meta.settings.slots) {
+            probe.last = 1;
+            meta.verdict = verdict_t.REPLY;
+        } else {
+            clone(CloneType.I2E, AGAIN_SESSION);
+        }
+        meta.port = CPU_PORT;
+    }
+}

@@ -1,0 +1,68 @@
+// IPv4 routes, and the choice among ports that are equally short.
+
+control Routes(in ipv4_t ipv4, inout metadata_t meta) {
+    // `port` is the destination's default. It leads to the same spine from every leaf.
+    action forward(port_t port, ports_t candidates, bit<8> width, bit<8> stage) {
+        meta.port = port;
+        meta.candidates = candidates;
+        meta.width = width;
+        meta.stage = stage;
+        meta.verdict = verdict_t.ROUTE;
+    }
+
+    table routes {
+        key = { ipv4.destination: lpm @name("destination"); }
+        actions = { forward; @defaultonly NoAction; }
+        const default_action = NoAction();
+        size = MAX_ROUTES;
+    }
+
+    apply {
+        if (ipv4.ttl > 1) { routes.apply(); }
+    }
+}
+
+// Narrows meta.candidates to one port: by flow, by static tree, or by the leader's advice.
+control Spread(inout headers_t hdr, inout metadata_t meta, out bool adaptive) {
+    bit<8> index = 0;
+
+    action choose(port_t port) { meta.port = port; }
+
+    table members {
+        key = {
+            meta.candidates: exact @name("candidates");
+            index:           exact @name("index");
+        }
+        actions = { choose; @defaultonly NoAction; }
+        const default_action = NoAction();
+        size = MAX_ROUTES;
+    }
+
+    apply {
+        bool summed = hdr.block.isValid() && hdr.block.kind == KIND_CONTRIBUTION;
+        adaptive = hdr.block.isValid() && meta.settings.trees == 0;
+        if (adaptive) {
+            // Leaves number their up-ports alike, so one leaf's advice holds on the others.
+            if (summed && meta.settings.leaf == 1 &&
+                    meta.candidates & PORT_SET(hdr.block.uplink) != 0) {
+                meta.port = (port_t) hdr.block.uplink;
+            }
+            return;
+        }
+        if (summed) {
+            bit<8> tree;
+            hash(tree, HashAlgorithm.identity, 8w0, { hdr.block.sequence }, meta.settings.trees);
+            hash(index, HashAlgorithm.identity, 8w0, { tree }, meta.width);
+        } else {
+            bit<32> flow = 0;
+            bit<32> mixed;
+            if (hdr.flow.isValid()) { flow = hdr.flow.source ++ hdr.flow.destination; }
+            hash(mixed, HashAlgorithm.crc32, 32w0,
+                 { hdr.ipv4.source, hdr.ipv4.destination, hdr.ipv4.protocol, flow }, 33w1 << 32);
+            // A CRC is linear: without this, flows that share a port here would at the next tier.
+            mixed = (mixed ^ meta.settings.address) * 0x9e3779b1;
+            hash(index, HashAlgorithm.identity, 8w0, { mixed[31:16] }, meta.width);
+        }
+        members.apply();
+    }
+}
