@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.18)
+project(wiresum LANGUAGES CXX)
+
+# CI and `make` turn this on. A user's newer compiler must not fail an install with a new warning.
+option(WIRESUM_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(Threads REQUIRED)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+function(add_extension name package folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN wiresum ${sources})
+  target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  # No fused multiply-add: a sum must have the same bits on every processor.
+  target_compile_options(${name} PRIVATE -Wall -Wextra -Wshadow -ffp-contract=off
+                                         $<$<BOOL:${WIRESUM_WERROR}>:-Werror>)
+  install(TARGETS ${name} LIBRARY DESTINATION ${package})
+endfunction()
+
+add_extension(_engine wiresum hostlib/engine)
+add_extension(_runtime wiresum_softswitch softswitch/runtime)
+target_include_directories(_runtime PRIVATE softswitch/wiresum_softswitch/include)

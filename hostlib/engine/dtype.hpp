@@ -1,0 +1,116 @@
+// Element types, and exact conversions for the two that C++17 lacks.
+#pragma once
+
+#include <cmath>
+#include <stdexcept>
+#include <type_traits>
+
+#include "bytes.hpp"
+
+namespace wiresum {
+
+// kInt128 is never a tensor's type. It accumulates integers whose mean is wanted.
+enum class Dtype : uint8_t {
+  kInt8, kInt16, kInt32, kInt64, kUint8, kUint16, kUint32, kUint64,
+  kFloat16, kBfloat16, kFloat32, kFloat64, kInt128,
+};
+
+using Int128 = __int128_t;
+
+// A 16-bit IEEE float with `Fraction` stored bits of significand.
+template <int Fraction>
+class Half {
+ public:
+  Half() = default;
+
+  // Rounds once, to nearest even. A detour through float would round twice.
+  explicit Half(double value) {
+    const double magnitude = std::fabs(value);
+    uint64_t bits = kInfinity;
+    if (std::isnan(value)) {
+      bits |= 1U << (Fraction - 1);
+    } else if (magnitude < power(1 - kBias)) {
+      bits = static_cast<uint64_t>(std::rint(magnitude * power(kBias - 1 + Fraction)));
+    } else if (magnitude < power(kBias + 1)) {
+      constexpr int kDropped = 52 - Fraction;
+      const auto wide = bit_cast<uint64_t>(magnitude) - (uint64_t{1023 - kBias} << 52);
+      bits = (wide + (uint64_t{1} << (kDropped - 1)) - 1 + ((wide >> kDropped) & 1)) >> kDropped;
+    }
+    bits_ = static_cast<uint16_t>(bits | (std::signbit(value) ? 0x8000U : 0U));
+  }
+
+  operator float() const {
+    if constexpr (kBias == 127) {
+      return bit_cast<float>(uint32_t{bits_} << 16);
+    } else {
+      const uint32_t magnitude = bits_ & 0x7fffU;
+      const uint32_t moved = magnitude << (23 - Fraction);
+      // Integer arithmetic for normal values, so that no subnormal float slows the processor.
+      uint32_t wide = moved + (uint32_t{127 - kBias} << 23);
+      if (magnitude >= kInfinity) wide = moved | 0x7f800000U;
+      if (magnitude < (1U << Fraction)) {
+        wide = bit_cast<uint32_t>(static_cast<float>(magnitude * power(1 - kBias - Fraction)));
+      }
+      return bit_cast<float>(wide | ((bits_ & 0x8000U) << 16));
+    }
+  }
+
+ private:
+  static constexpr int kBias = (1 << (14 - Fraction)) - 1;
+  static constexpr uint32_t kInfinity = 0x7fffU >> Fraction << Fraction;
+
+  static double power(int exponent) {
+    return bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
+  }
+
+  uint16_t bits_ = 0;
+};
+
+using Float16 = Half<10>;
+using Bfloat16 = Half<7>;
+
+template <typename T>
+constexpr bool kIsFloat =
+    std::is_floating_point_v<T> || std::is_same_v<T, Float16> || std::is_same_v<T, Bfloat16>;
+
+// Calls `visitor` with a value of the C++ type of a tensor's elements.
+template <typename Visitor>
+auto with_element(Dtype dtype, Visitor visitor) {
+  switch (dtype) {
+    case Dtype::kInt8: return visitor(int8_t{});
+    case Dtype::kInt16: return visitor(int16_t{});
+    case Dtype::kInt32: return visitor(int32_t{});
+    case Dtype::kInt64: return visitor(int64_t{});
+    case Dtype::kUint8: return visitor(uint8_t{});
+    case Dtype::kUint16: return visitor(uint16_t{});
+    case Dtype::kUint32: return visitor(uint32_t{});
+    case Dtype::kUint64: return visitor(uint64_t{});
+    case Dtype::kFloat16: return visitor(Float16{});
+    case Dtype::kBfloat16: return visitor(Bfloat16{});
+    case Dtype::kFloat32: return visitor(float{});
+    case Dtype::kFloat64: return visitor(double{});
+    default: throw std::invalid_argument("not the dtype of a tensor");
+  }
+}
+
+// The same for the types that hosts add in. Integers are unsigned, so that they wrap.
+template <typename Visitor>
+auto with_accumulator(Dtype dtype, Visitor visitor) {
+  switch (dtype) {
+    case Dtype::kUint8: return visitor(uint8_t{});
+    case Dtype::kUint16: return visitor(uint16_t{});
+    case Dtype::kUint32: return visitor(uint32_t{});
+    case Dtype::kUint64: return visitor(uint64_t{});
+    case Dtype::kInt128: return visitor(Int128{});
+    case Dtype::kFloat32: return visitor(float{});
+    case Dtype::kFloat64: return visitor(double{});
+    default: throw std::invalid_argument("not the dtype of an accumulator");
+  }
+}
+
+inline size_t size_of(Dtype dtype) {
+  if (dtype == Dtype::kInt128) return sizeof(Int128);
+  return with_element(dtype, [](auto element) { return sizeof(element); });
+}
+
+}  // namespace wiresum

@@ -1,0 +1,58 @@
+// What the ranks agreed on for summing in the network, and what a host counts while it does.
+#pragma once
+
+#include <deque>
+
+#include "packet.hpp"
+
+namespace wiresum {
+
+// W: a host sends block k only when it has every result up to k - W. That bounds memory, and
+// tells a leader when it may forget a result.
+constexpr uint64_t kHorizon = 512;
+
+struct Job {
+  int rank = 0;
+  std::vector<uint32_t> addresses;  // of each rank
+  std::vector<Bytes> patterns;      // this host's header and contributor bit, towards each leader
+  uint32_t leaf = 0;                // the address of this host's switch
+  size_t words = 0;                 // in a full block
+  int least_window = 0;             // blocks
+  int most_window = 0;
+  Time target{};                    // the round trip that the window aims for
+  Time flush_timeout{};             // the longest that a leaf holds a block
+
+  int size() const { return static_cast<int>(addresses.size()); }
+  int leader_of(uint64_t sequence) const { return static_cast<int>(sequence % addresses.size()); }
+
+  // Switches share a /16. So even a damaged id cannot send a packet out of the fabric.
+  uint32_t switch_address(uint16_t id) const { return (leaf & 0xffff0000U) | id; }
+
+  // A packet with no words. Its contributor bit tells who asks.
+  Packet question(Kind kind, uint64_t sequence) const {
+    Packet packet(patterns[rank], kind, sequence, 0);
+    packet.seal();
+    return packet;
+  }
+};
+
+struct Datagram {
+  uint32_t address;
+  Packet packet;
+};
+
+using Outbox = std::deque<Datagram>;
+
+struct Counters {
+  uint64_t bytes_sent = 0;
+  uint64_t bytes_received = 0;
+  uint64_t blocks = 0;        // results received
+  uint64_t requests = 0;      // sent as a leader, to hosts whose contribution was missing
+  uint64_t queries = 0;       // sent to leaders, for a missing result
+  uint64_t repairs = 0;       // contributions and results sent again
+  uint64_t collisions = 0;    // contributions that came by bypass
+  uint64_t restorations = 0;
+  uint64_t discarded = 0;     // damaged, stray, stale or repeated datagrams
+};
+
+}  // namespace wiresum

@@ -1,0 +1,43 @@
+// Numbers as lanes of the words that switches add. docs/numerics.md has the format and its error.
+#pragma once
+
+#include "dtype.hpp"
+
+namespace wiresum {
+
+// A segment's *summary* is what its hosts must agree on before they pack it, in a form that
+// they can agree on by taking maxima. For integers it is one entry: the bits that they need. For
+// floats the first entry says whether any is NaN or infinite, and each word's exponent follows.
+Dtype summary_dtype(Dtype element);
+size_t summary_length(Dtype element, size_t count);
+void summarize(Dtype element, const uint8_t* values, size_t count, int hosts, uint8_t* summary);
+
+// The packing of one segment. Its unit is a *stripe*: a word of lanes, and for some segments a
+// second word with the integers' upper halves, or with marks for NaN and the infinities.
+class Lanes {
+ public:
+  // `summary` is the agreed one, and outlives this.
+  Lanes(Dtype element, const uint8_t* summary, int hosts, int divisor);
+
+  size_t stripe_elements() const;
+  size_t stripe_words() const { return paired_ ? 2 : 1; }
+
+  // Both start at a stripe's first element. `words` is zeroed before packing.
+  void pack(size_t stripe, const uint8_t* values, size_t count, uint8_t* words) const;
+  void unpack(size_t stripe, const uint8_t* words, size_t count, uint8_t* values) const;
+
+ private:
+  template <typename Visit>
+  void each_stripe(size_t count, Visit visit) const;
+  template <typename T>
+  int shift_of(size_t stripe) const;
+
+  Dtype element_;
+  const uint8_t* summary_;
+  int hosts_;
+  int divisor_;
+  int lane_bits_ = 64;
+  bool paired_ = false;
+};
+
+}  // namespace wiresum

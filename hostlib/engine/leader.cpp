@@ -1,0 +1,89 @@
+#include "leader.hpp"
+
+#include <algorithm>
+
+namespace wiresum {
+
+const Packet* Leader::add_own(Packet contribution, Time now) {
+  Tally& tally = tallies_[contribution.header().sequence];
+  if (tally.sum && tally.sum->header().words != contribution.header().words) tally.sum.reset();
+  return absorb(tally, std::move(contribution), now);
+}
+
+const Packet* Leader::add(Packet partial, Time now) {
+  const Header header = partial.header();
+  if (header.sequence < forgotten_ || partial.includes(job_.rank)) {
+    ++counters_.discarded;
+    return nullptr;
+  }
+
+  // Even a sum that cannot be used tells where somebody waits for the result.
+  Tally& tally = tallies_[header.sequence];
+  if (header.kind == Kind::kContribution) {
+    tally.has_tree = true;
+  } else if (header.kind == Kind::kBypass) {
+    ++counters_.collisions;
+    tally.collisions[header.switch_id] |= header.ports;
+  } else if (const int rank = partial.first_contributor();
+             std::count(tally.repairers.begin(), tally.repairers.end(), rank) == 0) {
+    tally.repairers.push_back(rank);
+  }
+
+  if (tally.sum && (tally.sum->overlaps(partial) || tally.sum->header().words != header.words)) {
+    ++counters_.discarded;
+    return nullptr;
+  }
+  return absorb(tally, std::move(partial), now);
+}
+
+const Packet* Leader::absorb(Tally& tally, Packet partial, Time now) {
+  if (tally.sum) {
+    tally.sum->add(partial);
+  } else {
+    tally.sum = std::move(partial);
+  }
+  if (tally.sum->header().count != job_.size()) return nullptr;
+  tally.completed = now;
+  distribute(tally);
+  return &*tally.sum;
+}
+
+void Leader::distribute(const Tally& tally) {
+  if (tally.has_tree) send(tally, Kind::kResult, job_.leaf);
+  for (const auto& [id, ports] : tally.collisions) {
+    ++counters_.restorations;
+    send(tally, Kind::kRestoration, job_.switch_address(id)).header().ports = ports;
+  }
+  for (const int rank : tally.repairers) send(tally, Kind::kReply, job_.addresses[rank]);
+}
+
+Packet& Leader::send(const Tally& tally, Kind kind, uint32_t address) {
+  Packet& packet = outbox_.emplace_back(Datagram{address, *tally.sum}).packet;
+  packet.header().kind = kind;
+  packet.header().window = static_cast<uint16_t>(pace_.window());
+  packet.header().uplink = load<Header>(job_.patterns[job_.rank].data()).uplink;
+  return packet;
+}
+
+void Leader::answer(uint64_t sequence, int rank, Time now) {
+  const auto tally = tallies_.find(sequence);
+  if (tally == tallies_.end() || tally->second.completed > now - pace_.crossing()) return;
+  ++counters_.repairs;
+  send(tally->second, Kind::kReply, job_.addresses[rank]);
+}
+
+void Leader::request_missing(uint64_t sequence) {
+  const Packet& sum = *tallies_.at(sequence).sum;
+  for (int rank = 0; rank < job_.size(); ++rank) {
+    if (sum.includes(rank)) continue;
+    ++counters_.requests;
+    outbox_.push_back({job_.addresses[rank], job_.question(Kind::kRequest, sequence)});
+  }
+}
+
+void Leader::forget_before(uint64_t sequence) {
+  forgotten_ = std::max(forgotten_, sequence);
+  tallies_.erase(tallies_.begin(), tallies_.lower_bound(forgotten_));
+}
+
+}  // namespace wiresum

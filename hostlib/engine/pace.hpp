@@ -1,0 +1,44 @@
+// How many blocks may be unanswered, and how long to wait before asking for one.
+#pragma once
+
+#include <array>
+
+#include "job.hpp"
+
+namespace wiresum {
+
+class Pace {
+ public:
+  explicit Pace(const Job& job);
+
+  int window() const { return window_; }
+
+  // Hosts with different windows would drift apart and miss each other in the switches. So
+  // only rank 0 steers, and the others follow what its results announce.
+  void follow(int window);
+  void measured(Time round_trip);
+
+  // How long a block may stay unanswered, after `asked` earlier questions about it.
+  Time patience(int asked) const;
+
+  // An answer sent less than this long ago may have crossed the question for it.
+  Time crossing() const { return least_round_trip() + job_.flush_timeout / 2; }
+
+ private:
+  Time least_round_trip() const;
+  void steer();
+
+  const Job& job_;
+  int window_;
+  std::array<Time, 16> round_trips_{};
+  size_t samples_ = 0;
+
+  // A round is one window of results.
+  int round_samples_ = 0;
+  Time round_least_ = kNever;
+  Time target_;
+  Time shrunk_at_ = kNever;  // the round trip when this run of shrinking began
+  int shrunk_from_ = 0;      // and the window then
+};
+
+}  // namespace wiresum

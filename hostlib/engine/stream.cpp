@@ -1,0 +1,131 @@
+#include "stream.hpp"
+
+namespace wiresum {
+
+Stream::Stream(Job job, Outbox& outbox, Counters& counters)
+    : job_(std::move(job)),
+      outbox_(outbox),
+      counters_(counters),
+      pace_(job_),
+      leader_(job_, pace_, outbox, counters),
+      uplinks_(job_.size(), load<Header>(job_.patterns.at(job_.rank).data()).uplink) {}
+
+void Stream::abandon() {
+  waiting_.clear();
+  unanswered_.clear();
+}
+
+void Stream::receive(const uint8_t* data, size_t size, Time now) {
+  std::optional<Packet> packet = Packet::verified(data, size, job_.patterns[0], job_.size());
+  // Nobody can be further ahead, since every result needs this host's contribution.
+  if (!packet || packet->header().sequence >= next_sequence_ + kHorizon) {
+    ++counters_.discarded;
+    return;
+  }
+
+  // The check does not cover the kind, so each kind is held to what only it can look like.
+  const Header header = packet->header();
+  const bool leading = job_.leader_of(header.sequence) == job_.rank;
+  const bool question = header.words == 0;
+  const bool complete = header.count == job_.size();
+  const Kind kind = header.kind;
+  if (leading && !question &&
+      (kind == Kind::kContribution || kind == Kind::kBypass || kind == Kind::kRepair)) {
+    finish(leader_.add(std::move(*packet), now), now);
+  } else if (leading && question && kind == Kind::kQuery) {
+    leader_.answer(header.sequence, packet->first_contributor(), now);
+  } else if (!leading && question && kind == Kind::kRequest) {
+    repair(header.sequence, now);
+  } else if (!leading && complete && (kind == Kind::kResult || kind == Kind::kReply)) {
+    const int leader = job_.leader_of(header.sequence);
+    if (leader == 0) pace_.follow(header.window);
+    if (kind == Kind::kResult) uplinks_[leader] = header.uplink;
+    finish(&*packet, now);
+  } else {
+    ++counters_.discarded;
+  }
+}
+
+void Stream::finish(const Packet* result, Time now) {
+  if (result == nullptr) return;
+  const uint64_t sequence = result->header().sequence;
+  const auto found = unanswered_.find(sequence);
+  if (found == unanswered_.end() ||
+      found->second.segment->words(found->second.index) != result->header().words) {
+    ++counters_.discarded;
+    return;
+  }
+  const Block block = found->second;
+  unanswered_.erase(found);
+  block.segment->unpack(block.index, result->payload());
+  ++counters_.blocks;
+  pace_.measured(now - block.first_sent);
+  // Every host sent this block, so each had all the results a horizon before it.
+  if (sequence >= kHorizon) leader_.forget_before(sequence - kHorizon + 1);
+}
+
+void Stream::advance(Time now) {
+  while (!waiting_.empty() && unanswered_.size() < size_t(pace_.window()) &&
+         (unanswered_.empty() || next_sequence_ < unanswered_.begin()->first + kHorizon)) {
+    send_next(now);
+  }
+  for (auto& [sequence, block] : unanswered_) {
+    if (block.ask_at <= now) ask(sequence, block, now);
+  }
+}
+
+Time Stream::deadline() const {
+  Time earliest = kNever;
+  for (const auto& entry : unanswered_) earliest = std::min(earliest, entry.second.ask_at);
+  return earliest;
+}
+
+void Stream::send_next(Time now) {
+  const uint64_t sequence = next_sequence_++;
+  const Block block{waiting_.front(), next_index_, now, now, now + pace_.patience(0)};
+  unanswered_.emplace(sequence, block);
+  if (++next_index_ == block.segment->blocks()) {
+    waiting_.pop_front();
+    next_index_ = 0;
+  }
+
+  Packet packet = contribution(Kind::kContribution, sequence, block);
+  const int leader = job_.leader_of(sequence);
+  if (leader == job_.rank) {
+    finish(leader_.add_own(std::move(packet), now), now);
+  } else {
+    outbox_.push_back({job_.addresses[leader], std::move(packet)});
+  }
+}
+
+void Stream::ask(uint64_t sequence, Block& block, Time now) {
+  block.ask_at = now + pace_.patience(++block.asked);
+  const int leader = job_.leader_of(sequence);
+  if (leader == job_.rank) {
+    leader_.request_missing(sequence);
+  } else {
+    ++counters_.queries;
+    outbox_.push_back({job_.addresses[leader], job_.question(Kind::kQuery, sequence)});
+  }
+}
+
+// A block that is not sent yet must wait its turn. Sending it now would break the window rule.
+void Stream::repair(uint64_t sequence, Time now) {
+  const auto found = unanswered_.find(sequence);
+  if (found == unanswered_.end() || found->second.last_sent > now - pace_.crossing()) return;
+  found->second.last_sent = now;
+  ++counters_.repairs;
+  outbox_.push_back({job_.addresses[job_.leader_of(sequence)],
+                     contribution(Kind::kRepair, sequence, found->second)});
+}
+
+Packet Stream::contribution(Kind kind, uint64_t sequence, const Block& block) const {
+  const int leader = job_.leader_of(sequence);
+  Packet packet(job_.patterns[leader], kind, sequence, block.segment->words(block.index));
+  packet.header().uplink = uplinks_[leader];
+  block.segment->pack(block.index, packet.payload());
+  packet.seal();
+  return packet;
+}
+
+}  // namespace wiresum

@@ -1,0 +1,57 @@
+// The in-network protocol at one host. It does no I/O: it takes datagrams and the time, and gives
+// datagrams and a deadline.
+#pragma once
+
+#include "leader.hpp"
+#include "segment.hpp"
+
+namespace wiresum {
+
+class Stream {
+ public:
+  Stream(Job job, Outbox& outbox, Counters& counters);
+
+  // Every host adds the same segments in the same order. Each lives until it is summed.
+  void add(Segment& segment) { waiting_.push_back(&segment); }
+
+  // Lets go of every segment, after a failure.
+  void abandon();
+
+  void receive(const uint8_t* data, size_t size, Time now);
+
+  // Sends what the window allows, and asks for what is overdue.
+  void advance(Time now);
+  Time deadline() const;
+
+  int window() const { return pace_.window(); }
+  size_t words() const { return job_.words; }
+
+ private:
+  struct Block {
+    Segment* segment;
+    size_t index;
+    Time first_sent;
+    Time last_sent;
+    Time ask_at;
+    int asked = 0;
+  };
+
+  void send_next(Time now);
+  void ask(uint64_t sequence, Block& block, Time now);
+  void repair(uint64_t sequence, Time now);
+  void finish(const Packet* result, Time now);
+  Packet contribution(Kind kind, uint64_t sequence, const Block& block) const;
+
+  Job job_;
+  Outbox& outbox_;
+  Counters& counters_;
+  Pace pace_;
+  Leader leader_;
+  std::deque<Segment*> waiting_;
+  size_t next_index_ = 0;  // in the first waiting segment
+  uint64_t next_sequence_ = 0;
+  std::map<uint64_t, Block> unanswered_;
+  std::vector<uint8_t> uplinks_;  // what each leader's leaf last advised
+};
+
+}  // namespace wiresum

@@ -1,0 +1,45 @@
+// A caller's array, addressed by flat C-order index whatever its strides.
+#pragma once
+
+#include "dtype.hpp"
+
+namespace wiresum {
+
+struct Axis {
+  size_t length;
+  ptrdiff_t stride;  // bytes
+};
+
+class Tensor {
+ public:
+  Tensor(void* data, Dtype dtype, const std::vector<Axis>& axes);
+
+  Dtype dtype() const { return dtype_; }
+  size_t count() const { return count_; }
+
+  // Elements [first, first + count) side by side: in place if they lie so, else in `spare`.
+  const uint8_t* read(size_t first, size_t count, Bytes& spare) const;
+
+  // Has `fill` write those elements side by side, and puts them in their places.
+  template <typename Fill>
+  void write(size_t first, size_t count, Bytes& spare, Fill fill) const {
+    if (contiguous()) return fill(data_ + first * element_);
+    spare.resize(count * element_);
+    fill(spare.data());
+    scatter(first, count, spare.data());
+  }
+
+ private:
+  bool contiguous() const { return axes_.size() == 1 && axes_[0].stride == ptrdiff_t(element_); }
+  void scatter(size_t first, size_t count, const uint8_t* from) const;
+  template <typename Visit>
+  void each_element(size_t first, size_t count, Visit visit) const;
+
+  uint8_t* data_;
+  Dtype dtype_;
+  size_t element_;
+  size_t count_ = 1;
+  std::vector<Axis> axes_;  // innermost first, merged where they continue each other
+};
+
+}  // namespace wiresum

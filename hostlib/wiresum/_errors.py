@@ -1,0 +1,66 @@
+"""What can go wrong, and how it is put into words."""
+
+import builtins
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from ._engine import Outcome, Status
+
+
+class Error(Exception):
+    """The base of every error that wiresum raises."""
+
+
+class MismatchError(Error):
+    """The ranks disagree about a call. No buffer has changed, and the communicator still works."""
+
+
+class PeerLostError(Error):
+    """A rank has died, or has closed its communicator."""
+
+
+class TimeoutError(Error, builtins.TimeoutError):
+    """Nothing moved for a whole timeout. The message names who is missing."""
+
+
+class BadValueError(Error, ValueError):
+    """An argument was refused on this rank, before anything was sent."""
+
+
+class BadTypeError(Error, TypeError):
+    """A buffer was refused on this rank, before anything was sent."""
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    numbers = [str(rank) for rank in ranks]
+    if len(numbers) == 1:
+        return f"rank {numbers[0]}"
+    return f"ranks {', '.join(numbers[:-1])} and {numbers[-1]}"
+
+
+def _disagreement(digests: Sequence[str]) -> str:
+    ranks_of = defaultdict(list)
+    for rank, digest in enumerate(digests):
+        ranks_of[digest].append(rank)
+    groups = sorted(ranks_of.items(), key=lambda group: len(group[1]))
+    return "; ".join(f"{name_ranks(ranks)} called {digest}" for digest, ranks in groups)
+
+
+def error_for(outcome: Outcome, timeout: float) -> Error | None:
+    match outcome.status:
+        case Status.DONE:
+            return None
+        case Status.MISMATCH:
+            return MismatchError(f"the ranks disagree: {_disagreement(outcome.notes)}")
+        case Status.PEER_LOST:
+            return PeerLostError(f"lost {name_ranks(outcome.ranks)}: {outcome.notes[0]}")
+        case Status.TIMEOUT if outcome.ranks:
+            return TimeoutError(
+                f"timed out after {timeout:g} s waiting for {name_ranks(outcome.ranks)}, "
+                "which did not make the call or cannot be reached"
+            )
+        case Status.TIMEOUT:
+            return TimeoutError(
+                f"timed out after {timeout:g} s: every rank is in the call, but no data gets through"
+            )
+    return Error(f"the communicator is broken: {outcome.notes[0]}")

@@ -1,0 +1,111 @@
+"""Finds out whether switches aggregate here, and agrees on the UDP port to use them by."""
+
+import builtins
+import contextlib
+import os
+import socket
+import time
+from typing import Any
+
+from ._errors import BadValueError
+from ._mesh import Mesh, route_to
+from ._placement import Job, Seat, block_words, plan_job
+from .wire import Block, Kind, Placement
+
+_IP_MTU, _SO_NO_CHECK = 14, 11  # Linux's, which the socket module does not name
+_PORT_TRIES = 16
+_HELLO_TRIES, _HELLO_INTERVAL = 40, 0.05
+
+
+class NoNetworkError(Exception):
+    """Why this communicator cannot sum in the switches. Every rank raises it, or none."""
+
+
+def socket_buffer() -> int:
+    """The bytes to ask for. The kernel grants no more than rmem_max and wmem_max."""
+    text = os.environ.get("WIRESUM_SOCKET_BUFFER", str(4 << 20))
+    if not text.isdecimal() or not 0 < int(text) < 1 << 30:
+        raise BadValueError(f"WIRESUM_SOCKET_BUFFER={text} must be a number of bytes, below 2^30")
+    return int(text)
+
+
+def find_switches(mesh: Mesh) -> tuple[socket.socket, Job]:
+    if len(set(mesh.addresses)) < mesh.size:
+        raise NoNetworkError("several ranks share one address, so no switch lies between them")
+    datagrams = _bind_common_port(mesh)
+    try:
+        answers = mesh.exchange(_take_seat(mesh, datagrams))
+        if None in answers:
+            raise NoNetworkError(f"no aggregating switch answered rank {answers.index(None)}")
+        seats = [Seat(*answer) for answer in answers]
+        if block_words(seats) < 2:
+            raise NoNetworkError("the MTU is too small for a block of two words")
+        return datagrams, plan_job(mesh.job, mesh.rank, seats)
+    except BaseException:
+        datagrams.close()
+        raise
+
+
+def _bind_common_port(mesh: Mesh) -> socket.socket:
+    """A switch copies one result to every host, so they all listen on one port."""
+    address = mesh.addresses[mesh.rank]
+    for _ in range(_PORT_TRIES):
+        with contextlib.ExitStack() as stack:
+            datagrams = stack.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+            for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
+                datagrams.setsockopt(socket.SOL_SOCKET, option, socket_buffer())
+            datagrams.setsockopt(socket.SOL_SOCKET, _SO_NO_CHECK, 1)
+            if mesh.rank == 0:
+                datagrams.bind((address, 0))
+            port = mesh.exchange(datagrams.getsockname()[1])[0]
+            if mesh.rank != 0:
+                with contextlib.suppress(OSError):
+                    datagrams.bind((address, port))
+            if all(mesh.exchange(datagrams.getsockname()[1] == port)):
+                stack.pop_all()
+                return datagrams
+    raise NoNetworkError("no UDP port is free on all the hosts")
+
+
+def _take_seat(mesh: Mesh, datagrams: socket.socket) -> Seat | None:
+    neighbour = mesh.addresses[(mesh.rank + 1) % mesh.size]
+    placement = _say_hello(datagrams, neighbour, mesh.job)
+    if placement is None:
+        return None
+    with route_to(neighbour) as probe:
+        mtu = probe.getsockopt(socket.IPPROTO_IP, _IP_MTU)
+    return Seat(
+        address=mesh.addresses[mesh.rank],
+        leaf=placement.address,
+        pod=placement.pod,
+        flush_timeout=placement.timeout / 1e6,
+        mtu=mtu,
+        socket_buffer=datagrams.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF),
+    )
+
+
+def _say_hello(datagrams: socket.socket, neighbour: str, job: int) -> Any:
+    hello = bytes(Block(kind=Kind.HELLO, masks=0, job=job) / Placement())
+    heard = set()
+    for _ in range(_HELLO_TRIES):
+        with contextlib.suppress(OSError):
+            datagrams.sendto(hello, (neighbour, datagrams.getsockname()[1]))
+        answer = _next_of_size(datagrams, len(hello))
+        if answer == hello:
+            return None  # a peer's hello got here, so no switch caught it
+        # A welcome has no check of its own, so it counts once it has come twice alike.
+        if answer in heard and (block := Block(answer)).job == job and Placement in block:
+            return block[Placement]
+        if answer:
+            heard.add(answer)
+    return None
+
+
+def _next_of_size(datagrams: socket.socket, size: int) -> bytes | None:
+    until = time.monotonic() + _HELLO_INTERVAL
+    with contextlib.suppress(builtins.TimeoutError):
+        while (left := until - time.monotonic()) > 0:
+            datagrams.settimeout(left)
+            if len(datagram := datagrams.recv(size + 1)) == size:
+                return datagram
+    return None

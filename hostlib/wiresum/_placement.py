@@ -1,0 +1,79 @@
+"""From where each host stands in the fabric, what the engine needs to sum in the switches."""
+
+import ipaddress
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ._engine import HORIZON
+from .wire import MASK_BYTES, MAX_WORDS, WORD_BYTES, Block
+
+_IP_AND_UDP_BYTES = 28
+
+# In blocks of 8 KiB. The largest stays below what a link queues; the least still fills it.
+_LEAST_WINDOW, _MOST_WINDOW = 4, 40
+
+
+class Seat(NamedTuple):
+    """What one host learnt from its switch and its kernel."""
+
+    address: str
+    leaf: str
+    pod: int
+    flush_timeout: float  # seconds
+    mtu: int
+    socket_buffer: int  # bytes granted
+
+
+class Job(NamedTuple):
+    """engine/job.hpp describes the fields."""
+
+    rank: int
+    addresses: list[int]
+    patterns: list[bytes]
+    leaf: int
+    words: int
+    least_window: int
+    most_window: int
+    target: float
+    flush_timeout: float
+
+
+def _masks(hosts: int) -> int:
+    return -(-hosts // (8 * MASK_BYTES))
+
+
+def block_words(seats: Sequence[Seat]) -> int:
+    overhead = _IP_AND_UDP_BYTES + len(Block(masks=_masks(len(seats))))
+    return min(MAX_WORDS, (min(seat.mtu for seat in seats) - overhead) // WORD_BYTES)
+
+
+def plan_job(job: int, rank: int, seats: Sequence[Seat]) -> Job:
+    size, own = len(seats), seats[rank]
+    on_leaf = Counter(seat.leaf for seat in seats)
+    in_pod = Counter(seat.pod for seat in seats)
+
+    def pattern(leader: Seat) -> bytes:
+        # What can reach this host's leaf and pod, then the core, and the leader's pod and leaf.
+        rising = [on_leaf[own.leaf], in_pod[own.pod]]
+        falling = [size - in_pod[leader.pod], size - on_leaf[leader.leaf], size - 1]
+        header = Block(job=job, masks=_masks(size), count=1, contributors=1 << rank)
+        header.expected = rising + falling
+        return bytes(header)
+
+    words = block_words(seats)
+    # The kernel may charge a datagram twice its size, and a whole window can arrive at once.
+    buffered = min(seat.socket_buffer for seat in seats) // (2 * words * WORD_BYTES + 1024)
+    most = max(1, min(_MOST_WINDOW * MAX_WORDS // words, buffered, HORIZON // 2))
+    flush_timeout = max(seat.flush_timeout for seat in seats)
+    return Job(
+        rank=rank,
+        addresses=[int(ipaddress.IPv4Address(seat.address)) for seat in seats],
+        patterns=[pattern(leader) for leader in seats],
+        leaf=int(ipaddress.IPv4Address(own.leaf)),
+        words=words,
+        least_window=min(_LEAST_WINDOW * MAX_WORDS // words, most),
+        most_window=most,
+        target=1.5 * flush_timeout,
+        flush_timeout=flush_timeout,
+    )
