@@ -1,0 +1,44 @@
+// The data path: a thread that takes frames from the interfaces through the pipeline.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <optional>
+#include <thread>
+
+#include "interface.hpp"
+#include "pipeline.hpp"
+
+namespace softswitch {
+
+class Ports : private Output {
+ public:
+  Ports(const std::map<uint32_t, std::string>& interfaces, uint32_t cpu_port, int send_buffer);
+  ~Ports() override;
+
+  // Frames are dropped until there is a pipeline.
+  void use(std::shared_ptr<Pipeline> pipeline);
+
+  void packet_out(const uint8_t* frame, size_t size);
+  std::optional<std::vector<uint8_t>> packet_in(std::chrono::milliseconds patience);
+
+ private:
+  void run();
+  void process(uint32_t port, const uint8_t* frame, size_t size);
+  void emit(uint32_t port, const uint8_t* frame, size_t size) override;
+
+  std::map<uint32_t, Interface> interfaces_;
+  uint32_t cpu_port_;
+  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  std::shared_ptr<Pipeline> pipeline_;  // read and replaced atomically
+
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::deque<std::vector<uint8_t>> packets_in_;
+
+  int stop_ = -1;
+  std::thread thread_;
+};
+
+}  // namespace softswitch

@@ -1,0 +1,105 @@
+"""Actions, and the hashes that they call, as C++ methods."""
+
+from collections.abc import Iterator
+
+from .expressions import Expressions
+from .layout import Field, Json, Layout, UnsupportedError, identifier, limbs, serialize
+
+_ALGORITHMS = {"identity", "csum16", "crc16", "crc32"}
+
+
+def calculation(spec: Json, layout: Layout) -> Iterator[str]:
+    if spec["algo"] not in _ALGORITHMS:
+        raise UnsupportedError(f"the hash algorithm '{spec['algo']}'")
+    fields = []
+    for part in spec["input"]:
+        if part["type"] == "field":
+            fields.append(layout.field(part["value"]))
+        elif part["type"] == "hexstr":
+            fields.append(
+                Field(Expressions(layout).stored(part, part["bitwidth"]), part["bitwidth"])
+            )
+        else:
+            raise UnsupportedError(f"a hash over '{part['type']}'")
+    size = -(-sum(field.width for field in fields) // 8)
+    yield f"static uint64_t hash_{identifier(spec['name'])}(const Fields& f) {{"
+    yield f"uint8_t bytes[{size}];"
+    yield from serialize(fields, "bytes")
+    yield f"return hashes::{spec['algo']}(bytes, {size});"
+    yield "}"
+
+
+class Actions:
+    def __init__(self, program: Json, layout: Layout) -> None:
+        self._layout = layout
+        self._registers = {spec["name"]: spec for spec in program["register_arrays"]}
+        self._counters = {spec["name"]: spec["id"] for spec in program["counter_arrays"]}
+
+    def method(self, action: Json) -> Iterator[str]:
+        """A method that returns true if the action executed `exit`."""
+        widths = [parameter["bitwidth"] for parameter in action["runtime_data"]]
+        if any(width > 64 for width in widths):
+            raise UnsupportedError(f"a parameter of more than 64 bits, in {action['name']}")
+        expressions = Expressions(self._layout, widths)
+        yield f"// {identifier(action['name'])}"
+        yield f"bool action{action['id']}(Fields& f, Pass& pass, const uint64_t* arguments) {{"
+        for primitive in action["primitives"]:
+            yield self.statement(primitive, expressions)
+        yield "return false;"
+        yield "}"
+
+    def statement(self, primitive: Json, expressions: Expressions) -> str:
+        headers, index = self._layout.headers, expressions.index
+        match primitive["op"], primitive["parameters"]:
+            case "assign" | "set", [target, source]:
+                field = self._target(target)
+                return f"{field.code} = {expressions.stored(source, field.width)};"
+            case "register_read", [target, register, at]:
+                name, width = self._register(register)
+                read = self._assign(target, Field(f"{name}[i]", width))
+                return f"if (const uint64_t i = {index(at)}; {name}.has(i)) {read}"
+            case "register_write", [register, at, source]:
+                name, width = self._register(register)
+                write = f"{name}[i] = {expressions.stored(source, width)};"
+                return f"if (const uint64_t i = {index(at)}; {name}.has(i)) {write}"
+            case "count", [counter, at]:
+                return f"pass.count(counter{self._counters[counter['value']]}, {index(at)});"
+            case "modify_field_with_hash_based_offset", [target, base, function, size]:
+                digest = f"hash_{identifier(function['value'])}(f)"
+                code = f"({index(base)} + {digest} % std::max<uint64_t>({index(size)}, 1))"
+                return self._assign(target, Field(code, 64))
+            case "add_header", [header]:
+                code = headers[header["value"]].code
+                return f"if ({code}.valid == 0) {{ {code} = {{}}; {code}.valid = 1; }}"
+            case "remove_header", [header]:
+                return f"{headers[header['value']].code}.valid = 0;"
+            case "assign_header", [target, source]:
+                return f"{headers[target['value']].code} = {headers[source['value']].code};"
+            case "mark_to_drop", _:
+                return "f.standard().egress_spec = kDropPort; f.standard().mcast_grp = 0;"
+            case "clone_ingress_pkt_to_egress", [session, kept]:
+                return f"pass.session = {index(session)}; pass.clone_list = {index(kept)};"
+            case "recirculate", [kept]:
+                return f"pass.recirculate_list = {index(kept)};"
+            case "exit", _:
+                return "return true;"
+            case other, _:
+                raise UnsupportedError(f"the primitive '{other}'")
+        raise AssertionError
+
+    def _target(self, node: Json) -> Field:
+        if node["type"] != "field":
+            raise UnsupportedError(f"an assignment to '{node['type']}'")
+        return self._layout.field(node["value"])
+
+    def _register(self, node: Json) -> tuple[str, int]:
+        spec = self._registers[node["value"]]
+        return f"register{spec['id']}", spec["bitwidth"]
+
+    def _assign(self, target: Json, source: Field) -> str:
+        field = self._target(target)
+        if field.width == source.width:
+            return f"{field.code} = {source.code};"
+        size = limbs(field.width)
+        mask = f"shift_right(~Limbs<{size}>{{}}, {64 * size - field.width})"
+        return f"{field.code} = resize<{size}>({source.code}) & {mask};"

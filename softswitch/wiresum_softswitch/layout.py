@@ -1,0 +1,142 @@
+"""Where a program's headers and fields lie in the generated C++."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Json = dict[str, Any]
+
+
+class UnsupportedError(Exception):
+    """The program needs something that the embedded switch lacks."""
+
+    def __init__(self, construct: str) -> None:
+        super().__init__(f"the embedded switch does not support {construct}; use --switch bmv2")
+
+
+def identifier(name: str) -> str:
+    return re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
+def limbs(bits: int) -> int:
+    """How many 64-bit limbs hold a value."""
+    return max(1, -(-bits // 64))
+
+
+@dataclass(frozen=True)
+class Field:
+    code: str
+    width: int
+
+
+@dataclass(frozen=True)
+class Header:
+    code: str
+    struct: str
+    fields: dict[str, Field]  # their code is the member's name
+    is_metadata: bool
+
+    @property
+    def size(self) -> int:
+        return sum(field.width for field in self.fields.values()) // 8
+
+
+@dataclass(frozen=True)
+class Stack:
+    code: str
+    elements: list[Header]
+
+
+def serialize(fields: Sequence[Field], buffer: str) -> Iterator[str]:
+    """Statements that write fields one after another, big-endian."""
+    offset = 0
+    for field in fields:
+        yield f"put_bits<{offset}, {field.width}>({buffer}, {field.code});"
+        offset += field.width
+
+
+class Layout:
+    """Generated code reaches every header through `f`, a `Fields`."""
+
+    def __init__(self, program: Json) -> None:
+        self._types = {kind["name"]: kind for kind in program["header_types"]}
+        self._stack_specs = program["header_stacks"]
+        in_stack = {
+            header: f"f.stack{stack['id']}[{index}]"
+            for stack in self._stack_specs
+            for index, header in enumerate(stack["header_ids"])
+        }
+        by_id = {
+            spec["id"]: self._header(spec, in_stack.get(spec["id"])) for spec in program["headers"]
+        }
+        self.headers = {spec["name"]: by_id[spec["id"]] for spec in program["headers"]}
+        self.stacks = {
+            spec["name"]: Stack(f"f.stack{spec['id']}", [by_id[i] for i in spec["header_ids"]])
+            for spec in self._stack_specs
+        }
+        self._loose = [header for i, header in by_id.items() if i not in in_stack]
+
+    def _header(self, spec: Json, in_stack: str | None) -> Header:
+        kind = self._types[spec["header_type"]]
+        fields = {}
+        for index, (name, width, *signed) in enumerate(kind["fields"]):
+            if width == "*" or any(signed):
+                raise UnsupportedError(f"the varbit or signed field {spec['name']}.{name}")
+            # The architecture's template refers to standard metadata by name.
+            known = spec["name"] == "standard_metadata"
+            fields[name] = Field(name if known else f"{identifier(name)}_{index}", width)
+        member = f"{identifier(spec['name'])}_{spec['id']}"
+        code = in_stack or (f"f.metadata.{member}" if spec["metadata"] else f"f.{member}")
+        return Header(code, f"Header{kind['id']}", fields, spec["metadata"])
+
+    def field(self, reference: Sequence[str]) -> Field:
+        header = self.headers[reference[0]]
+        if reference[1] == "$valid$":
+            return Field(f"{header.code}.valid", 1)
+        member = header.fields[reference[1]]
+        return Field(f"{header.code}.{member.code}", member.width)
+
+    def on_wire(self) -> list[Header]:
+        return [header for header in self.headers.values() if not header.is_metadata]
+
+    def declarations(self) -> Iterator[str]:
+        """A struct for each header type, and `Fields`, which holds every header."""
+        for header in {header.struct: header for header in self.headers.values()}.values():
+            yield from self._struct(header)
+
+        def members(is_metadata: bool) -> Iterator[str]:
+            for header in self._loose:
+                if header.is_metadata == is_metadata:
+                    yield f"{header.struct} {header.code.rpartition('.')[2]};"
+
+        yield "struct Metadata {"
+        yield from members(is_metadata=True)
+        yield "};"
+        yield "struct Fields {"
+        yield "Metadata metadata;"
+        yield from members(is_metadata=False)
+        for stack in self.stacks.values():
+            yield f"{stack.elements[0].struct} {stack.code[2:]}[{len(stack.elements)}];"
+        yield f"auto& standard() {{ return {self.headers['standard_metadata'].code[2:]}; }}"
+        yield "};"
+
+    @staticmethod
+    def _struct(header: Header) -> Iterator[str]:
+        fields = list(header.fields.values())
+        yield f"struct {header.struct} {{"
+        yield "uint64_t valid;"
+        yield from (f"Limbs<{limbs(field.width)}> {field.code};" for field in fields)
+        if not header.is_metadata:
+            yield "void read(const uint8_t* bytes) {"
+            yield "valid = 1;"
+            offset = 0
+            for field in fields:
+                yield f"{field.code} = get_bits<{offset}, {field.width}>(bytes);"
+                offset += field.width
+            yield "}"
+            yield "uint8_t* write(uint8_t* bytes) const {"
+            yield from serialize(fields, "bytes")
+            yield f"return bytes + {header.size};"
+            yield "}"
+        yield "};"
