@@ -1,0 +1,1 @@
+"""Programs the switches over P4Runtime, and answers `wiresum ctl`. Internal to wiresum."""

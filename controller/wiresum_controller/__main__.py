@@ -1,0 +1,54 @@
+"""Runs a controller: programs the fabric in a JSON file, prints a line, and answers questions."""
+
+import json
+import socketserver
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from wiresum_topologies.graph import Topology
+
+from .client import SwitchError
+from .controller import Controller, Row
+from .routes import Policy
+
+_LONGEST_QUESTION = 4096
+
+
+def _answer(controller: Controller, question: Any) -> dict[str, Any]:
+    topics: dict[str, Callable[[Iterable[str]], Iterable[Row]]] = {
+        "slots": controller.slots,
+        "counters": controller.counters,
+    }
+    switch, switches = question["switch"], controller.topology.switches
+    if switch is not None and switch not in switches:
+        return {"error": f"there is no switch {switch!r}; the switches are {', '.join(switches)}"}
+    try:
+        return {"rows": list(topics[question["topic"]]([switch] if switch else switches))}
+    except SwitchError as error:
+        return {"error": str(error)}
+
+
+def main() -> None:
+    fabric = json.loads(Path(sys.argv[1]).read_text())
+    topology, policy = Topology.from_json(fabric["topology"]), Policy(**fabric["policy"])
+    try:
+        controller = Controller(topology, policy, fabric["endpoints"])
+    except SwitchError as error:
+        sys.exit(str(error))
+
+    class Handler(socketserver.StreamRequestHandler):
+        timeout = 10
+
+        def handle(self) -> None:
+            answer = _answer(controller, json.loads(self.rfile.readline(_LONGEST_QUESTION)))
+            self.wfile.write(json.dumps(answer).encode() + b"\n")
+
+    with socketserver.ThreadingUnixStreamServer(fabric["socket"], Handler) as server:
+        print("ready", flush=True)
+        server.serve_forever()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""One P4Runtime session with one switch."""
+
+import contextlib
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import grpc
+from p4.v1 import p4runtime_pb2 as p4rt
+from p4runtime_sh.p4runtime import P4RuntimeClient, P4RuntimeException, P4RuntimeWriteException
+
+from wiresum.wire import ETHERTYPE_PROBE, Probe
+
+from .program import BMV2_JSON, P4INFO, p4info
+
+_PROBE_HEADER = bytes(12) + ETHERTYPE_PROBE.to_bytes(2)
+_PATIENCE = 10.0  # seconds for a switch to answer
+
+
+class SwitchError(Exception):
+    """A switch cannot be reached, or has refused a request."""
+
+
+class SwitchClient:
+    """p4runtime-shell's `shell` module keeps one global switch, so this uses its client class.
+
+    Make it on a daemon thread: the client's own thread inherits that, and would block an exit.
+    """
+
+    def __init__(self, name: str, endpoint: str, patience: float) -> None:
+        self.name = name
+        self._probing = threading.Lock()
+        # The client gives up after two seconds, so first wait for the switch to listen.
+        options = [
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 100),
+        ]
+        with self._reporting(), grpc.insecure_channel(endpoint, options) as channel:
+            grpc.channel_ready_future(channel).result(patience)
+            self._client = P4RuntimeClient(0, endpoint, (0, time.time_ns()))
+
+    def push_program(self) -> None:
+        with self._reporting():
+            self._client.set_fwd_pipe_config(str(P4INFO), str(BMV2_JSON))
+
+    def write(self, updates: Iterable[Any]) -> None:
+        with self._reporting():
+            self._client.write(p4rt.WriteRequest(updates=updates))
+
+    def send(self, frame: bytes) -> None:
+        self._client.stream_out_q.put(p4rt.StreamMessageRequest(packet={"payload": frame}))
+
+    def receive(self, patience: float) -> bytes | None:
+        message = self._client.get_stream_packet("packet", patience)
+        return None if message is None else bytes(message.packet.payload)
+
+    def counters(self) -> dict[str, dict[int, int]]:
+        """Each counter's packets, by index."""
+        names = {counter.preamble.id: counter.preamble.name for counter in p4info().counters}
+        request = p4rt.ReadRequest(entities=[{"counter_entry": {"counter_id": i}} for i in names])
+        counts: dict[str, dict[int, int]] = defaultdict(dict)
+        with self._reporting():
+            for response in self._client.stub.Read(request, timeout=_PATIENCE):
+                for cell in (entity.counter_entry for entity in response.entities):
+                    counts[names[cell.counter_id]][cell.index.index] = cell.data.packet_count
+        return counts
+
+    def live_slots(self) -> list[Probe]:
+        reports = []
+        with self._probing:
+            while self.receive(0):  # what a walk that timed out has left
+                pass
+            self.send(_PROBE_HEADER + bytes(Probe()))
+            while not reports or not reports[-1].last:
+                if (frame := self.receive(_PATIENCE)) is None:
+                    raise SwitchError(f"{self.name} does not answer probes")
+                reports.append(Probe(frame[len(_PROBE_HEADER) :]))
+        return [report for report in reports if report.state]
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (SystemExit, grpc.FutureTimeoutError) as error:
+            raise SwitchError(f"{self.name} does not answer P4Runtime") from error
+        except (P4RuntimeException, P4RuntimeWriteException, grpc.RpcError) as error:
+            raise SwitchError(f"{self.name}: {error}") from error

@@ -1,0 +1,145 @@
+"""The one pure function from a fabric's state to every switch's table entries."""
+
+import ipaddress
+import math
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+import networkx as nx
+
+from wiresum_topologies.graph import QUEUE_BYTES, ROUTER_MAC, Topology
+
+from .program import Entry
+from .timing import Timing
+
+# Which of a header's expected counts completes a slot, by what can reach the switch.
+_OWN_LEAF, _OWN_POD, _OTHER_PODS, _OTHER_LEAVES, _EVERYONE = range(5)
+
+
+@dataclass(frozen=True)
+class Policy:
+    slots: int = 1024
+    trees: int = 0  # static trees in rotation; zero routes adaptively
+
+
+def plan(
+    topology: Topology, policy: Policy, dead: Collection[tuple[str, str]] = ()
+) -> dict[str, list[Entry]]:
+    """`dead` holds the links between switches that must not be used, in either direction."""
+    planner = _Planner(topology, policy, dead)
+    return {switch: list(planner.entries(switch)) for switch in topology.switches}
+
+
+def _port_set(ports: Iterable[int]) -> int:
+    return sum(1 << port for port in ports)
+
+
+class _Planner:
+    def __init__(
+        self, topology: Topology, policy: Policy, dead: Collection[tuple[str, str]]
+    ) -> None:
+        self._topology = topology
+        self._policy = policy
+        self._timing = Timing.of(topology)
+        self._live = topology.graph.subgraph(topology.switches).copy()
+        self._live.remove_edges_from(dead)
+        self._hops = dict(nx.all_pairs_shortest_path_length(self._live))
+        self._leaves = [switch for switch in topology.switches if topology.tier[switch] == 0]
+        self._number = {host: number for number, host in enumerate(topology.hosts)}
+
+    def entries(self, switch: str) -> Iterator[Entry]:
+        yield from self._neighbours(switch)
+        spreads = set()
+        for target in self._topology.switches:
+            if target in self._hops[switch]:
+                ports = self._ports_towards(switch, target)
+                yield from self._routes(switch, target, ports)
+                spreads.add(ports)
+        for ports in sorted(ports for ports in spreads if len(ports) > 1):
+            for index, port in enumerate(ports):
+                match = {"candidates": _port_set(ports), "index": index}
+                yield Entry("members", match, "choose", {"port": port})
+        # Last, since a switch drops everything until it has these.
+        yield self._settings(switch)
+
+    def _settings(self, switch: str) -> Entry:
+        tier = self._topology.tier[switch]
+        settings = {
+            "id": self._topology.switch_id(switch),
+            "address": self._address(switch),
+            "pod": self._topology.pod.get(switch, 0),
+            "leaf": int(tier == 0),
+            "slots": self._policy.slots,
+            "timeout": round(self._timing.timeout(tier) * 1e6),
+            "lifetime": round(self._timing.lifetime * 1e6),
+            "threshold": round(self._timing.busy * 1e9),
+            "trees": self._policy.trees,
+        }
+        return Entry("settings", {}, "configure", settings)
+
+    def _neighbours(self, switch: str) -> Iterator[Entry]:
+        topology = self._topology
+        uplinks = self._ports(switch, (n for n in self._live[switch] if topology.tier[n] > 0))
+        for port, peer in enumerate(topology.ports[switch]):
+            is_host, rate = topology.tier[peer] < 0, topology.rate(switch, peer)
+            per_kib = round(8 * 1024 * 1e9 / rate) if rate else 0
+            link = {
+                "mac": int((topology.mac(peer) if is_host else ROUTER_MAC).replace(":", ""), 16),
+                "address": self._address(peer) if is_host else 0,
+                "nanos_per_kib": per_kib,
+                "queue_nanos": per_kib * QUEUE_BYTES // 1024,
+            }
+            yield Entry("neighbours", {"port": port}, "link", link)
+            if is_host:
+                uplink = self._default(switch, self._number[peer], uplinks) if uplinks else 0
+                host = {"rate": rate, "uplink": uplink, "live_uplinks": _port_set(uplinks)}
+                yield Entry("hosts", {"port": port}, "host", host)
+
+    def _routes(self, switch: str, target: str, ports: tuple[int, ...]) -> Iterator[Entry]:
+        """To a switch, for restorations, and to the hosts on it."""
+        hosts = self._topology.hosts_on(target)
+        stage = self._stage(switch, target) if hosts else _EVERYONE
+        for node in hosts if switch == target else [target, *hosts]:
+            ways = ports or (self._topology.port(switch, node),)
+            forward = {
+                "port": self._default(switch, self._number.get(node, 0), ways),
+                "candidates": _port_set(ways),
+                "width": len(ways),
+                "stage": stage,
+            }
+            yield Entry("routes", {"destination": self._address(node)}, "forward", forward)
+
+    def _ports_towards(self, switch: str, target: str) -> tuple[int, ...]:
+        hops = self._hops[target]
+        return self._ports(switch, (n for n in self._live[switch] if hops[n] < hops[switch]))
+
+    def _ports(self, switch: str, neighbours: Iterable[str]) -> tuple[int, ...]:
+        return tuple(sorted(self._topology.port(switch, peer) for peer in neighbours))
+
+    def _default(self, switch: str, leader: int, ports: tuple[int, ...]) -> int:
+        """Leaders take turns over the ports. Each tier uses another digit of the leader's number."""
+        topology = self._topology
+        if topology.tier[switch] > 0:
+            leaf = self._leaves[0]
+            leader //= max(1, len(topology.ports[leaf]) - len(topology.hosts_on(leaf)))
+        return ports[leader % len(ports)]
+
+    def _stage(self, switch: str, leaf: str) -> int:
+        """The least of the header's counts that covers all who can get to `leaf` through here."""
+        if switch == leaf:
+            return _EVERYONE
+        hops, pod = self._hops, self._topology.pod
+        sources = {
+            source
+            for source in self._leaves
+            if hops[switch].get(source, math.inf) + hops[switch][leaf] == hops[leaf].get(source)
+        }
+        pods = {pod[source] for source in sources}
+        if sources == {switch}:
+            return _OWN_LEAF
+        if pod[leaf] in pods:
+            return _OTHER_LEAVES
+        return _OWN_POD if len(pods) == 1 else _OTHER_PODS
+
+    def _address(self, node: str) -> int:
+        return int(ipaddress.IPv4Address(self._topology.address[node]))

@@ -1,0 +1,39 @@
+"""The switches' times. They are counted in full blocks, so that they scale with the link rate."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from wiresum_topologies.graph import Topology
+
+_BLOCK_BITS = 8 * 8298  # on the wire
+
+# On faster links, hosts are still late by what their scheduler makes them.
+_FASTEST_RATE = 100_000_000
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds."""
+
+    block: float
+
+    @classmethod
+    def of(cls, topology: Topology) -> Self:
+        return cls(_BLOCK_BITS / min(topology.host_rate() or _FASTEST_RATE, _FASTEST_RATE))
+
+    def timeout(self, tier: int) -> float:
+        """A leaf waits out its hosts' jitter, and the waits of the switches above it."""
+        return (24 if tier == 0 else 6) * self.block
+
+    def tick(self, tier: int) -> float:
+        return (6 if tier == 0 else 3) * self.block
+
+    @property
+    def lifetime(self) -> float:
+        """Several round trips, but less than a job takes to come round the default table."""
+        return 376 * self.block
+
+    @property
+    def busy(self) -> float:
+        """The backlog beyond which a packet leaves its default port."""
+        return 12 * self.block

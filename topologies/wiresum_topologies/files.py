@@ -1,0 +1,80 @@
+"""Topologies as TOML files. docs/topologies.md describes the format."""
+
+import codecs
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from .graph import Link, Topology
+from .units import InputError, parse_rate, within
+
+VERSION = 1
+_LONGEST = 4 << 20  # bytes: ten times what the largest fabric takes
+
+
+def read_toml(path: Path, version: int) -> dict[str, Any]:
+    """A file's keys other than `version`, however an editor has encoded it."""
+    if path.exists() and not path.is_file():
+        raise InputError("not a regular file")
+    if path.exists() and path.stat().st_size > _LONGEST:
+        raise InputError(f"longer than {_LONGEST >> 20} MiB")
+    try:
+        document = tomllib.loads(_decode(path.read_bytes()))
+    except OSError as error:
+        raise InputError(str(error.strerror)) from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"not valid TOML: {error}") from None
+    found = document.pop("version", 1)
+    if type(found) is not int or not 1 <= found <= version:
+        raise InputError(f"version: {found!r} is unknown; this release reads up to {version}")
+    return document
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16")
+    else:
+        # Names are ASCII, so a byte in some legacy code page can only be part of a comment.
+        text = data.decode("utf-8-sig", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def require_keys(table: dict[str, Any], needed: Collection[str], optional: Collection[str]) -> None:
+    for key in table:
+        if key not in needed and key not in optional:
+            raise InputError(f"unknown key {key!r}; the keys are {', '.join([*needed, *optional])}")
+    for key in needed:
+        if key not in table:
+            raise InputError(f"the key {key!r} is missing")
+
+
+def read_topology(path: Path) -> Topology:
+    with within(path):
+        document = read_toml(path, VERSION)
+        require_keys(document, ["hosts", "switches", "links"], ["version"])
+        if not isinstance(document["links"], list):
+            raise InputError("links: must be a list")
+        return Topology(
+            _names(document["hosts"], "hosts"),
+            _names(document["switches"], "switches"),
+            tuple(_link(item, number) for number, item in enumerate(document["links"], 1)),
+        )
+
+
+def _names(value: object, key: str) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
+        raise InputError(f'{key}: must be a list of names, such as ["a", "b"]')
+    return tuple(value)
+
+
+def _link(item: object, number: int) -> Link:
+    table = item if isinstance(item, dict) else {"between": item}
+    with within(f"links, item {number}"):
+        require_keys(table, ["between"], ["rate"])
+        ends = _names(table["between"], "between")
+        if len(ends) != 2:
+            raise InputError(f"between: must name two nodes, not {len(ends)}")
+        with within("rate"):
+            rate = parse_rate(str(table["rate"])) if "rate" in table else None
+    return Link(ends[0], ends[1], rate)

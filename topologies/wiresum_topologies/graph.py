@@ -1,0 +1,170 @@
+"""A fabric as a graph, with the tiers, ports and addresses that follow from it."""
+
+import dataclasses
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import networkx as nx
+
+from .units import InputError
+
+MAX_PORTS = 64
+MAX_HOSTS = 1024
+MAX_SWITCHES = 1024
+
+# Every switch answers to this address.
+ROUTER_MAC = "02:00:00:00:00:00"
+GATEWAY = "10.0.0.254"
+
+# What a shaped link queues in each direction before it drops: 64 jumbo frames.
+QUEUE_BYTES = 64 * 9014
+
+# An interface is NAME-eth63 at the longest, and Linux allows it 15 characters.
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,8}")
+
+
+class Link(NamedTuple):
+    a: str
+    b: str
+    rate: int | None = None  # bits a second; None until --link-rate fills it in
+
+
+@dataclass(frozen=True)
+class Topology:
+    """Always valid: each host hangs on one switch, and can reach every other."""
+
+    hosts: tuple[str, ...]
+    switches: tuple[str, ...]
+    links: tuple[Link, ...]
+
+    def __post_init__(self) -> None:
+        self._check_names()
+        self._check_links()
+        self._check_reach()
+
+    def with_rate(self, rate: int) -> Self:
+        """Gives this rate to the links that have none of their own."""
+        links = (link._replace(rate=rate) if link.rate is None else link for link in self.links)
+        return dataclasses.replace(self, links=tuple(links))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"hosts": self.hosts, "switches": self.switches, "links": self.links}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        links = tuple(Link(*link) for link in data["links"])
+        return cls(tuple(data["hosts"]), tuple(data["switches"]), links)
+
+    @cached_property
+    def graph(self) -> Any:
+        graph = nx.Graph()
+        graph.add_nodes_from(self.hosts + self.switches)
+        graph.add_edges_from((link.a, link.b, {"rate": link.rate}) for link in self.links)
+        return graph
+
+    @cached_property
+    def tier(self) -> dict[str, int]:
+        """-1 for a host, 0 for a leaf, and one more for each hop further from any host."""
+        layers = nx.bfs_layers(self.graph, self.hosts)
+        return {node: hops - 1 for hops, layer in enumerate(layers) for node in layer}
+
+    @cached_property
+    def pod(self) -> dict[str, int]:
+        """Nodes that reach each other below the third tier are one pod, numbered from 1."""
+        lower = self.graph.subgraph(node for node in self.graph if self.tier[node] < 2)
+        pods = sorted(
+            nx.connected_components(lower), key=lambda pod: min(map(self._order.get, pod))
+        )
+        return {node: number for number, pod in enumerate(pods, 1) for node in pod}
+
+    @cached_property
+    def ports(self) -> dict[str, list[str]]:
+        """Each node's neighbours by port. Up-links come first, so leaves number them alike."""
+        return {
+            node: sorted(self.graph[node], key=lambda peer: (-self.tier[peer], self._order[peer]))
+            for node in self.graph
+        }
+
+    @cached_property
+    def address(self) -> dict[str, str]:
+        """Switches share 10.255.0.0/16, and end in their id. A leaf's hosts share a /24."""
+        addresses = {}
+        for switch in self.switches:
+            high, low = divmod(self.switch_id(switch), 256)
+            addresses[switch] = f"10.255.{high}.{low}"
+            for number, host in enumerate(self.hosts_on(switch), 1):
+                addresses[host] = f"10.{high}.{low}.{number}"
+        return addresses
+
+    def switch_id(self, switch: str) -> int:
+        return self._order[switch] - len(self.hosts) + 1
+
+    def mac(self, host: str) -> str:
+        return "02:00:" + ":".join(f"{int(part):02x}" for part in self.address[host].split("."))
+
+    def leaf_of(self, host: str) -> str:
+        return self.ports[host][0]
+
+    def hosts_on(self, switch: str) -> list[str]:
+        return [peer for peer in self.ports[switch] if self.tier[peer] < 0]
+
+    def port(self, node: str, neighbour: str) -> int:
+        return self.ports[node].index(neighbour)
+
+    def interface(self, node: str, neighbour: str) -> str:
+        return f"{node}-eth{self.port(node, neighbour)}"
+
+    def rate(self, a: str, b: str) -> int:
+        """Zero if the link is unshaped."""
+        return int(self.graph.edges[a, b]["rate"] or 0)
+
+    def host_rate(self) -> int:
+        """That of the slowest host's link, which bounds any allreduce. Zero if none is shaped."""
+        rates = (self.rate(host, self.leaf_of(host)) for host in self.hosts)
+        return min(filter(None, rates), default=0)
+
+    @cached_property
+    def _order(self) -> Any:
+        return {node: index for index, node in enumerate(self.hosts + self.switches)}
+
+    def _check_names(self) -> None:
+        uses = Counter(self.hosts + self.switches)
+        limits = ("hosts", self.hosts, MAX_HOSTS), ("switches", self.switches, MAX_SWITCHES)
+        for key, names, most in limits:
+            if not 0 < len(names) <= most:
+                raise InputError(f"{key}: there are {len(names)}, but must be 1 to {most}")
+            for name in names:
+                if not _NAME.fullmatch(name) or name == "all":
+                    raise InputError(
+                        f"{key}: {name!r} cannot be a name; use a letter and up to 8 more "
+                        "letters, digits or underscores, other than 'all'"
+                    )
+                if uses[name] > 1:
+                    raise InputError(f"{key}: the name {name} is used twice")
+
+    def _check_links(self) -> None:
+        seen, hosts = set(), set(self.hosts)
+        for a, b, _ in self.links:
+            for end in (a, b):
+                if end not in self._order:
+                    raise InputError(f"links: {end!r} is in neither hosts nor switches")
+            if a == b or {a, b} <= hosts:
+                raise InputError(f"links: {a}-{b} must join a switch to another node")
+            if frozenset((a, b)) in seen:
+                raise InputError(f"links: {a}-{b} is there twice")
+            seen.add(frozenset((a, b)))
+        for node, ports in self.graph.degree:
+            if node in hosts and ports > 1:
+                raise InputError(f"links: host {node} has {ports} links, but can have only one")
+            if ports > MAX_PORTS:
+                raise InputError(f"links: switch {node} has {ports} ports, more than {MAX_PORTS}")
+
+    def _check_reach(self) -> None:
+        reached = max(nx.connected_components(self.graph), key=len)
+        for key, names in (("hosts", self.hosts), ("switches", self.switches)):
+            for name in names:
+                if name not in reached:
+                    raise InputError(f"{key}: {name} is unreachable; no links join it to the rest")

@@ -1,0 +1,86 @@
+"""The fabrics that have names, such as `leaf-spine:leaves=4,spines=2,hosts=2`."""
+
+import inspect
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+
+from .files import read_topology
+from .graph import MAX_HOSTS, MAX_PORTS, Link, Topology
+from .units import InputError, within
+
+
+def _names(prefix: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{prefix}{index}" for index in range(count))
+
+
+def _require_ports(count: int, keys: str) -> None:
+    if count > MAX_PORTS:
+        raise InputError(f"{keys}: a switch would have {count} ports, more than {MAX_PORTS}")
+
+
+def _with_hosts(
+    leaves: tuple[str, ...], each: int, above: tuple[str, ...], links: list[Link]
+) -> Topology:
+    hosts = _names("h", len(leaves) * each)
+    access = [Link(host, leaves[index // each]) for index, host in enumerate(hosts)]
+    return Topology(hosts, leaves + above, tuple(access + links))
+
+
+def star(hosts: int = 4) -> Topology:
+    _require_ports(hosts, "hosts")
+    return _with_hosts(("leaf0",), hosts, (), [])
+
+
+def leaf_spine(leaves: int = 4, spines: int = 2, hosts: int = 2) -> Topology:
+    _require_ports(leaves, "leaves")
+    _require_ports(hosts + spines, "hosts and spines")
+    lower, upper = _names("leaf", leaves), _names("spine", spines)
+    return _with_hosts(lower, hosts, upper, [Link(*p) for p in itertools.product(lower, upper)])
+
+
+def fat_tree(k: int = 4) -> Topology:
+    """k pods, each of k/2 leaves and k/2 spines, under (k/2)^2 cores."""
+    if k % 2 or k**3 // 4 > MAX_HOSTS:
+        raise InputError("k: must be even, and at most 16")
+    half = k // 2
+    leaves, spines = _names("leaf", k * half), _names("spine", k * half)
+    cores = _names("core", half * half)
+    links = []
+    for pod, i, j in itertools.product(range(k), range(half), range(half)):
+        links.append(Link(leaves[pod * half + i], spines[pod * half + j]))
+        links.append(Link(spines[pod * half + i], cores[i * half + j]))
+    return _with_hosts(leaves, half, spines + cores, links)
+
+
+_SHAPES: dict[str, Callable[..., Topology]] = {
+    "star": star,
+    "leaf-spine": leaf_spine,
+    "fat-tree": fat_tree,
+}
+
+
+def parse_topology(text: str) -> Topology:
+    """A named shape with its parameters, or the path of a TOML file."""
+    name, _, parameters = text.partition(":")
+    shape = _SHAPES.get(name.strip().lower())
+    if shape is None:
+        if not text.lower().endswith(".toml") and not Path(text).is_file():
+            raise InputError(f"{text!r} is not {', '.join(_SHAPES)}, or a TOML file")
+        return read_topology(Path(text))
+    with within(text):
+        return shape(**_parameters(parameters, list(inspect.signature(shape).parameters)))
+
+
+def _parameters(text: str, keys: list[str]) -> dict[str, int]:
+    values: dict[str, int] = {}
+    for item in filter(str.strip, text.split(",")):
+        key, _, value = (part.strip() for part in item.partition("="))
+        if key not in keys:
+            raise InputError(f"unknown key {key!r}; the keys are {', '.join(keys)}")
+        if key in values:
+            raise InputError(f"{key}: given twice")
+        if not (value.isdecimal() and len(value) < 10 and int(value) > 0):
+            raise InputError(f"{key}: {value!r} is not a whole number above 0")
+        values[key] = int(value)
+    return values
