@@ -1,0 +1,75 @@
+"""`wiresum doctor`: what this machine has, what it lacks, and how to get that."""
+
+import importlib.util
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from wiresum_softswitch.native import compiler
+
+from . import sandbox
+from .options import BMV2
+from .reports import console, table
+
+_P4LANG = "https://github.com/p4lang"
+_ROOMY_BUFFER = 1 << 20
+
+
+class Finding(NamedTuple):
+    what: str
+    found: str | None
+    remedy: str
+    required: bool = True
+
+
+def _namespaces() -> str | None:
+    if sandbox.missing_packages():
+        return None
+    if sandbox.unprivileged_prefix():
+        return "as root" if os.geteuid() == 0 else "without root"
+    if os.geteuid() != 0 and shutil.which("sudo"):
+        return "through sudo, since user namespaces are forbidden"
+    return None
+
+
+def _socket_buffers() -> str | None:
+    files = [Path("/proc/sys/net/core", name) for name in ("rmem_max", "wmem_max")]
+    least = min((int(file.read_text()) for file in files if file.exists()), default=0)
+    return f"{least:,} bytes" if least >= _ROOMY_BUFFER else None
+
+
+def _findings() -> Iterator[Finding]:
+    path = sandbox.search_path()
+    for tool, package in {**sandbox.TOOLS, compiler()[0]: "g++"}.items():
+        remedy = f"sudo apt-get install --no-install-recommends {package}"
+        yield Finding(tool, shutil.which(tool, path=path), remedy)
+    yield Finding(
+        "network namespaces",
+        _namespaces(),
+        "install the packages above; then allow user namespaces, or install sudo",
+    )
+    torch = importlib.util.find_spec("torch") and "installed"
+    optional = [
+        ("BMv2", shutil.which(BMV2), f"for --switch bmv2: {_P4LANG}/behavioral-model"),
+        ("p4c", shutil.which("p4c-bm2-ss"), f"to change the P4 program: {_P4LANG}/p4c"),
+        ("torch", torch, "for bench --against gloo: pip install torch"),
+        (
+            "large socket buffers",
+            _socket_buffers(),
+            "for larger windows: sudo sysctl net.core.rmem_max=4194304 net.core.wmem_max=4194304",
+        ),
+    ]
+    yield from (Finding(*finding, required=False) for finding in optional)
+
+
+def examine() -> bool:
+    """Prints the findings, and returns whether a fabric can run."""
+    findings = list(_findings())
+    rows = [
+        (f.what, "ok" if f.found else "MISSING" if f.required else "optional", f.found or f.remedy)
+        for f in findings
+    ]
+    console().print(table(["needs", "state", "found, or how to get it"], rows))
+    return all(finding.found for finding in findings if finding.required)

@@ -1,0 +1,17 @@
+"""The entry point, which must work even where the `lab` extra is missing."""
+
+import importlib.util
+import sys
+
+_LAB_MODULES = ["typer", "rich", "networkx", "mininet", "p4runtime_sh", "sklearn"]
+
+
+def main() -> None:
+    if missing := [name for name in _LAB_MODULES if importlib.util.find_spec(name) is None]:
+        sys.exit(
+            f"wiresum: the command needs the lab extra ({', '.join(missing)} not found). "
+            'In a clone of wiresum, run:\n    pip install ".[lab]"'
+        )
+    from .cli import run_command_line
+
+    run_command_line()

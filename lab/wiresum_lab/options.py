@@ -1,0 +1,142 @@
+"""The options that describe a fabric: parsed and checked once, then passed whole."""
+
+import functools
+import inspect
+import random
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Option
+
+from wiresum_controller.program import MAX_SLOTS
+from wiresum_controller.routes import Policy
+from wiresum_topologies.graph import Topology
+from wiresum_topologies.shapes import parse_topology
+from wiresum_topologies.units import InputError, format_rate, parse_rate, within
+
+BMV2 = "simple_switch_grpc"
+
+# What each target fills on two cores with up to 16 links. Larger fabrics get less in proportion.
+_DEFAULT_RATES = {"embedded": 100_000_000, "bmv2": 20_000_000}
+_LINKS_FILLED = {"embedded": 48, "bmv2": 16}
+_JUMBO_MTU = 9000
+_LEAST_MTU = 1280
+
+
+@dataclass(frozen=True)
+class FabricOptions:
+    name: str  # the topology, as the user gave it
+    topology: Topology
+    switch: str
+    mtu: int
+    policy: Policy
+    workers: tuple[str, ...]  # the host of each rank
+    seed: int
+
+    def describe(self) -> str:
+        return (
+            f"{self.name}, {len(self.workers)} workers, {self.switch} switches, "
+            f"{format_rate(self.topology.host_rate())} links, MTU {self.mtu}"
+        )
+
+
+def _flag(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Fabric")
+
+
+def parse_options(
+    topology: Annotated[
+        str,
+        _flag(
+            "SHAPE|FILE",
+            "star:hosts=4, leaf-spine:leaves=4,spines=2,hosts=2, fat-tree:k=4, or a TOML file.",
+        ),
+    ] = "leaf-spine",
+    link_rate: Annotated[
+        str | None,
+        _flag("RATE", "Such as 100Mbit, or unshaped. By default, one that the switch can fill."),
+    ] = None,
+    mtu: Annotated[int, _flag("BYTES", "Of every link.")] = _JUMBO_MTU,
+    switch: Annotated[
+        str, _flag("TARGET", "bmv2, embedded, or auto: BMv2 if it is on PATH.")
+    ] = "auto",
+    slots: Annotated[int, _flag("N", "In each switch.")] = Policy.slots,
+    workers: Annotated[
+        str | None, _flag("HOSTS", "h0,h1,... or 25% placed at random. By default, every host.")
+    ] = None,
+    seed: Annotated[int, _flag("N", "For whatever is random.")] = 0,
+) -> FabricOptions:
+    with within("--topology"):
+        graph = parse_topology(topology)
+    with within("--switch"):
+        target = _target(switch)
+    with within("--link-rate"):
+        rate = _default_rate(target, graph) if link_rate is None else parse_rate(link_rate)
+    with within("--mtu"):
+        require_between(_LEAST_MTU, mtu, _JUMBO_MTU)
+    with within("--slots"):
+        require_between(1, slots, MAX_SLOTS)
+    with within("--seed"):
+        require_between(0, seed, 2**63 - 1)
+    with within("--workers"):
+        hosts = graph.hosts if workers is None else _workers(workers, graph, seed)
+    return FabricOptions(topology, graph.with_rate(rate), target, mtu, Policy(slots), hosts, seed)
+
+
+def takes_fabric_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's first parameter with the flags that it is parsed from."""
+    flags = inspect.signature(parse_options).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def with_flags(**arguments: Any) -> None:
+        command(parse_options(**{name: arguments.pop(name) for name in flags}), **arguments)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *flags.values())]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_flags
+
+
+def require_between(least: int, value: int, most: int) -> None:
+    if not least <= value <= most:
+        raise InputError(f"{value} must be from {least:,} to {most:,}")
+
+
+def require_one_of(choices: tuple[str, ...], value: str) -> None:
+    if value not in choices:
+        raise InputError(f"{value!r} is not one of {', '.join(choices)}")
+
+
+def _target(switch: str) -> str:
+    require_one_of(("auto", "bmv2", "embedded"), switch)
+    installed = shutil.which(BMV2) is not None
+    if switch == "bmv2" and not installed:
+        raise InputError(f"{BMV2} is not on PATH; see docs/switches.md, or use --switch embedded")
+    return switch if switch != "auto" else "bmv2" if installed else "embedded"
+
+
+def _default_rate(target: str, topology: Topology) -> int:
+    share = min(1, _LINKS_FILLED[target] / len(topology.links))
+    return max(1, int(_DEFAULT_RATES[target] * share / 1e6)) * 1_000_000
+
+
+def _workers(text: str, topology: Topology, seed: int) -> tuple[str, ...]:
+    hosts = topology.hosts
+    if text.strip().endswith("%"):
+        try:
+            share = float(text.strip()[:-1]) / 100
+        except ValueError:
+            share = 0
+        if not 0 < share <= 1:
+            raise InputError(f"{text!r} must be a share above 0% and at most 100%")
+        chosen = set(random.Random(seed).sample(hosts, max(1, round(share * len(hosts)))))
+        return tuple(host for host in hosts if host in chosen)
+    names = [name.strip() for name in text.split(",")]
+    for name in names:
+        require_one_of(hosts, name)
+        if names.count(name) > 1:
+            raise InputError(f"{name} is there twice")
+    return tuple(names)

@@ -1,0 +1,69 @@
+"""What a run leaves behind: tables for people, and JSON for programs."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from wiresum_topologies.units import InputError
+
+from .options import FabricOptions
+
+VERSION = 1
+
+
+def require_writable(path: Path | None) -> None:
+    """Before the run, so that no measurement is lost to a typing mistake."""
+    if path is None:
+        return
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"--report: {path} is a folder, or is in a folder that does not exist")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"--report: {path} cannot be written")
+
+
+def write_report(path: Path | None, options: FabricOptions, **results: object) -> None:
+    if path is None:
+        return
+    fabric = {
+        "topology": options.name,
+        "switch": options.switch,
+        "link_bits_per_second": options.topology.host_rate() or None,
+        "mtu": options.mtu,
+        "slots": options.policy.slots,
+        "workers": options.workers,
+        "seed": options.seed,
+    }
+    path.write_text(json.dumps({"version": VERSION, "fabric": fabric, **results}, indent=2) + "\n")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
+    """Numbers go to the right. Everything else is shown as text, never as markup."""
+    rows = list(rows)
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, heading in enumerate(headings):
+        numeric = all(isinstance(row[index], int | float) for row in rows)
+        result.add_column(Text(heading), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        result.add_row(*(Text(_cell(value)) for value in row))
+    return result
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    if isinstance(value, float):
+        return f"{value:,.1f}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def console() -> Console:
+    """In a pipe, lines are as long as they need to be."""
+    return Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 10_000)

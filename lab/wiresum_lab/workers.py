@@ -1,0 +1,91 @@
+"""Runs one command for each rank, each in its own host."""
+
+import contextlib
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import IO
+
+from .fabric import Fabric, say
+
+# Once a rank has failed, the seconds that the others have to notice and say so, and then to obey.
+_GRACE, _TERMINATION = 10.0, 2.0
+
+_LONGEST_LINE = 1 << 20
+
+LineHandler = Callable[[int, bytes], None]
+
+
+def _printer(stream: IO[bytes]) -> LineHandler:
+    def print_line(rank: int, line: bytes) -> None:
+        # A reader that has gone, such as `head`, must not leave the workers blocked on their pipes.
+        with contextlib.suppress(BrokenPipeError):
+            stream.write(b"[%d] %s\n" % (rank, line.removesuffix(b"\n")))
+            stream.flush()
+
+    return print_line
+
+
+class Workers:
+    def __init__(
+        self, fabric: Fabric, command: Sequence[str], on_output: LineHandler | None = None
+    ) -> None:
+        """Standard output goes to `on_output`, or else to ours, each line behind its rank."""
+        self._ended: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._relays: list[threading.Thread] = []
+        self.processes: list[subprocess.Popen[bytes]] = []
+        # As under torchrun: a thread pool for each rank would only fight over the cores.
+        defaults = {"OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
+        for rank, host in enumerate(fabric.options.workers):
+            process = fabric.net[host].popen(
+                list(command),
+                stdin=subprocess.DEVNULL,
+                env={**defaults, **os.environ, **fabric.environment(rank)},
+            )
+            self.processes.append(process)
+            self._relay(rank, process.stdout, on_output or _printer(sys.stdout.buffer))
+            self._relay(rank, process.stderr, _printer(sys.stderr.buffer))
+            threading.Thread(target=self._await, args=(rank,), daemon=True).start()
+
+    def wait(self) -> int:
+        """The status of the first rank to fail, or zero."""
+        status = 0
+        for _ in self.processes:
+            rank = self._ended.get()
+            if (ended := self.status(rank)) != 0 and status == 0:
+                status = ended
+                say(f"rank {rank} ended with status {status}")
+                threading.Thread(target=self._stop_the_rest, daemon=True).start()
+        # A worker's own children may hold its pipes open for ever.
+        until = time.monotonic() + _TERMINATION
+        for relay in self._relays:
+            relay.join(max(0, until - time.monotonic()))
+        return status
+
+    def status(self, rank: int) -> int:
+        """As a shell gives it."""
+        code = self.processes[rank].returncode
+        return code if code >= 0 else 128 - code
+
+    def _await(self, rank: int) -> None:
+        self.processes[rank].wait()
+        self._ended.put(rank)
+
+    def _relay(self, rank: int, pipe: IO[bytes], handle: LineHandler) -> None:
+        def relay() -> None:
+            while line := pipe.readline(_LONGEST_LINE):
+                handle(rank, line)
+
+        self._relays.append(threading.Thread(target=relay, daemon=True))
+        self._relays[-1].start()
+
+    def _stop_the_rest(self) -> None:
+        for delay, number in ((_GRACE, signal.SIGTERM), (_TERMINATION, signal.SIGKILL)):
+            time.sleep(delay)
+            for process in self.processes:
+                process.send_signal(number)
