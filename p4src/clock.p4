@@ -1,5 +1,7 @@
 // A clock packet turns into the partial sum of the oldest slot, if that has waited long enough.
 
+register<micros_t>(1) last_tick;
+
 control Flush(inout headers_t hdr, in slot_t slot, in bit<32> address) {
     apply {
         bit<16> shape;
@@ -48,15 +50,18 @@ control Flush(inout headers_t hdr, in slot_t slot, in bit<32> address) {
     }
 }
 
-control Clock(inout headers_t hdr, inout metadata_t meta, in micros_t now) {
+control Clock(inout headers_t hdr, inout metadata_t meta) {
     apply {
         slot_t slot;
         bool   expired;
-        if (!meta.again) { ticks.count(0); }
-        OldestTimer.apply(now, meta.settings.timeout, slot, expired);
+        if (!meta.again) {
+            ticks.count(0);
+            last_tick.write(0, meta.now);
+        }
+        OldestTimer.apply(meta.now, meta.settings.timeout, slot, expired);
         if (expired) {
             Flush.apply(hdr, slot, meta.settings.address);
-            OldestTimer.apply(now, meta.settings.timeout, slot, expired);
+            OldestTimer.apply(meta.now, meta.settings.timeout, slot, expired);
             if (expired) { clone(CloneType.I2E, AGAIN_SESSION); }
         }
     }

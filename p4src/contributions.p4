@@ -74,7 +74,7 @@ control Store(inout headers_t hdr, in slot_t slot, in bool with_words) {
     }
 }
 
-control Contribution(inout headers_t hdr, inout metadata_t meta, in micros_t now) {
+control Contribution(inout headers_t hdr, inout metadata_t meta) {
     slot_t slot;
     bit<8> state;
     bool   held;
@@ -112,10 +112,10 @@ control Contribution(inout headers_t hdr, inout metadata_t meta, in micros_t now
                 return;
             }
             Add.apply(hdr, slot);
-        } else if (state == SLOT_FREE || now >= born + meta.settings.lifetime) {
+        } else if (state == SLOT_FREE || meta.now >= born + meta.settings.lifetime) {
             if (state != SLOT_FREE) { expirations.count(0); }
             if (state == SLOT_SUMMING) { stop_timer(slot); }
-            Allocate.apply(hdr, slot, meta.arrival, now);
+            Allocate.apply(hdr, slot, meta.arrival, meta.now);
             start_timer(slot);
         } else {
             bypass();

@@ -30,7 +30,11 @@ control Depart(inout headers_t hdr, inout metadata_t meta, inout standard_metada
             if (hdr.clock.isValid()) { hdr.clock.padding = 0; }
             if (hdr.probe.isValid()) { hdr.probe.slot = hdr.probe.slot + 1; }
             meta.again = true;
+            meta.now = std.egress_global_timestamp;
             recirculate_preserving_field_list(KEPT);
+        } else if (hdr.beacon.isValid()) {
+            // The report is for the controller alone.
+            if (std.egress_port != CPU_PORT) { hdr.beacon = { heard = 0, silence = 0 }; }
         } else if (meta.verdict == verdict_t.COPY &&
                    meta.children & PORT_SET(std.egress_port) == 0) {
             mark_to_drop(std);

@@ -1,11 +1,12 @@
 // The headers on the wire. A test holds them against the Scapy layers in wiresum.wire.
 
-const bit<16> ETHERTYPE_IPV4  = 0x0800;
-const bit<16> ETHERTYPE_CLOCK = 0x88b5;  // IEEE's two types for local experiments
-const bit<16> ETHERTYPE_PROBE = 0x88b6;
-const bit<8>  PROTOCOL_TCP    = 6;
-const bit<8>  PROTOCOL_UDP    = 17;
-const bit<8>  INITIAL_TTL     = 64;
+const bit<16> ETHERTYPE_IPV4   = 0x0800;
+const bit<16> ETHERTYPE_CLOCK  = 0x88b5;  // IEEE's two types for local experiments
+const bit<16> ETHERTYPE_PROBE  = 0x88b6;
+const bit<16> ETHERTYPE_BEACON = 0x88b7;  // the next one; it never leaves the fabric
+const bit<8>  PROTOCOL_TCP     = 6;
+const bit<8>  PROTOCOL_UDP     = 17;
+const bit<8>  INITIAL_TTL      = 64;
 
 const bit<16> ETHERNET_BYTES  = 14;
 const bit<16> IPV4_BYTES      = 20;
@@ -106,10 +107,16 @@ header probe_t {
     bit<32> age;   // microseconds
 }
 
+header beacon_t {
+    bit<64> heard;    // the ports on which a neighbour's beacon came since the last one of ours
+    bit<32> silence;  // microseconds since the last clock packet
+}
+
 struct headers_t {
     ethernet_t           ethernet;
     clock_t              clock;
     probe_t              probe;
+    beacon_t             beacon;
     ipv4_t               ipv4;
     flow_t               flow;
     udp_t                udp;

@@ -26,9 +26,10 @@ typedef bit<9>  port_t;
 const port_t CLOCK_PORT = 254;
 const port_t CPU_PORT   = 255;
 
-// The controller installs both: a group of every data port, and a session for recirculation.
-const bit<16> FLOOD_GROUP   = 1;
-const bit<32> AGAIN_SESSION = 1;
+// The controller installs these.
+const bit<16> FLOOD_GROUP   = 1;  // every data port
+const bit<16> BEACON_GROUP  = 2;  // the ports to other switches, and the controller
+const bit<32> AGAIN_SESSION = 1;  // clones that recirculate
 
 // p4c does not unroll loops for BMv2, so the preprocessor repeats a stage, given its index.
 #define REPEAT_4(STAGE, i)  STAGE((i)) STAGE((i + 1)) STAGE((i + 2)) STAGE((i + 3))

@@ -30,6 +30,8 @@ struct settings_t {
 struct metadata_t {
     @field_list(KEPT)
     bool       again;       // a clock or a probe on a later pass
+    @field_list(KEPT)
+    micros_t   now;         // BMv2 gives a later pass no timestamp, so it takes one from egress
     settings_t settings;
     verdict_t  verdict;
     ports_t    arrival;     // the ingress port, as a set

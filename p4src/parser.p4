@@ -9,10 +9,11 @@ parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
     state start {
         packet.extract(hdr.ethernet);
         transition select(hdr.ethernet.ethertype) {
-            ETHERTYPE_IPV4:  ipv4;
-            ETHERTYPE_CLOCK: clock;
-            ETHERTYPE_PROBE: probe;
-            default:         accept;
+            ETHERTYPE_IPV4:   ipv4;
+            ETHERTYPE_CLOCK:  clock;
+            ETHERTYPE_PROBE:  probe;
+            ETHERTYPE_BEACON: beacon;
+            default:          accept;
         }
     }
 
@@ -24,6 +25,11 @@ parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
 
     state probe {
         packet.extract(hdr.probe);
+        transition accept;
+    }
+
+    state beacon {
+        packet.extract(hdr.beacon);
         transition accept;
     }
 

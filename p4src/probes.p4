@@ -1,7 +1,7 @@
 // P4Runtime cannot read BMv2's registers. So a probe walks the slot table, one slot a pass, and
 // reports each live slot to the controller, and the last slot whatever it holds.
 
-control Probe(inout probe_t probe, inout metadata_t meta, in micros_t now) {
+control Probe(inout probe_t probe, inout metadata_t meta) {
     apply {
         micros_t born;
         slot_t slot = (slot_t) probe.slot;
@@ -9,15 +9,15 @@ control Probe(inout probe_t probe, inout metadata_t meta, in micros_t now) {
 
         slot_state.read(probe.state, slot);
         slot_born.read(born, slot);
-        if (now >= born + meta.settings.lifetime) { probe.state = SLOT_FREE; }
+        if (meta.now >= born + meta.settings.lifetime) { probe.state = SLOT_FREE; }
         if (probe.state != SLOT_FREE) {
             slot_job.read(probe.job, slot);
             slot_sequence.read(probe.sequence, slot);
             slot_leader.read(probe.leader, slot);
             slot_count.read(probe.count, slot);
             slot_children.read(probe.children, slot);
-            // On BMv2 a recirculated packet can overtake one that was stamped before it.
-            if (now > born) { probe.age = (bit<32>) (now - born); }
+            // On BMv2, a slot can be taken while the probe is on its way round.
+            if (meta.now > born) { probe.age = (bit<32>) (meta.now - born); }
             meta.verdict = verdict_t.REPLY;
         }
         if (probe.slot + 1 == meta.settings.slots) {

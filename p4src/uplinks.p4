@@ -19,13 +19,13 @@ control Enqueue(in port_t port, in nanos_t duration, in nanos_t capacity, in mic
 }
 
 // Keeps meta.port while it is not busy, so that contributions meet when the network is quiet.
-control AvoidBusyPort(inout metadata_t meta, in micros_t now) {
+control AvoidBusyPort(inout metadata_t meta) {
     apply {
         nanos_t least;
         nanos_t idle_at;
         port_t  first_choice = meta.port;
         port_idle_at.read(least, (bit<32>) meta.port);
-        if (least > NANOS(now) + meta.settings.threshold) {
+        if (least > NANOS(meta.now) + meta.settings.threshold) {
 #define CONSIDER_PORT(i) \
             if (meta.candidates[i:i] == 1) { \
                 port_idle_at.read(idle_at, i); \

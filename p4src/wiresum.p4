@@ -17,6 +17,7 @@
 #include "results.p4"
 #include "hello.p4"
 #include "probes.p4"
+#include "beacons.p4"
 #include "uplinks.p4"
 #include "routing.p4"
 #include "egress.p4"
@@ -51,12 +52,16 @@ control Arrive(inout headers_t hdr, inout metadata_t meta, inout standard_metada
     }
 
     apply {
-        micros_t now = std.ingress_global_timestamp;
+        if (!meta.again) { meta.now = std.ingress_global_timestamp; }
         bool on_data_port =
             !meta.again && std.ingress_port != CLOCK_PORT && std.ingress_port != CPU_PORT;
         bool adaptive = false;
 
         mark_to_drop(std);
+        if (hdr.beacon.isValid()) {
+            Beacon.apply(hdr.beacon, std);
+            return;
+        }
         if (on_data_port) { received.count((bit<32>) std.ingress_port); }
         if (std.parser_error != error.NoError || std.checksum_error == 1 ||
                 on_data_port != hdr.ipv4.isValid()) {
@@ -70,13 +75,13 @@ control Arrive(inout headers_t hdr, inout metadata_t meta, inout standard_metada
             hosts.apply();
         }
 
-        if (hdr.clock.isValid()) { Clock.apply(hdr, meta, now); }
+        if (hdr.clock.isValid()) { Clock.apply(hdr, meta); }
         if (hdr.ipv4.isValid()) { Routes.apply(hdr.ipv4, meta); }
 
         bit<8> kind = 0;
         if (on_data_port && hdr.block.isValid()) { kind = hdr.block.kind; }
         if (hdr.probe.isValid()) {
-            Probe.apply(hdr.probe, meta, now);
+            Probe.apply(hdr.probe, meta);
         } else if (kind == KIND_RESULT) {
             Result.apply(hdr.block, meta);
         } else if (kind == KIND_RESTORATION && hdr.ipv4.destination == meta.settings.address) {
@@ -86,7 +91,7 @@ control Arrive(inout headers_t hdr, inout metadata_t meta, inout standard_metada
         } else if (hdr.ipv4.isValid() && meta.verdict != verdict_t.ROUTE) {
             unroutable.count(0);
         } else if (kind == KIND_CONTRIBUTION) {
-            Contribution.apply(hdr, meta, now);
+            Contribution.apply(hdr, meta);
         }
 
         // Results will leave by the up-link that the contributions come down, so a leader's
@@ -99,7 +104,7 @@ control Arrive(inout headers_t hdr, inout metadata_t meta, inout standard_metada
         } else if (meta.verdict == verdict_t.ROUTE && meta.width > 1) {
             Spread.apply(hdr, meta, adaptive);
         }
-        if (advise || adaptive) { AvoidBusyPort.apply(meta, now); }
+        if (advise || adaptive) { AvoidBusyPort.apply(meta); }
         if (advise) { hdr.block.uplink = (bit<8>) meta.port; }
 
         if (meta.verdict == verdict_t.ROUTE) { hdr.ipv4.ttl = hdr.ipv4.ttl - 1; }

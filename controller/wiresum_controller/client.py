@@ -4,8 +4,9 @@ import contextlib
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 import grpc
 from p4.v1 import p4runtime_pb2 as p4rt
@@ -15,6 +16,8 @@ from wiresum.wire import ETHERTYPE_PROBE, Probe
 
 from .program import BMV2_JSON, P4INFO, p4info
 
+_T = TypeVar("_T")
+
 _PROBE_HEADER = bytes(12) + ETHERTYPE_PROBE.to_bytes(2)
 _PATIENCE = 10.0  # seconds for a switch to answer
 
@@ -23,11 +26,22 @@ class SwitchError(Exception):
     """A switch cannot be reached, or has refused a request."""
 
 
-class SwitchClient:
-    """p4runtime-shell's `shell` module keeps one global switch, so this uses its client class.
+def in_background(task: Callable[..., _T], *arguments: object) -> Future[_T]:
+    """Runs the task on a daemon thread, which an executor's are not."""
+    future: Future[_T] = Future()
 
-    Make it on a daemon thread: the client's own thread inherits that, and would block an exit.
-    """
+    def run() -> None:
+        try:
+            future.set_result(task(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+class SwitchClient:
+    """p4runtime-shell's `shell` module keeps one global switch, so this uses its client class."""
 
     def __init__(self, name: str, endpoint: str, patience: float) -> None:
         self.name = name
@@ -39,7 +53,12 @@ class SwitchClient:
         ]
         with self._reporting(), grpc.insecure_channel(endpoint, options) as channel:
             grpc.channel_ready_future(channel).result(patience)
-            self._client = P4RuntimeClient(0, endpoint, (0, time.time_ns()))
+            # The client's own thread inherits being a daemon. Otherwise it would block an exit.
+            election = 0, time.time_ns()
+            self._client = in_background(P4RuntimeClient, 0, endpoint, election).result()
+
+    def close(self) -> None:
+        self._client.tear_down()
 
     def push_program(self) -> None:
         with self._reporting():

@@ -1,13 +1,11 @@
 """The controller of one fabric. It is never on the data path."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from wiresum_topologies.graph import Topology
 
-from .client import SwitchClient
+from .client import SwitchClient, in_background
 from .program import installation
 from .routes import Policy, plan
 
@@ -19,17 +17,7 @@ _STARTUP = 120.0
 
 
 def _on_each(names: Iterable[str], task: Callable[[str], _T]) -> dict[str, _T]:
-    """Runs the task for every switch at once, on daemon threads."""
-
-    def run(name: str, future: Future[_T]) -> None:
-        try:
-            future.set_result(task(name))
-        except Exception as error:
-            future.set_exception(error)
-
-    futures: dict[str, Future[_T]] = {name: Future() for name in names}
-    for item in futures.items():
-        threading.Thread(target=run, args=item, daemon=True).start()
+    futures = {name: in_background(task, name) for name in names}
     return {name: future.result() for name, future in futures.items()}
 
 
@@ -41,7 +29,7 @@ class Controller:
         def program(switch: str) -> SwitchClient:
             client = SwitchClient(switch, endpoints[switch], _STARTUP)
             client.push_program()
-            client.write(installation(entries[switch], len(topology.ports[switch])))
+            client.write(installation(topology, switch, entries[switch]))
             return client
 
         self._clients = _on_each(topology.switches, program)

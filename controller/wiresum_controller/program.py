@@ -1,7 +1,7 @@
 """The compiled P4 program, and its entities as P4Runtime messages."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +9,8 @@ from google.protobuf import text_format
 from p4.config.v1 import p4info_pb2
 from p4.v1 import p4runtime_pb2 as p4rt
 from p4runtime_sh.context import Context
+
+from wiresum_topologies.graph import Topology
 
 BMV2_JSON = Path(__file__).parent / "compiled" / "wiresum.json"
 P4INFO = Path(__file__).parent / "compiled" / "wiresum.p4info.txtpb"
@@ -18,6 +20,7 @@ MAX_SLOTS = 4096
 CLOCK_PORT = 254
 CPU_PORT = 255
 _FLOOD_GROUP = 1
+_BEACON_GROUP = 2
 _AGAIN_SESSION = 1
 
 
@@ -28,6 +31,10 @@ class Entry(NamedTuple):
     match: Mapping[str, int]
     action: str
     parameters: Mapping[str, int]
+
+    @property
+    def key(self) -> Hashable:
+        return self.table, frozenset(self.match.items())
 
 
 @functools.cache
@@ -63,14 +70,49 @@ def _table_entity(entry: Entry) -> Any:
     return p4rt.Entity(table_entry=message)
 
 
-def installation(entries: list[Entry], ports: int) -> Iterator[Any]:
-    """The updates that take a switch with this many ports from empty to `entries`."""
-    replicas = [{"egress_port": port, "instance": 1} for port in range(ports)]
-    flood = {"multicast_group_id": _FLOOD_GROUP, "replicas": replicas}
-    again = {"session_id": _AGAIN_SESSION, "replicas": [{"egress_port": CLOCK_PORT, "instance": 1}]}
-    for engine in ({"multicast_group_entry": flood}, {"clone_session_entry": again}):
+def _replicas(ports: Iterable[int]) -> list[dict[str, int]]:
+    return [{"egress_port": port, "instance": 1} for port in ports]
+
+
+def _replication(ports: int, trunks: Iterable[int]) -> Iterator[Any]:
+    groups = {_FLOOD_GROUP: range(ports), _BEACON_GROUP: [*trunks, CPU_PORT]}
+    engines: list[dict[str, Any]] = [
+        {"multicast_group_entry": {"multicast_group_id": group, "replicas": _replicas(members)}}
+        for group, members in groups.items()
+    ]
+    again = {"session_id": _AGAIN_SESSION, "replicas": _replicas([CLOCK_PORT])}
+    for engine in (*engines, {"clone_session_entry": again}):
         entity = p4rt.Entity(packet_replication_engine_entry=engine)
         yield p4rt.Update(type=p4rt.Update.INSERT, entity=entity)
-    for entry in entries:
-        kind = p4rt.Update.INSERT if entry.match else p4rt.Update.MODIFY
-        yield p4rt.Update(type=kind, entity=_table_entity(entry))
+
+
+def changes(installed: Iterable[Entry], wanted: Iterable[Entry]) -> Iterator[Any]:
+    """The updates from one set of entries to another. What is no longer wanted goes last."""
+    stale = {entry.key: entry for entry in installed}
+    for entry in wanted:
+        before = stale.pop(entry.key, None)
+        if before != entry:
+            kind = p4rt.Update.INSERT if entry.match and not before else p4rt.Update.MODIFY
+            yield p4rt.Update(type=kind, entity=_table_entity(entry))
+    for entry in stale.values():
+        yield p4rt.Update(type=p4rt.Update.DELETE, entity=_table_entity(entry))
+
+
+def installation(topology: Topology, switch: str, entries: Iterable[Entry]) -> list[Any]:
+    """The updates that take a switch from empty to these entries."""
+    groups = _replication(len(topology.ports[switch]), topology.trunks(switch))
+    return [*groups, *changes([], entries)]
+
+
+def entry_of(message: Any) -> Entry:
+    """A table entry that was read from a switch."""
+    table = _context().get_obj_by_id(message.table_id)
+    action = _context().get_obj_by_id(message.action.action.action_id)
+    fields = {field.id: field.name for field in table.match_fields}
+    parameters = {parameter.id: parameter.name for parameter in action.params}
+    return Entry(
+        table.preamble.alias,
+        {fields[m.field_id]: int.from_bytes(m.exact.value or m.lpm.value) for m in message.match},
+        action.preamble.alias,
+        {parameters[p.param_id]: int.from_bytes(p.value) for p in message.action.action.params},
+    )

@@ -22,11 +22,13 @@ class Timing:
         return cls(_BLOCK_BITS / min(topology.host_rate() or _FASTEST_RATE, _FASTEST_RATE))
 
     def timeout(self, tier: int) -> float:
-        """A leaf waits out its hosts' jitter, and the waits of the switches above it."""
-        return (24 if tier == 0 else 6) * self.block
+        """Hosts drift apart by much of a window, and a leaf also waits for the tiers above."""
+        return (32 if tier == 0 else 16) * self.block
 
-    def tick(self, tier: int) -> float:
-        return (6 if tier == 0 else 3) * self.block
+    @property
+    def tick(self) -> float:
+        """From one clock packet to the next."""
+        return 4 * self.block
 
     @property
     def lifetime(self) -> float:

@@ -13,8 +13,9 @@ void with_pair(Dtype element, Dtype accumulator, Visitor visitor) {
     with_accumulator(accumulator, [&](auto a) {
       using E = decltype(e);
       using A = decltype(a);
-      constexpr bool kFits = kIsFloat<E> ? kIsFloat<A> && sizeof(A) >= sizeof(E)
-                                         : !kIsFloat<A> && (sizeof(A) == sizeof(E) || sizeof(A) == 16);
+      constexpr bool kFits = kIsFloat<E>
+                                 ? kIsFloat<A> && sizeof(A) >= sizeof(E)
+                                 : !kIsFloat<A> && (sizeof(A) == sizeof(E) || sizeof(A) == 16);
       if constexpr (kFits) {
         visitor(e, a);
       } else {
@@ -44,7 +45,8 @@ void combine(Combine how, Dtype accumulator, uint8_t* into, const uint8_t* from,
     } else if (how == Combine::kSum) {
       for (size_t i = 0; i < count; ++i) store<A>(into, i, load<A>(into, i) + load<A>(from, i));
     } else {
-      for (size_t i = 0; i < count; ++i) store(into, i, std::max(load<A>(into, i), load<A>(from, i)));
+      for (size_t i = 0; i < count; ++i)
+        store(into, i, std::max(load<A>(into, i), load<A>(from, i)));
     }
   });
 }

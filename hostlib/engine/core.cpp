@@ -26,24 +26,16 @@ void Core::receive(Frame frame) {
   Peer& peer = peers_.at(frame.peer);
   const uint64_t call = frame.header.call;
   switch (frame.header.kind) {
-    case FrameKind::kData:
-      return mail_.deliver(std::move(frame));
+    case FrameKind::kData: return mail_.deliver(std::move(frame));
     case FrameKind::kRollCall:
       if (call < finished_ + queued_.size() + (running_ ? 1 : 0)) {
         mail_.send(frame.peer, FrameKind::kPresent, call);
       }
       return;
-    case FrameKind::kPresent:
-      peer.present = peer.present || call == finished_;
-      return;
-    case FrameKind::kLeaving:
-      peer.calls = call;
-      return;
-    case FrameKind::kReleased:
-      peer.releases = true;
-      return;
-    case FrameKind::kFailed:
-      return fail(BodyReader(frame.body).outcome());
+    case FrameKind::kPresent: peer.present = peer.present || call == finished_; return;
+    case FrameKind::kLeaving: peer.calls = call; return;
+    case FrameKind::kReleased: peer.releases = true; return;
+    case FrameKind::kFailed: return fail(BodyReader(frame.body).outcome());
   }
   throw std::runtime_error("rank " + std::to_string(frame.peer) + " sent an unknown message");
 }
@@ -124,7 +116,8 @@ void Core::watch_peers(Time now) {
   for (int rank = 0; rank < int(peers_.size()); ++rank) {
     const Peer& peer = peers_[rank];
     if (peer.disconnected != kNever) {
-      const Time lost_at = std::max(peer.disconnected, progressed_) + std::min(kGrace, timeout_ / 2);
+      const Time lost_at =
+          std::max(peer.disconnected, progressed_) + std::min(kGrace, timeout_ / 2);
       const char* cause = peer.calls ? "it closed its communicator without making this call"
                                      : "its connection ended";
       if (now >= lost_at) return fail({Status::kPeerLost, {rank}, {cause}});

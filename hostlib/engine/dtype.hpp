@@ -11,8 +11,19 @@ namespace wiresum {
 
 // kInt128 is never a tensor's type. It accumulates integers whose mean is wanted.
 enum class Dtype : uint8_t {
-  kInt8, kInt16, kInt32, kInt64, kUint8, kUint16, kUint32, kUint64,
-  kFloat16, kBfloat16, kFloat32, kFloat64, kInt128,
+  kInt8,
+  kInt16,
+  kInt32,
+  kInt64,
+  kUint8,
+  kUint16,
+  kUint32,
+  kUint64,
+  kFloat16,
+  kBfloat16,
+  kFloat32,
+  kFloat64,
+  kInt128,
 };
 
 using Int128 = __int128_t;

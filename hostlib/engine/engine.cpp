@@ -121,8 +121,9 @@ void Engine::receive() {
     if (!connections_[peer].drain(core_.counters(), deliver)) core_.disconnected(int(peer), now());
   }
   if ((polled_[connections_.size()].revents & ~POLLOUT) != 0) {
-    datagrams_.drain(core_.counters(),
-                     [this](const uint8_t* data, size_t size) { core_.receive(data, size, now()); });
+    datagrams_.drain(core_.counters(), [this](const uint8_t* data, size_t size) {
+      core_.receive(data, size, now());
+    });
   }
 }
 

@@ -48,9 +48,7 @@ bool Execution::run(const Step& step, Chunk& chunk) {
                call_.divisor);
       });
       return true;
-    case Action::kSend:
-      send(step.peer, {}, step, chunk);
-      return true;
+    case Action::kSend: send(step.peer, {}, step, chunk); return true;
     case Action::kReceive:
       if (const auto body = mail_.take(step.peer, number_, chunk.tag)) {
         BodyReader reader(*body);
@@ -64,8 +62,7 @@ bool Execution::run(const Step& step, Chunk& chunk) {
       summarize(tensor.dtype(), tensor.read(chunk.first, chunk.count, spare_), chunk.count, size_,
                 chunk.scratch.data());
       return true;
-    case Action::kNetworkSum:
-      return sum_in_network(chunk);
+    case Action::kNetworkSum: return sum_in_network(chunk);
   }
   return false;
 }
@@ -113,7 +110,8 @@ bool Execution::sum_in_network(Chunk& chunk) {
   if (stream_ == nullptr) throw std::logic_error("no switch aggregates for this communicator");
   if (!chunk.segment && chunk.first == streamed_) {
     const Lanes lanes(call_.tensor.dtype(), chunk.scratch.data(), size_, call_.divisor);
-    stream_->add(chunk.segment.emplace(call_.tensor, chunk.first, chunk.count, lanes, stream_->words()));
+    stream_->add(
+        chunk.segment.emplace(call_.tensor, chunk.first, chunk.count, lanes, stream_->words()));
     streamed_ += chunk.count;
   }
   return chunk.segment && chunk.segment->summed();

@@ -12,7 +12,12 @@ class Execution {
  public:
   // `stream` is null where no switch aggregates.
   Execution(Call call, uint64_t number, int rank, int size, Mail& mail, Stream* stream)
-      : call_(std::move(call)), number_(number), rank_(rank), size_(size), mail_(mail), stream_(stream) {}
+      : call_(std::move(call)),
+        number_(number),
+        rank_(rank),
+        size_(size),
+        mail_(mail),
+        stream_(stream) {}
 
   // Returns whether any step was finished.
   bool advance();
@@ -41,7 +46,9 @@ class Execution {
   bool sum_in_network(Chunk& chunk);
 
   uint8_t* region(const Step& step, Chunk& chunk) const;
-  size_t region_bytes(const Step& step) const { return step.count * size_of(schedule().accumulator); }
+  size_t region_bytes(const Step& step) const {
+    return step.count * size_of(schedule().accumulator);
+  }
   void send(int peer, Bytes preface, const Step& step, Chunk& chunk);
   void take_in(BodyReader& reader, Combine how, const Step& step, Chunk& chunk) const;
 

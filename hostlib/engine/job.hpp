@@ -19,8 +19,8 @@ struct Job {
   size_t words = 0;                 // in a full block
   int least_window = 0;             // blocks
   int most_window = 0;
-  Time target{};                    // the round trip that the window aims for
-  Time flush_timeout{};             // the longest that a leaf holds a block
+  Time target{};         // the round trip that the window aims for
+  Time flush_timeout{};  // the longest that a leaf holds a block
 
   int size() const { return static_cast<int>(addresses.size()); }
   int leader_of(uint64_t sequence) const { return static_cast<int>(sequence % addresses.size()); }
@@ -46,13 +46,13 @@ using Outbox = std::deque<Datagram>;
 struct Counters {
   uint64_t bytes_sent = 0;
   uint64_t bytes_received = 0;
-  uint64_t blocks = 0;        // results received
-  uint64_t requests = 0;      // sent as a leader, to hosts whose contribution was missing
-  uint64_t queries = 0;       // sent to leaders, for a missing result
-  uint64_t repairs = 0;       // contributions and results sent again
-  uint64_t collisions = 0;    // contributions that came by bypass
+  uint64_t blocks = 0;      // results received
+  uint64_t requests = 0;    // sent as a leader, to hosts whose contribution was missing
+  uint64_t queries = 0;     // sent to leaders, for a missing result
+  uint64_t repairs = 0;     // contributions and results sent again
+  uint64_t collisions = 0;  // contributions that came by bypass
   uint64_t restorations = 0;
-  uint64_t discarded = 0;     // damaged, stray, stale or repeated datagrams
+  uint64_t discarded = 0;  // damaged, stray, stale or repeated datagrams
 };
 
 }  // namespace wiresum

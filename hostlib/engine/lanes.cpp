@@ -36,7 +36,8 @@ struct Real {
 // Multiplies by 2^exponent in two steps, since a double's own scale can be beyond a double.
 class Scale {
  public:
-  explicit Scale(int exponent) : first_(power(exponent / 2)), second_(power(exponent - exponent / 2)) {}
+  explicit Scale(int exponent)
+      : first_(power(exponent / 2)), second_(power(exponent - exponent / 2)) {}
   double operator()(double value) const { return value * first_ * second_; }
 
  private:
@@ -72,7 +73,8 @@ void summarize_floats(const uint8_t* values, size_t count, int hosts, uint8_t* s
       largest_of_all = std::max(largest_of_all, magnitude);
       largest = std::max(largest, R::finite(magnitude));
     }
-    store<typename R::Entry>(summary, 1 + first / R::kPerWord, (largest + rounding) >> R::kFraction);
+    store<typename R::Entry>(summary, 1 + first / R::kPerWord,
+                             (largest + rounding) >> R::kFraction);
   }
   store<typename R::Entry>(summary, 0, largest_of_all >= R::kInfinity ? 1 : 0);
 }
@@ -283,7 +285,8 @@ void Lanes::unpack(size_t stripe, const uint8_t* words, size_t count, uint8_t* v
   each_stripe(count, [&](auto e, size_t i, size_t to, size_t length, size_t from) {
     using T = decltype(e);
     if constexpr (kIsFloat<T>) {
-      unpack_floats<T>(words + from, length, shift_of<T>(stripe + i), hosts_, divisor_, values + to);
+      unpack_floats<T>(words + from, length, shift_of<T>(stripe + i), hosts_, divisor_,
+                       values + to);
       if (paired_) unpack_marks<T>(words + from + kWordBytes, length, values + to);
     } else if (paired_) {
       unpack_split<T>(words + from, length, hosts_, divisor_, values + to);

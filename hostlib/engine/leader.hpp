@@ -28,7 +28,7 @@ class Leader {
  private:
   struct Tally {
     std::optional<Packet> sum;
-    bool has_tree = false;                     // slots wait for the result
+    bool has_tree = false;                    // slots wait for the result
     std::map<uint16_t, uint64_t> collisions;  // the ports that each switch must copy it to
     std::vector<int> repairers;               // hosts that no tree may lead to
     Time completed = kNever;

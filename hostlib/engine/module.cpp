@@ -97,23 +97,36 @@ nb::dict to_stats(const Counters& counters, int window) {
 
 void bind_vocabulary(nb::module_& module) {
   nb::enum_<Dtype>(module, "Dtype")
-      .value("int8", Dtype::kInt8).value("int16", Dtype::kInt16)
-      .value("int32", Dtype::kInt32).value("int64", Dtype::kInt64)
-      .value("uint8", Dtype::kUint8).value("uint16", Dtype::kUint16)
-      .value("uint32", Dtype::kUint32).value("uint64", Dtype::kUint64)
-      .value("float16", Dtype::kFloat16).value("bfloat16", Dtype::kBfloat16)
-      .value("float32", Dtype::kFloat32).value("float64", Dtype::kFloat64)
+      .value("int8", Dtype::kInt8)
+      .value("int16", Dtype::kInt16)
+      .value("int32", Dtype::kInt32)
+      .value("int64", Dtype::kInt64)
+      .value("uint8", Dtype::kUint8)
+      .value("uint16", Dtype::kUint16)
+      .value("uint32", Dtype::kUint32)
+      .value("uint64", Dtype::kUint64)
+      .value("float16", Dtype::kFloat16)
+      .value("bfloat16", Dtype::kBfloat16)
+      .value("float32", Dtype::kFloat32)
+      .value("float64", Dtype::kFloat64)
       .value("int128", Dtype::kInt128);
   nb::enum_<Combine>(module, "Combine")
-      .value("REPLACE", Combine::kReplace).value("SUM", Combine::kSum).value("MAX", Combine::kMax);
+      .value("REPLACE", Combine::kReplace)
+      .value("SUM", Combine::kSum)
+      .value("MAX", Combine::kMax);
   nb::enum_<Action>(module, "Action")
-      .value("LOAD", Action::kLoad).value("STORE", Action::kStore)
-      .value("SEND", Action::kSend).value("RECEIVE", Action::kReceive)
-      .value("OPEN", Action::kOpen).value("SUMMARIZE", Action::kSummarize)
+      .value("LOAD", Action::kLoad)
+      .value("STORE", Action::kStore)
+      .value("SEND", Action::kSend)
+      .value("RECEIVE", Action::kReceive)
+      .value("OPEN", Action::kOpen)
+      .value("SUMMARIZE", Action::kSummarize)
       .value("NETWORK_SUM", Action::kNetworkSum);
   nb::enum_<Status>(module, "Status")
-      .value("DONE", Status::kDone).value("MISMATCH", Status::kMismatch)
-      .value("PEER_LOST", Status::kPeerLost).value("TIMEOUT", Status::kTimeout)
+      .value("DONE", Status::kDone)
+      .value("MISMATCH", Status::kMismatch)
+      .value("PEER_LOST", Status::kPeerLost)
+      .value("TIMEOUT", Status::kTimeout)
       .value("BROKEN", Status::kBroken);
   nb::class_<Outcome>(module, "Outcome")
       .def(nb::init<Status, std::vector<int>, std::vector<std::string>>())
@@ -130,23 +143,28 @@ void bind_vocabulary(nb::module_& module) {
 void bind_engine(nb::module_& module) {
   const auto without_gil = nb::call_guard<nb::gil_scoped_release>();
   nb::class_<Engine>(module, "Engine")
-      .def("__init__",
-           [](Engine* engine, int rank, const std::vector<int>& connections, int datagrams,
-              double timeout, nb::handle job) {
-             new (engine) Engine(rank, connections, datagrams, from_seconds(timeout), to_job(job));
-           },
-           "rank"_a, "connections"_a, "datagrams"_a, "timeout"_a, "job"_a.none())
+      .def(
+          "__init__",
+          [](Engine* engine, int rank, const std::vector<int>& connections, int datagrams,
+             double timeout, nb::handle job) {
+            new (engine) Engine(rank, connections, datagrams, from_seconds(timeout), to_job(job));
+          },
+          "rank"_a, "connections"_a, "datagrams"_a, "timeout"_a, "job"_a.none())
       .def("submit", &Engine::submit)
-      .def("wait",
-           [](Engine& engine, uint64_t call, double patience) {
-             return engine.wait(call, from_seconds(patience));
-           },
-           without_gil)
+      .def(
+          "wait",
+          [](Engine& engine, uint64_t call, double patience) {
+            return engine.wait(call, from_seconds(patience));
+          },
+          without_gil)
       .def("take_outcomes", &Engine::take_outcomes)
       .def("close", &Engine::close, "abort"_a.none())
-      .def("wait_closed",
-           [](Engine& engine, double patience) { return engine.wait_closed(from_seconds(patience)); },
-           without_gil)
+      .def(
+          "wait_closed",
+          [](Engine& engine, double patience) {
+            return engine.wait_closed(from_seconds(patience));
+          },
+          without_gil)
       .def("stats", [](Engine& engine) {
         const auto [counters, window] = engine.counters_and_window();
         return to_stats(counters, window);
@@ -157,11 +175,12 @@ void bind_engine(nb::module_& module) {
 void bind_core(nb::module_& module) {
   nb::class_<Frame>(module, "Frame").def_ro("peer", &Frame::peer);
   nb::class_<Core>(module, "Core")
-      .def("__init__",
-           [](Core* core, int rank, int size, double timeout, nb::handle job) {
-             new (core) Core(rank, size, from_seconds(timeout), to_job(job));
-           },
-           "rank"_a, "size"_a, "timeout"_a, "job"_a.none())
+      .def(
+          "__init__",
+          [](Core* core, int rank, int size, double timeout, nb::handle job) {
+            new (core) Core(rank, size, from_seconds(timeout), to_job(job));
+          },
+          "rank"_a, "size"_a, "timeout"_a, "job"_a.none())
       .def("submit", &Core::submit)
       .def("receive_frame",
            [](Core& core, int sender, Frame frame) {
@@ -172,7 +191,8 @@ void bind_core(nb::module_& module) {
            [](Core& core, const nb::bytes& datagram, int64_t now) {
              core.receive(static_cast<const uint8_t*>(datagram.data()), datagram.size(), Time(now));
            })
-      .def("disconnected", [](Core& core, int peer, int64_t now) { core.disconnected(peer, Time(now)); })
+      .def("disconnected",
+           [](Core& core, int peer, int64_t now) { core.disconnected(peer, Time(now)); })
       .def("close", &Core::close)
       .def("closed", &Core::closed)
       .def("advance", [](Core& core, int64_t now) { core.advance(Time(now)); })
@@ -190,7 +210,8 @@ void bind_core(nb::module_& module) {
            [](Core& core) {
              nb::list datagrams;
              for (const Datagram& datagram : std::exchange(core.datagrams(), {})) {
-               datagrams.append(nb::make_tuple(datagram.address, to_python(datagram.packet.bytes())));
+               datagrams.append(
+                   nb::make_tuple(datagram.address, to_python(datagram.packet.bytes())));
              }
              return datagrams;
            })

@@ -12,7 +12,10 @@ Pace::Pace(const Job& job)
 void Pace::follow(int window) { window_ = std::clamp(window, job_.least_window, job_.most_window); }
 
 void Pace::measured(Time round_trip) {
-  round_trips_[samples_++ % round_trips_.size()] = round_trip;
+  // Under heavy loss even the least of 16 has waited for a repair, which takes twice the last
+  // estimate. So the estimate grows by small steps, and not beyond what full queues can explain.
+  const Time credible = std::min(least_round_trip() + job_.target / 2, 8 * job_.target);
+  round_trips_[samples_++ % round_trips_.size()] = std::min(round_trip, credible);
   round_least_ = std::min(round_least_, round_trip);
   if (++round_samples_ < window_) return;
   if (job_.rank == 0) steer();

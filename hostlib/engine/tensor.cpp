@@ -31,7 +31,8 @@ void Tensor::each_element(size_t first, size_t count, Visit visit) const {
         index /= axis.length;
       }
       const size_t run = std::min(count - done, inner.length - (first + done) % inner.length);
-      for (size_t i = 0; i < run; ++i) visit(address + ptrdiff_t(i) * inner.stride, done + i, element);
+      for (size_t i = 0; i < run; ++i)
+        visit(address + ptrdiff_t(i) * inner.stride, done + i, element);
       done += run;
     }
   });

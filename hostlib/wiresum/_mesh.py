@@ -58,8 +58,8 @@ class Mesh:
                     send_message(connection, {"rank": self.rank, "job": self.job}, deadline)
             while missing := [p for p in range(self.rank + 1, self.size) if p not in self._peers]:
                 with self._blaming(missing):
-                    connection, greeting = accept_rank(listener, deadline)
-                if greeting.get("job") == self.job and greeting["rank"] in missing:
+                    connection, greeting = accept_rank(listener, deadline, rank=int, job=int)
+                if greeting["job"] == self.job and greeting["rank"] in missing:
                     self._adopt(greeting["rank"], connection)
                 else:
                     connection.close()

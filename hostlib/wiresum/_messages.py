@@ -50,8 +50,10 @@ def receive_message(connection: socket.socket, deadline: Deadline) -> Any:
         raise ConnectionError("the other end is not a wiresum rank") from error
 
 
-def accept_rank(listener: socket.socket, deadline: Deadline) -> tuple[socket.socket, Any]:
-    """The next caller that introduces itself as a rank. Others are hung up on."""
+def accept_rank(
+    listener: socket.socket, deadline: Deadline, **fields: type
+) -> tuple[socket.socket, Any]:
+    """The next caller whose greeting has these fields. Others are hung up on."""
     while True:
         listener.settimeout(deadline.left())
         connection, _ = listener.accept()
@@ -59,6 +61,8 @@ def accept_rank(listener: socket.socket, deadline: Deadline) -> tuple[socket.soc
             greeting = receive_message(connection, Deadline(min(5.0, deadline.left())))
         except OSError:
             greeting = None
-        if isinstance(greeting, dict) and isinstance(greeting.get("rank"), int):
+        if isinstance(greeting, dict) and all(
+            isinstance(greeting.get(name), kind) for name, kind in fields.items()
+        ):
             return connection, greeting
         connection.close()

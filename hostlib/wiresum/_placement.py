@@ -74,6 +74,6 @@ def plan_job(job: int, rank: int, seats: Sequence[Seat]) -> Job:
         words=words,
         least_window=min(_LEAST_WINDOW * MAX_WORDS // words, most),
         most_window=most,
-        target=1.5 * flush_timeout,
+        target=flush_timeout,
         flush_timeout=flush_timeout,
     )

@@ -130,11 +130,13 @@ def _gather(
     earliest = Deadline(deadline.at - time.monotonic())
     while len(cards) < world.size:
         try:
-            guest, greeting = accept_rank(listener, earliest)
+            guest, greeting = accept_rank(
+                listener, earliest, rank=int, size=int, card=dict, left=float
+            )
         except builtins.TimeoutError:
             raise _absent([r for r in range(world.size) if r not in cards], deadline) from None
         guests.append(guest)
-        rank, size = greeting["rank"], greeting.get("size")
+        rank, size = greeting["rank"], greeting["size"]
         if size != world.size:
             raise MismatchError(f"rank {rank} has WORLD_SIZE={size}, and rank 0 has {world.size}")
         if rank in cards:

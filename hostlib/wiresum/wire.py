@@ -1,7 +1,7 @@
 """The wire format, as Scapy layers. docs/protocol.md says what each packet does.
 
-`Block` is the payload of a UDP datagram. `Clock` and `Probe` follow an Ethernet header, and pass
-only between a switch and what stands beside it.
+`Block` is the payload of a UDP datagram. `Clock`, `Probe` and `Beacon` follow an Ethernet header,
+never reach a host, and are internal to wiresum.
 """
 
 import enum
@@ -32,6 +32,7 @@ MAX_HOSTS = 1024
 NO_UPLINK = 255
 ETHERTYPE_CLOCK = 0x88B5
 ETHERTYPE_PROBE = 0x88B6
+ETHERTYPE_BEACON = 0x88B7
 
 _PRIME = 2654435761
 
@@ -132,6 +133,11 @@ class Probe(Packet):
         XLongField("children", 0),
         IntField("age", 0),
     ]
+
+
+class Beacon(Packet):
+    name = "wiresum beacon"
+    fields_desc: ClassVar[list[Any]] = [XLongField("heard", 0), IntField("silence", 0)]
 
 
 bind_bottom_up(Block, Placement, kind=Kind.HELLO)

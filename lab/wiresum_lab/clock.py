@@ -1,4 +1,4 @@
-"""The packet generator beside the switches: python -m wiresum_lab.clock INTERFACE=SECONDS..."""
+"""The packet generator beside the switches: python -m wiresum_lab.clock SECONDS INTERFACE..."""
 
 import contextlib
 import socket
@@ -11,19 +11,15 @@ FRAME = bytes(12) + ETHERTYPE_CLOCK.to_bytes(2) + bytes(Clock())
 
 
 def main() -> None:
-    periods = {name: float(period) for name, period in (a.split("=") for a in sys.argv[1:])}
-    step = min(periods.values())
+    period, interfaces = float(sys.argv[1]), sys.argv[2:]
     sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
     sender.setblocking(False)
     print("ready", flush=True)
-    beat = 0
     while True:
-        time.sleep(step - time.monotonic() % step)
-        beat += 1
-        for interface, period in periods.items():
-            if beat % round(period / step) == 0:
-                with contextlib.suppress(OSError):
-                    sender.sendto(FRAME, (interface, 0))
+        time.sleep(period - time.monotonic() % period)
+        for interface in interfaces:
+            with contextlib.suppress(OSError):  # a link that is down misses its ticks
+                sender.sendto(FRAME, (interface, 0))
 
 
 if __name__ == "__main__":

@@ -53,6 +53,7 @@ class Fabric:
             "MASTER_ADDR": self.topology.address[hosts[0]],
             "MASTER_PORT": str(_MASTER_PORT),
             "GLOO_SOCKET_IFNAME": f"{hosts[rank]}-eth0",
+            "WIRESUM_HOSTS": ",".join(hosts),
         }
 
     def counters(self) -> list[dict[str, Any]]:
@@ -66,13 +67,7 @@ class Fabric:
                 raise LabError(f"{name} ended with status {process.returncode}: {log}")
 
     def _start_switch(self, switch: str) -> subprocess.Popen[bytes]:
-        emulation.shell(
-            [
-                f"ip link add {switch}-clk mtu 9000 type veth peer name {switch}-gen mtu 9000",
-                f"ip link set {switch}-clk up",
-                f"ip link set {switch}-gen up",
-            ]
-        )
+        emulation.add_cable(f"{switch}-clk", f"{switch}-gen")
         interfaces = {
             port: f"{switch}-eth{port}" for port in range(len(self.topology.ports[switch]))
         }
@@ -91,9 +86,9 @@ class Fabric:
         self._start_service("the controller", "wiresum_controller", str(path))
 
     def _start_clock(self) -> None:
-        timing, tier = Timing.of(self.topology), self.topology.tier
-        periods = [f"{switch}-gen={timing.tick(tier[switch])}" for switch in self.topology.switches]
-        self._start_service("the clock", "wiresum_lab.clock", *periods)
+        interfaces = (f"{switch}-gen" for switch in self.topology.switches)
+        period = str(Timing.of(self.topology).tick)
+        self._start_service("the clock", "wiresum_lab.clock", period, *interfaces)
 
     def _start_service(self, name: str, module: str, *arguments: str) -> None:
         """Returns once the service has printed its first line."""

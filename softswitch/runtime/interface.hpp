@@ -29,7 +29,8 @@ class Interface {
       uint8_t* cell = ring_ + next_ * cell_bytes_;
       auto* header = reinterpret_cast<tpacket2_hdr*>(cell);
       if ((__atomic_load_n(&header->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER) == 0) return;
-      if (header->tp_snaplen == header->tp_len) visit(cell + header->tp_mac, size_t{header->tp_len});
+      if (header->tp_snaplen == header->tp_len)
+        visit(cell + header->tp_mac, size_t{header->tp_len});
       __atomic_store_n(&header->tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
       next_ = (next_ + 1) % (kRingBytes / cell_bytes_);
     }

@@ -47,7 +47,8 @@ void set_table(Pipeline& pipeline, int table, const std::vector<EntryTuple>& tup
   });
 }
 
-void set_replication(Pipeline& pipeline, const ReplicaTuples& groups, const ReplicaTuples& sessions) {
+void set_replication(Pipeline& pipeline, const ReplicaTuples& groups,
+                     const ReplicaTuples& sessions) {
   pipeline.with_device([&](Device& device) {
     device.groups = to_replication(groups);
     device.sessions = to_replication(sessions);
@@ -57,7 +58,8 @@ void set_replication(Pipeline& pipeline, const ReplicaTuples& groups, const Repl
 std::vector<std::pair<uint64_t, uint64_t>> read_counter(Pipeline& pipeline, int counter) {
   std::vector<std::pair<uint64_t, uint64_t>> counts;
   pipeline.with_device([&](Device& device) {
-    for (const Count& cell : device.counters.at(counter)) counts.emplace_back(cell.packets, cell.bytes);
+    for (const Count& cell : device.counters.at(counter))
+      counts.emplace_back(cell.packets, cell.bytes);
   });
   return counts;
 }
@@ -102,7 +104,9 @@ NB_MODULE(_runtime, module) {
       .def(nb::init<const std::map<uint32_t, std::string>&, uint32_t, int>())
       .def("use", &Ports::use)
       .def("packet_out",
-           [](Ports& ports, const nb::bytes& frame) { ports.packet_out(data_of(frame), frame.size()); })
+           [](Ports& ports, const nb::bytes& frame) {
+             ports.packet_out(data_of(frame), frame.size());
+           })
       .def("packet_in", &packet_in);
   module.attr("KEY_FIELDS") = Key().size();
 }

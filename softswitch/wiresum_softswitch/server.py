@@ -15,7 +15,7 @@ from p4.v1 import p4runtime_pb2_grpc
 
 from ._runtime import Ports
 from .layout import UnsupportedError
-from .native import CompileError
+from .native import CompileError, library_for
 from .switch import Switch
 from .tables import RequestError
 
@@ -58,7 +58,8 @@ class Service(p4runtime_pb2_grpc.P4RuntimeServicer):  # type: ignore[misc]
         if request.action not in (_Set.VERIFY, _Set.VERIFY_AND_COMMIT):
             context.abort(StatusCode.UNIMPLEMENTED, "only VERIFY and VERIFY_AND_COMMIT")
         try:
-            switch = Switch(json.loads(request.config.p4_device_config), request.config.p4info)
+            program = json.loads(request.config.p4_device_config)
+            switch = Switch(program, request.config.p4info, library_for(program))
         except (UnsupportedError, CompileError) as error:
             context.abort(StatusCode.INVALID_ARGUMENT, str(error))
         except (ValueError, KeyError, TypeError) as error:

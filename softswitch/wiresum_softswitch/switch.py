@@ -1,6 +1,7 @@
 """A running program, and the P4Runtime entities that have been written to it."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from grpc import StatusCode
@@ -8,7 +9,6 @@ from p4.v1 import p4runtime_pb2 as p4rt
 
 from ._runtime import Pipeline
 from .layout import Json, Layout, UnsupportedError
-from .native import library_for
 from .tables import RequestError, Table, update_in
 from .translate import tables_of
 
@@ -28,10 +28,10 @@ def _select(items: dict[int, Any], wanted: int) -> list[Any]:
 
 
 class Switch:
-    def __init__(self, program: Json, p4info: Any) -> None:
+    def __init__(self, program: Json, p4info: Any, library: Path) -> None:
         if p4info.controller_packet_metadata:
             raise UnsupportedError("@controller_header")
-        self.pipeline = Pipeline(str(library_for(program)))
+        self.pipeline = Pipeline(str(library))
         layout = Layout(program)
         self._tables = {spec["name"]: Table(spec, layout) for spec in tables_of(program)}
         self._counter_ids = {spec["name"]: spec["id"] for spec in program["counter_arrays"]}

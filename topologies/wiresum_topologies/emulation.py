@@ -20,7 +20,7 @@ _ETHERNET_BYTES = 14
 _OFFLOADS_OFF = "rx off tx off sg off tso off gso off gro off"
 
 # Or every interface would greet its neighbours, and the switches would count that.
-_NO_IPV6 = "f=/proc/sys/net/ipv6/conf; [ ! -d $f ] || echo 1 | tee $f/{all,default}/disable_ipv6"
+NO_IPV6 = "f=/proc/sys/net/ipv6/conf; [ ! -d $f ] || echo 1 | tee $f/{all,default}/disable_ipv6"
 
 
 class EmulationError(Exception):
@@ -45,6 +45,12 @@ def shell(script: Iterable[str], node: Any = None) -> None:
         raise EmulationError(f"cannot set up the fabric: {result.stderr.strip()}")
 
 
+def add_cable(near: str, far: str) -> None:
+    """A veth pair beside the switches that is no link of the topology: unshaped, and jumbo."""
+    pair = f"ip link add name {near} mtu 9000 type veth peer name {far} mtu 9000"
+    shell([pair, f"ip link set dev {near} up", f"ip link set dev {far} up"])
+
+
 def shaping(interface: str, rate: int, mtu: int) -> str:
     """The command that limits what an interface sends."""
     # The bucket makes up for a timer that fires up to a millisecond late.
@@ -64,7 +70,7 @@ def _interfaces(topology: Topology, node: str, mtu: int) -> Iterator[str]:
 
 def _host(topology: Topology, host: str, mtu: int) -> Iterator[str]:
     interface = f"{host}-eth0"
-    yield _NO_IPV6
+    yield NO_IPV6
     yield "ip link set lo up"
     yield from _interfaces(topology, host, mtu)
     yield f"ip address add {topology.address[host]}/32 dev {interface}"
@@ -76,7 +82,7 @@ def build(topology: Topology, mtu: int) -> Any:
     """Returns the Mininet."""
     setLogLevel("warning")
     Mininet.inited = True  # or it would raise sysctls of the whole machine, for good
-    shell([_NO_IPV6, "ip link set lo up"])
+    shell([NO_IPV6, "ip link set lo up"])
     net = Mininet(controller=None, build=False)
     for host in topology.hosts:
         net.addHost(host)

@@ -111,6 +111,10 @@ class Topology:
     def hosts_on(self, switch: str) -> list[str]:
         return [peer for peer in self.ports[switch] if self.tier[peer] < 0]
 
+    def trunks(self, switch: str) -> dict[int, str]:
+        """The neighbouring switches, by port."""
+        return {port: peer for port, peer in enumerate(self.ports[switch]) if self.tier[peer] >= 0}
+
     def port(self, node: str, neighbour: str) -> int:
         return self.ports[node].index(neighbour)
 

@@ -19,7 +19,8 @@ inline uint64_t csum16(const uint8_t* bytes, size_t size) {
   return sum ^ 0xffff;
 }
 
-inline uint32_t reflected_crc(const uint8_t* bytes, size_t size, uint32_t polynomial, uint32_t crc) {
+inline uint32_t reflected_crc(const uint8_t* bytes, size_t size, uint32_t polynomial,
+                              uint32_t crc) {
   for (size_t i = 0; i < size; ++i) {
     crc ^= bytes[i];
     for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ ((crc & 1) != 0 ? polynomial : 0);

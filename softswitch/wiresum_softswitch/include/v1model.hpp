@@ -18,7 +18,8 @@ constexpr uint64_t kDropPort = 511;
 template <typename T>
 class Register {
  public:
-  explicit Register(size_t size) : size_(size), cells_(static_cast<T*>(std::calloc(size, sizeof(T)))) {
+  explicit Register(size_t size)
+      : size_(size), cells_(static_cast<T*>(std::calloc(size, sizeof(T)))) {
     if (!cells_) throw std::bad_alloc();
   }
   bool has(uint64_t index) const { return index < size_; }
@@ -36,7 +37,7 @@ class Register {
 struct Pass {
   const uint8_t* rest;  // the bytes that the parser has not taken
   size_t left;
-  size_t length;        // of the frame as it came in
+  size_t length;  // of the frame as it came in
   uint64_t session = 0;
   uint64_t clone_list = 0;
   uint64_t recirculate_list = 0;
@@ -63,6 +64,7 @@ class V1Model final : public Program {
     output_ = &output;
     arrived_.metadata = {};
     arrived_.standard().ingress_port = port;
+    arrived_.standard().ingress_global_timestamp = micros;  // as on BMv2, in the first pass only
     run_ingress(frame, size);
 
     for (size_t passes = 0; !looped_.empty() && passes < kMostPasses; ++passes) {
@@ -93,7 +95,6 @@ class V1Model final : public Program {
     auto& standard = arrived_.standard();
     Pass pass{frame, size, size};
     standard.packet_length = size;
-    standard.ingress_global_timestamp = micros_;
     standard.parser_error = Program::parse(arrived_, pass);
     standard.checksum_error = Program::checksums_hold(arrived_) ? 0 : 1;
     Program::ingress(arrived_, pass);
@@ -140,7 +141,8 @@ class V1Model final : public Program {
     }
     uint8_t* end = std::copy_n(pass.rest, pass.left, Program::deparse(fields, frame_.data()));
     if (pass.recirculate_list != 0) {
-      looped_.push_back({{frame_.data(), end}, Program::kept(pass.recirculate_list, fields.metadata)});
+      looped_.push_back(
+          {{frame_.data(), end}, Program::kept(pass.recirculate_list, fields.metadata)});
     } else {
       output_->emit(port, frame_.data(), end - frame_.data());
     }
