@@ -1,0 +1,56 @@
+import ipaddress
+
+import pytest
+
+from wiresum_controller.routes import Policy, plan
+from wiresum_topologies.shapes import parse_topology
+
+SHAPES = ["star", "leaf-spine", "fat-tree", "topologies/uneven.toml", "topologies/dumbbell.toml"]
+
+
+class Routes:
+    def __init__(self, shape, dead=()):
+        self.topology = parse_topology(shape).with_rate(10**8)
+        self.entries = plan(self.topology, Policy(), dead)
+
+    def at(self, switch, node):
+        match = {"destination": int(ipaddress.IPv4Address(self.topology.address[node]))}
+        (route,) = (entry.parameters for entry in self.entries[switch] if entry.match == match)
+        return route
+
+    def path(self, source, target):
+        path = [self.topology.leaf_of(source)]
+        while path[-1] != target and len(path) < 10:
+            path.append(self.topology.ports[path[-1]][self.at(path[-1], target)["port"]])
+        return path
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_host_reaches_every_node(shape):
+    routes = Routes(shape)
+    for source in routes.topology.hosts:
+        for target in routes.topology.graph:
+            assert routes.path(source, target)[-1] == target
+
+
+def test_contributions_meet_and_leaders_share_the_cores():
+    routes = Routes("fat-tree")
+    roots = []
+    for leader in routes.topology.hosts:
+        paths = (routes.path(source, leader) for source in routes.topology.hosts)
+        (root,) = {node for path in paths for node in path if node.startswith("core")}
+        roots.append(root)
+    assert sorted(roots) == [f"core{index // 4}" for index in range(16)]
+
+
+def test_each_switch_on_the_way_expects_what_can_reach_it():
+    routes = Routes("fat-tree")
+    stages = [routes.at(switch, "h15")["stage"] for switch in routes.path("h0", "h15")[:-1]]
+    assert stages == [0, 1, 2, 3, 4]
+
+
+def test_a_dead_link_is_avoided_also_by_leaves_that_cannot_see_it():
+    routes = Routes("leaf-spine", dead=[("leaf0", "spine0")])
+    assert routes.at("leaf3", "h0")["candidates"] == 0b10
+    assert routes.at("leaf0", "h6")["candidates"] == 0b10
+    assert routes.at("leaf3", "h2")["candidates"] == 0b11

@@ -1,0 +1,84 @@
+"""Workers in Mininet, summing in real switches."""
+
+import functools
+import json
+import os
+import sys
+
+import pytest
+
+from tests.commands import needs_bmv2, on_both_targets, run_workers, wiresum
+
+FIVE = "--workers h0,h1,h2,h3,h5"
+
+
+@functools.cache
+def digest_on_a_star(size):
+    ranks = run_workers(f"--topology star:hosts={size}", "every_dtype")
+    assert len(ranks) == size
+    (digest,) = {rank["digest"] for rank in ranks}
+    return digest
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_few_ranks(size):
+    assert digest_on_a_star(size) != digest_on_a_star(5)
+
+
+@pytest.mark.parametrize(
+    ("options", "target"),
+    [
+        (FIVE, "embedded"),
+        (f"{FIVE} --mtu 1500", "embedded"),
+        (f"{FIVE} --topology topologies/uneven.toml --link-rate unshaped", "embedded"),
+        pytest.param(FIVE, "bmv2", marks=needs_bmv2),
+        pytest.param(f"{FIVE} --mtu 1500 --slots 2", "bmv2", marks=needs_bmv2),
+        pytest.param("--topology fat-tree --workers h0,h1,h2,h7,h15", "bmv2", marks=needs_bmv2),
+    ],
+)
+def test_the_bits_are_the_same_on_any_fabric(options, target):
+    ranks = run_workers(options, "every_dtype", target=target)
+    assert [rank["digest"] for rank in ranks] == [digest_on_a_star(5)] * 5
+
+
+def test_one_slot_and_small_socket_buffers():
+    environment = {**os.environ, "WIRESUM_SOCKET_BUFFER": "65536"}
+    ranks = run_workers(f"{FIVE} --slots 1", "every_dtype", env=environment)
+    assert [rank["digest"] for rank in ranks] == [digest_on_a_star(5)] * 5
+    assert sum(rank["restorations"] for rank in ranks) > 0
+    assert all(rank["window"] <= 7 for rank in ranks)
+
+
+def test_sixteen_ranks_on_a_fat_tree():
+    ranks = run_workers("--topology fat-tree:k=4", "every_dtype")
+    assert len(ranks) == 16
+    assert len({rank["digest"] for rank in ranks}) == 1
+
+
+def test_256_mib_need_little_more_memory():
+    extra = run_workers("--topology star:hosts=3 --link-rate unshaped", "huge", 256)
+    assert len(extra) == 3
+    assert max(extra) < 64
+
+
+def test_a_mismatch_leaves_the_network_usable():
+    first, *others = run_workers("--topology star:hosts=3", "disagree")
+    assert others == [first] * 2
+    assert "rank 1 called allreduce with 100,001 float32" in first[0]
+    assert first[1:] == [True, 3]
+
+
+def test_a_rank_that_never_calls_is_named():
+    errors = run_workers("--topology star:hosts=3", "one_never_calls")
+    assert all("waiting for rank 2," in error for error in errors[:2])
+
+
+@on_both_targets
+@pytest.mark.parametrize("slots", [2, 1024])
+def test_the_scapy_worker(target, slots, tmp_path):
+    report = tmp_path / "report.json"
+    fabric = f"--switch {target} --slots {slots} --workers h0,h1,h2,h4 --report {report}"
+    done = wiresum(f"run {fabric} --", sys.executable, "examples/scapy_worker.py")
+    assert done.stdout.count("sums are right") == 4
+    counted = "restorations" if slots == 2 else "additions"
+    assert sum(switch[counted] for switch in json.loads(report.read_text())["switches"]) > 0

@@ -1,0 +1,31 @@
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from wiresum._communicator import Communicator
+from wiresum._rendezvous import World
+
+
+@pytest.fixture
+def master():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()
+
+
+@pytest.fixture
+def on_ranks(master):
+    """Runs `work(comm)` on each of `size` ranks over loopback. Gives each one's value or error."""
+
+    def run(size, work, timeout=20.0, ranks=None):
+        def as_rank(rank):
+            try:
+                with Communicator(World(rank, size, master), timeout) as comm:
+                    return work(comm)
+            except Exception as error:
+                return error
+
+        with ThreadPoolExecutor(size) as pool:
+            return list(pool.map(as_rank, ranks or range(size)))
+
+    return run

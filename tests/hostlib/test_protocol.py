@@ -1,0 +1,211 @@
+"""The protocol's state machine against the real switch code: the sum may be late, never wrong."""
+
+import pytest
+from hypothesis import Phase, example, given, settings
+from hypothesis import strategies as st
+
+from tests.lossy_network import HEADER_BYTES, MILLISECOND, Faults, LossyNetwork, blocks_of
+from tests.tensors import FLOATS, INTEGERS, assert_sum, random_tensor
+from wiresum._engine import HORIZON
+from wiresum.wire import Block, Kind
+
+SHAPES = [
+    "star:hosts=2",
+    "star:hosts=5",
+    "leaf-spine",
+    "leaf-spine:leaves=3,spines=3,hosts=1",
+    "fat-tree:k=2",
+    "fat-tree:k=4",
+    "topologies/uneven.toml",
+    "topologies/dumbbell.toml",
+]
+KIND = HEADER_BYTES + 4
+chances = st.sampled_from([0, 0, 0.01, 0.05, 0.15])
+
+
+@settings(
+    max_examples=120,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.explicit, Phase.generate],
+)
+# So much loss that whole windows wait for repairs: their round trips must not feed on themselves.
+@example(
+    shape="star:hosts=2",
+    faults=Faults(0.05, 0, 0, 0.15),
+    slots=1,
+    trees=0,
+    mtu=1280,
+    calls=[("int64", 19649)],
+    seed=0,
+)
+@given(
+    shape=st.sampled_from(SHAPES),
+    faults=st.builds(Faults, chances, chances, chances, chances),
+    slots=st.sampled_from([1, 1, 3, 1024]),
+    trees=st.sampled_from([0, 0, 1, 2]),
+    mtu=st.sampled_from([1280, 1500, 9000]),
+    calls=st.lists(
+        st.tuples(st.sampled_from(FLOATS + INTEGERS), st.integers(1, 20_000)),
+        min_size=1,
+        max_size=3,
+    ),
+    seed=st.integers(0, 2**32),
+)
+def test_any_faults_give_the_bits_of_a_quiet_star(shape, faults, slots, trees, mtu, calls, seed):
+    network = LossyNetwork(shape, faults=faults, seed=seed, mtu=mtu, slots=slots, trees=trees)
+    size = len(network.cores)
+    quiet = LossyNetwork(f"star:hosts={size}")
+    for dtype, count in calls:
+        inputs = [random_tensor(dtype, count, [seed, rank]) for rank in range(size)]
+        result = network.allreduce(inputs)
+        assert_sum(result, inputs)
+        assert result.tobytes() == quiet.allreduce(inputs).tobytes()
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_quiet_network_carries_each_tensor_once(shape):
+    network = LossyNetwork(shape)
+    inputs = blocks_of(network, 240)
+    assert_sum(network.allreduce(inputs), inputs)
+    for name in ("requests", "queries", "repairs", "collisions", "discarded"):
+        assert network.total(name) == 0
+    assert network.counted("timeout_flushes") == 0
+    assert network.counted("results") == network.counted("allocations")
+    assert max(network.bytes_over.values()) < 1.02 * inputs[0].nbytes
+
+
+def test_one_slot_gets_by_on_restoration_alone():
+    network = LossyNetwork(slots=1)
+    inputs = blocks_of(network, 12)
+    assert_sum(network.allreduce(inputs), inputs)
+    assert network.total("restorations") > 0
+    assert network.counted("restorations") == network.total("restorations")
+    assert network.total("repairs") == 0
+
+
+def test_more_than_64_hosts_use_several_masks():
+    network = LossyNetwork("leaf-spine:leaves=5,spines=2,hosts=14", faults=Faults(loss=0.01))
+    inputs = blocks_of(network, 8)
+    assert_sum(network.allreduce(inputs), inputs)
+
+
+def test_a_partial_sum_that_claims_to_be_a_result_is_refused():
+    network = LossyNetwork()
+    flipped = []
+
+    def flip(sender, receiver, frame):
+        if sender == "h1" and frame[KIND] == Kind.CONTRIBUTION and not flipped:
+            flipped.append(frame)
+            return frame[:KIND] + bytes([Kind.RESULT]) + frame[KIND + 1 :]
+        return frame
+
+    # Once h0's contribution to block 2 holds the slot, this is copied to h0 as its result.
+    network.tamper = lambda *hop: (
+        flip(*hop) if Block(hop[2][HEADER_BYTES:]).sequence == 2 else hop[2]
+    )
+    inputs = blocks_of(network, 8)
+    assert_sum(network.allreduce(inputs), inputs)
+    assert flipped
+    assert network.cores[0].stats()["discarded"] > 0
+
+
+def test_swapped_words_are_noticed():
+    network = LossyNetwork("star:hosts=3")
+    swaps = iter(range(5))
+
+    def swap(sender, receiver, frame):
+        if len(frame) > 8000 and next(swaps, None) is not None:
+            return frame[:-512] + frame[-256:] + frame[-512:-256]
+        return frame
+
+    network.tamper = swap
+    inputs = blocks_of(network, 8)
+    assert_sum(network.allreduce(inputs), inputs)
+    assert network.total("discarded") > 0
+
+
+def test_one_lost_packet_costs_few_repairs():
+    network = LossyNetwork()
+    losses = iter([True])
+    network.tamper = lambda sender, _, frame: (
+        None if sender == "h5" and next(losses, False) else frame
+    )
+    inputs = blocks_of(network, 200)
+    assert_sum(network.allreduce(inputs), inputs)
+    assert network.total("repairs") == 1
+
+
+def test_nobody_runs_more_than_a_horizon_ahead_of_a_stalled_block():
+    network = LossyNetwork("star:hosts=3", mtu=1500)
+    furthest = 0
+
+    def stall_block_zero(sender, receiver, frame):
+        nonlocal furthest
+        sequence = int.from_bytes(frame[HEADER_BYTES + 16 : HEADER_BYTES + 24])
+        if network.now > 1000 * MILLISECOND:
+            return frame
+        furthest = max(furthest, sequence)
+        return None if sequence == 0 and receiver == "h2" else frame
+
+    network.tamper = stall_block_zero
+    inputs = blocks_of(network, 3 * HORIZON)
+    assert_sum(network.allreduce(inputs), inputs)
+    # The others may send a horizon beyond the last block that h2 has sent, but no result comes.
+    assert HORIZON <= furthest < 2 * HORIZON
+
+
+def test_a_leader_does_not_close_while_a_rank_lacks_its_result():
+    network = LossyNetwork("star:hosts=3")
+    network.tamper = lambda _, receiver, frame: (
+        None if receiver == "h2" and network.now < 500 * MILLISECOND else frame
+    )
+    closed_early = []
+
+    def close():
+        network.cores[0].close()
+        network.advance(0)
+
+    network.after(100 * MILLISECOND, close)
+    network.after(490 * MILLISECOND, lambda: closed_early.append(network.cores[0].closed()))
+    inputs = blocks_of(network, 1)
+    assert_sum(network.allreduce(inputs), inputs)
+    assert closed_early == [False]
+    network.run_until(network.cores[0].closed, seconds=1)
+
+
+def test_switches_may_forget_everything():
+    network = LossyNetwork()
+    for turn, switch in enumerate(network.topology.switches, 1):
+        network.after(turn * 20 * MILLISECOND, network.restart, switch)
+    inputs = blocks_of(network, 300)
+    assert_sum(network.allreduce(inputs), inputs)
+    assert network.total("repairs") > 0
+
+
+def test_the_sum_is_right_without_a_clock():
+    network = LossyNetwork(faults=Faults(loss=0.02), slots=16)
+    network.ticking = False
+    inputs = blocks_of(network, 300)
+    assert_sum(network.allreduce(inputs), inputs)
+    assert network.counted("expirations") > 0
+
+
+def test_a_small_socket_buffer_bounds_the_window():
+    network = LossyNetwork(buffer=2 * 32_768)
+    inputs = blocks_of(network, 100)
+    assert_sum(network.allreduce(inputs), inputs)
+    assert {core.stats()["window"] for core in network.cores} == {3}
+
+
+def test_the_engine_speaks_the_format_that_scapy_defines():
+    network = LossyNetwork(slots=2, faults=Faults(loss=0.05))
+    seen = []
+    network.tamper = lambda sender, _, frame: seen.append((sender, frame)) or frame
+    network.allreduce(blocks_of(network, 24))
+    blocks = [Block(frame[HEADER_BYTES:]) for sender, frame in seen if sender[0] == "h"]
+    assert all(block.is_sound() and not block.payload for block in blocks)
+    assert {block.kind for block in blocks} == set(Kind) - {Kind.BYPASS, Kind.HELLO, Kind.WELCOME}
+    assert {block.window for block in blocks if block.kind == Kind.RESULT} <= set(range(4, 41))
+    assert all(0 < block.ports < 16 for block in blocks if block.kind == Kind.RESTORATION)

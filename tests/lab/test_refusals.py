@@ -1,0 +1,86 @@
+"""Whatever is wrong with a command is said before anything starts."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.commands import wiresum
+from wiresum_lab.options import parse_options
+from wiresum_topologies.units import InputError
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"topology": "mesh"}, "--topology: 'mesh' is not star, leaf-spine, fat-tree, or a TOML"),
+        ({"link_rate": "fast"}, "--link-rate: 'fast' is not a rate"),
+        ({"mtu": 100}, "--mtu: 100 must be from 1,280 to 9,000"),
+        ({"switch": "ovs"}, "--switch: 'ovs' is not one of auto, bmv2, embedded"),
+        ({"slots": 0}, "--slots: 0 must be from 1 to 4,096"),
+        ({"workers": "h0,h8"}, "--workers: 'h8' is not one of h0, h1"),
+        ({"workers": "h0,h0"}, "--workers: h0 is there twice"),
+        ({"workers": "nan%"}, "--workers: 'nan%' must be a share"),
+        ({"seed": -1}, "--seed: -1 must be"),
+    ],
+)
+def test_fabric_options(options, words):
+    with pytest.raises(InputError, match=words):
+        parse_options(**options)
+
+
+def test_a_share_of_workers_follows_the_seed():
+    chosen = [parse_options(workers="50%", seed=seed).workers for seed in (1, 1, 2)]
+    assert len(chosen[0]) == 4
+    assert chosen[0] == chosen[1] != chosen[2]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (
+            "run --topology star:hosts=65 -- true",
+            "star:hosts=65: hosts: a switch would have 65 ports",
+        ),
+        ("run --topology absent.toml -- true", "absent.toml: No such file"),
+        ("run -- no-such-program", "'no-such-program' is not a program"),
+        ("run --report no/such/folder.json -- true", "--report"),
+        ("bench gossip", "'gossip' is not one of allreduce"),
+        ("bench allreduce -b 2M -e 1M", "-b must be above 0 and at most -e"),
+        ("bench allreduce -e 99999G", "GiB of memory"),
+        ("bench allreduce --against nccl", "'nccl' is not one of gloo"),
+        ("demo --steps 0", "--steps"),
+        ("ctl weather", "'weather' is not one of slots"),
+    ],
+)
+def test_commands(line, words):
+    message = wiresum(line, status=2).stderr
+    assert words in message
+    assert len(message.splitlines()) == 1
+
+
+def test_bmv2_is_never_silently_replaced():
+    done = wiresum("demo --switch bmv2", status=2, env={**os.environ, "PATH": "/nonexistent"})
+    assert "simple_switch_grpc is not on PATH" in done.stderr
+
+
+def test_ctl_without_a_fabric(tmp_path):
+    environment = {**os.environ, "WIRESUM_RUNTIME_DIR": str(tmp_path / "run")}
+    assert "no fabric is running" in wiresum("ctl slots", status=1, env=environment).stderr
+    (tmp_path / "run").chmod(0o777)
+    assert "only you can open" in wiresum("ctl slots", status=1, env=environment).stderr
+
+
+def test_doctor_says_how_to_get_what_is_missing():
+    assert "MISSING" not in wiresum("doctor").stdout
+    done = wiresum("doctor", status=1, env={**os.environ, "CXX": "no-such-compiler"})
+    assert "apt-get install --no-install-recommends g++" in done.stdout
+
+
+def test_without_the_lab_extra():
+    script = "import sys; sys.modules['typer'] = None; from wiresum_lab.entry import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=False
+    )
+    assert 'pip install ".[lab]"' in done.stderr

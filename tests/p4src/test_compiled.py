@@ -1,0 +1,57 @@
+"""p4c's committed output is fresh, and agrees with what Python says of the program."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from p4src.compile import COMPILED, STAMP, digests
+from tests.embedded import compiled
+from wiresum import wire
+from wiresum_controller import program
+from wiresum_topologies import graph
+
+
+def test_the_compiled_program_is_fresh():
+    stamp = json.loads((COMPILED / STAMP).read_text())
+    assert {key: stamp[key] for key in digests()} == digests(), "run `make p4`"
+
+
+@pytest.mark.parametrize(
+    ("header", "layer", "beyond"),
+    [
+        ("block_t", wire.Block, ["contributors", "data"]),
+        ("placement_t", wire.Placement, []),
+        ("clock_t", wire.Clock, []),
+        ("probe_t", wire.Probe, []),
+        ("beacon_t", wire.Beacon, []),
+    ],
+)
+def test_scapy_has_the_p4_headers(header, layer, beyond):
+    (fields,) = (kind["fields"] for kind in compiled()[0]["header_types"] if kind["name"] == header)
+    packet = layer()
+    in_scapy = [
+        (field.name, 8 * len(field.addfield(packet, b"", packet.getfieldval(field.name))))
+        for field in layer.fields_desc
+        if field.name not in beyond
+    ]
+    assert in_scapy == [(name, width) for name, width, _ in fields]
+
+
+def test_python_has_the_p4_constants():
+    source = "".join(path.read_text() for path in Path("p4src").glob("*.p4"))
+    pattern = r"(?:const \S+|#define) (\w+)[ =]+(0x[0-9a-f]+|\d+)\b"
+    constants = {name: int(value, 0) for name, value in re.findall(pattern, source)}
+    expected = {
+        **{name: getattr(wire, name) for name in constants if hasattr(wire, name)},
+        **{name: wire.Kind[name[5:]] for name in constants if name.startswith("KIND_")},
+        "MAGIC": wire.MAGIC,
+        "MAX_MASKS": wire.MAX_HOSTS // 64,
+        "MAX_PORTS": graph.MAX_PORTS,
+        "MAX_SLOTS": program.MAX_SLOTS,
+        "CLOCK_PORT": program.CLOCK_PORT,
+        "CPU_PORT": program.CPU_PORT,
+        "ROUTER_MAC": int(graph.ROUTER_MAC.replace(":", ""), 16),
+    }
+    assert {name: constants[name] for name in expected} == expected

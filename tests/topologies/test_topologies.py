@@ -1,0 +1,116 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from wiresum_topologies.shapes import parse_topology
+from wiresum_topologies.units import InputError, parse_rate, parse_size
+
+GOOD = """\
+# Two hosts, café.
+hosts = ["a", "b"]
+switches = ["s"]
+links = [["a", "s"], { between = ["b", "s"], rate = "10 Mbps" }]
+"""
+CROWD = [f"h{index}" for index in range(65)]
+
+
+@pytest.mark.parametrize(
+    ("text", "hosts", "switches", "links", "pods"),
+    [
+        ("star", 4, 1, 4, 1),
+        ("leaf-spine", 8, 6, 16, 1),
+        ("leaf-spine: leaves=32, spines=32, hosts=32", 1024, 64, 2048, 1),
+        ("fat-tree:k=4", 16, 20, 48, 4),
+        ("topologies/uneven.toml", 6, 5, 12, 1),
+        ("topologies/dumbbell.toml", 6, 2, 7, 1),
+    ],
+)
+def test_shapes(text, hosts, switches, links, pods):
+    topology = parse_topology(text)
+    sizes = len(topology.hosts), len(topology.switches), len(topology.links)
+    assert (*sizes, max(topology.pod.values())) == (hosts, switches, links, pods)
+    assert len(set(topology.address.values())) == hosts + switches
+
+
+def test_hosts_are_numbered_leaf_by_leaf_and_uplinks_come_first():
+    topology = parse_topology("leaf-spine")
+    assert topology.ports["leaf1"] == ["spine0", "spine1", "h2", "h3"]
+    assert topology.interface("h2", "leaf1") == "h2-eth0"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("star:host=4", "unknown key 'host'; the keys are hosts"),
+        ("star:hosts=0", "hosts: '0' is not a whole number"),
+        ("star:hosts=2,hosts=3", "hosts: given twice"),
+        ("leaf-spine:hosts=63", "hosts and spines: a switch would have 65 ports"),
+        ("leaf-spine:leaves=64,hosts=17", "hosts: there are 1088"),
+        ("fat-tree:k=3", "k: must be even"),
+    ],
+)
+def test_wrong_shapes(text, words):
+    with pytest.raises(InputError, match=re.escape(f"{text}: {words}")):
+        parse_topology(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_files_from_any_editor(tmp_path, encoding, newline):
+    path = tmp_path / "fabric.toml"
+    path.write_bytes(GOOD.replace("\n", newline).encode(encoding))
+    assert parse_topology(str(path)).with_rate(5).links == (("a", "s", 5), ("b", "s", 10**7))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (GOOD + "colour = 1", "unknown key 'colour'"),
+        (GOOD + "version = 2", "version: 2 is unknown"),
+        (GOOD.replace("rate", "speed"), "links, item 2: unknown key 'speed'"),
+        (GOOD.replace("10 Mbps", "ten"), "links, item 2: rate: 'ten' is not a rate"),
+        (GOOD.replace('"b"]', '"b", "c"]'), "hosts: c is unreachable"),
+        (GOOD.replace('["s"]', '["s", "t"]'), "switches: t is unreachable"),
+        (GOOD.replace('["a", "s"]', '["a", "x"]'), "links: 'x' is in neither"),
+        (GOOD.replace('["a", "s"]', '["a", "b"]'), "links: a-b must join a switch"),
+        (GOOD.replace('["a", "s"]', '["a", "s"], ["s", "a"]'), "links: s-a is there twice"),
+        (GOOD.replace('["a", "s"]', '["a"]'), "links, item 1: between: must name two"),
+        (GOOD.replace('"a"', '"a; ls"'), "hosts: 'a; ls' cannot be a name"),
+        (GOOD.replace('["s"]', '["s", "a"]'), "hosts: the name a is used twice"),
+        (GOOD.replace('["s"]', "3"), "switches: must be a list of names"),
+        (GOOD.replace('switches = ["s"]', ""), "the key 'switches' is missing"),
+        ("hosts = [", "not valid TOML"),
+        (
+            f"hosts = {CROWD}\nswitches = ['s']\nlinks = {[[host, 's'] for host in CROWD]}",
+            "links: switch s has 65 ports",
+        ),
+    ],
+)
+def test_wrong_files_are_named_with_the_key(tmp_path, text, words):
+    path = tmp_path / "fabric.toml"
+    path.write_text(text)
+    with pytest.raises(InputError, match=re.escape(f"{path}: {words}")):
+        parse_topology(str(path))
+
+
+def test_the_documented_file_is_valid(tmp_path):
+    example = re.search(r"```toml\n(.*?)```", Path("docs/topologies.md").read_text(), re.DOTALL)
+    (tmp_path / "example.toml").write_text(example[1])
+    assert parse_topology(str(tmp_path / "example.toml")).hosts
+
+
+@pytest.mark.parametrize("text", ["100Mbit", "100 Mbps", "0.1gbit", " 100000 kbit/s", "100Mb/s"])
+def test_rates(text):
+    assert parse_rate(text) == 100_000_000
+
+
+@pytest.mark.parametrize("text", ["100", "100M", "12MB/s", "12MBps", "0Mbit", "-1Mbit", "1,5Gbit"])
+def test_unclear_rates_are_refused(text):
+    with pytest.raises(InputError):
+        parse_rate(text)
+
+
+def test_sizes():
+    sizes = [parse_size(text) for text in ("8", "8B", "64K", "16MiB", "1.5 kib", "2MB")]
+    assert sizes == [8, 8, 65536, 16 << 20, 1536, 2_000_000]
