@@ -1,0 +1,51 @@
+# make run    trains a network in Mininet; SWITCH=bmv2 or embedded, ARGS="--steps 20" for more
+# make test   runs the tests; ARGS goes to pytest
+
+SWITCH ?= auto
+BIN := .venv/bin
+BUILT := build/installed
+NATIVE := $(wildcard hostlib/engine/* softswitch/runtime/* softswitch/*/include/*)
+
+.PHONY: run test setup lint p4 traces clean
+
+run: setup
+	$(BIN)/wiresum demo --switch $(SWITCH) $(ARGS)
+
+test: setup
+	$(BIN)/pytest $(ARGS)
+
+setup:
+	@scripts/system-packages
+	@$(MAKE) --no-print-directory --silent $(BUILT)
+
+$(BIN)/pip:
+	@echo "Making .venv"
+	"$$(scripts/system-packages --python)" -m venv .venv
+
+# Without build isolation, so that build/ is kept and only what changed is compiled again.
+$(BUILT): $(BIN)/pip pyproject.toml CMakeLists.txt $(NATIVE)
+	@echo "Installing Python packages and compiling the native parts; the first time takes minutes"
+	$(BIN)/pip install --quiet scikit-build-core nanobind ninja
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation \
+	    --config-settings=build-dir=build \
+	    --config-settings=cmake.define.WIRESUM_WERROR=$(if $(CI),ON,OFF) --editable ".[dev]"
+	touch $@
+
+lint: setup
+	@scripts/system-packages clang-tidy
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	printf '%s\n' $(filter %.cpp,$(NATIVE)) | xargs -P "$$(nproc)" -n 1 clang-tidy -p build --quiet
+
+# Needs p4c.
+p4:
+	python3 p4src/compile.py
+
+# Needs BMv2.
+traces: setup
+	$(BIN)/python -m tests.p4src.record tests/p4src/traces
+
+clean:
+	rm -rf .venv build
