@@ -14,7 +14,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 function(add_extension name package folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN wiresum ${sources})
+  nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN wiresum ${sources} ${ARGN})
   target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   # No fused multiply-add: a sum must have the same bits on every processor.
   target_compile_options(${name} PRIVATE -Wall -Wextra -Wshadow -ffp-contract=off
@@ -25,3 +25,5 @@ endfunction()
 add_extension(_engine wiresum hostlib/engine)
 add_extension(_runtime wiresum_softswitch softswitch/runtime)
 target_include_directories(_runtime PRIVATE softswitch/wiresum_softswitch/include)
+add_extension(_cables wiresum_lab lab/cables softswitch/runtime/interface.cpp)
+target_include_directories(_cables PRIVATE softswitch/runtime)

@@ -4,15 +4,21 @@
 SWITCH ?= auto
 BIN := .venv/bin
 BUILT := build/installed
-NATIVE := $(wildcard hostlib/engine/* softswitch/runtime/* softswitch/*/include/*)
+NATIVE := $(wildcard hostlib/engine/* softswitch/runtime/* softswitch/*/include/* lab/cables/*)
 
-.PHONY: run test setup lint p4 traces clean
+.PHONY: run test setup experiments soak lint p4 traces clean
 
 run: setup
 	$(BIN)/wiresum demo --switch $(SWITCH) $(ARGS)
 
 test: setup
 	$(BIN)/pytest $(ARGS)
+
+experiments: setup
+	for file in experiments/*.toml; do $(BIN)/wiresum experiment $$file $(ARGS) || exit; done
+
+soak: setup
+	$(BIN)/wiresum soak --switch $(SWITCH) $(ARGS)
 
 setup:
 	@scripts/system-packages

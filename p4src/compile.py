@@ -52,7 +52,8 @@ def main() -> None:
         sys.exit("p4c is not on PATH. docs/switches.md says where to get it.")
     with tempfile.TemporaryDirectory() as scratch:
         program, p4info = Path(scratch, PROGRAM), Path(scratch, P4INFO)
-        command = [p4c, "--Werror", "-o", program, "--p4runtime-files", p4info, "wiresum.p4"]
+        outputs = ["-o", str(program), "--p4runtime-files", str(p4info)]
+        command = [p4c, "--Werror", *outputs, "wiresum.p4"]
         result = subprocess.run(command, cwd=SOURCES, capture_output=True, text=True, check=False)
         # Some of p4c's warnings escape --Werror.
         if result.returncode != 0 or result.stderr:

@@ -44,8 +44,10 @@ control Depart(inout headers_t hdr, inout metadata_t meta, inout standard_metada
                 if (host != 0) { hdr.ipv4.destination = host; }
             }
             nanos_t bytes = (nanos_t) hdr.ipv4.length + (nanos_t) ETHERNET_BYTES;
+            nanos_t backlog;
             Enqueue.apply(std.egress_port, (bytes * per_kib) >> 10, capacity,
-                          std.egress_global_timestamp);
+                          std.egress_global_timestamp, backlog);
+            if (host == 0) { BACKLOG(hdr.ethernet) = (bit<24>) (backlog >> 10); }
             sent.count((bit<32>) std.egress_port);
         }
     }

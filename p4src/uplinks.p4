@@ -7,28 +7,49 @@ typedef bit<64> nanos_t;
 // When each port will have sent all that it was given. Egress writes it, ingress reads it.
 register<nanos_t>(MAX_PORTS) port_idle_at;
 
-control Enqueue(in port_t port, in nanos_t duration, in nanos_t capacity, in micros_t now) {
+// The same for the far end of each port's link, as its last frame told. Ingress alone uses it.
+register<nanos_t>(MAX_PORTS) peer_idle_at;
+
+// Between switches the source MAC address has no other use, so its low half carries the backlog,
+// in units of 1,024 nanoseconds.
+#define BACKLOG(ethernet) ethernet.source[23:0]
+
+control Enqueue(in port_t port, in nanos_t duration, in nanos_t capacity, in micros_t now,
+                out nanos_t backlog) {
     apply {
         nanos_t idle_at;
         port_idle_at.read(idle_at, (bit<32>) port);
-        if (idle_at < NANOS(now)) { idle_at = NANOS(now); }
+        backlog = 0;
+        if (idle_at > NANOS(now)) { backlog = idle_at - NANOS(now); }
         // The real queue drops what it cannot hold, so that adds no backlog.
-        if (idle_at - NANOS(now) < capacity) { idle_at = idle_at + duration; }
-        port_idle_at.write((bit<32>) port, idle_at);
+        if (backlog < capacity) {
+            port_idle_at.write((bit<32>) port, NANOS(now) + backlog + duration);
+        }
     }
 }
+
+action note_peer_backlog(in port_t port, in bit<24> backlog, in micros_t now) {
+    peer_idle_at.write((bit<32>) port, NANOS(now) + ((nanos_t) backlog << 10));
+}
+
+// The result will come down the link that a contribution goes up, so both directions count.
+#define READ_IDLE_AT(idle_at, port) \
+    port_idle_at.read(idle_at, port); \
+    peer_idle_at.read(theirs, port); \
+    if (theirs > idle_at) { idle_at = theirs; }
 
 // Keeps meta.port while it is not busy, so that contributions meet when the network is quiet.
 control AvoidBusyPort(inout metadata_t meta) {
     apply {
         nanos_t least;
         nanos_t idle_at;
+        nanos_t theirs;
         port_t  first_choice = meta.port;
-        port_idle_at.read(least, (bit<32>) meta.port);
+        READ_IDLE_AT(least, (bit<32>) meta.port)
         if (least > NANOS(meta.now) + meta.settings.threshold) {
 #define CONSIDER_PORT(i) \
             if (meta.candidates[i:i] == 1) { \
-                port_idle_at.read(idle_at, i); \
+                READ_IDLE_AT(idle_at, i) \
                 if (idle_at < least) { least = idle_at; meta.port = i; } \
             }
             EACH_PORT(CONSIDER_PORT)

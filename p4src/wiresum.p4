@@ -72,7 +72,9 @@ control Arrive(inout headers_t hdr, inout metadata_t meta, inout standard_metada
         if (meta.settings.slots == 0) { return; }  // the controller has not been here yet
         if (on_data_port) {
             meta.arrival = PORT_SET(std.ingress_port);
-            hosts.apply();
+            if (hosts.apply().miss) {
+                note_peer_backlog(std.ingress_port, BACKLOG(hdr.ethernet), meta.now);
+            }
         }
 
         if (hdr.clock.isValid()) { Clock.apply(hdr, meta); }

@@ -71,6 +71,7 @@ class LossyNetwork:
                 topology.address[host],
                 topology.address[topology.leaf_of(host)],
                 topology.pod[host],
+                RATE,
                 self._timing.timeout(0),
                 mtu,
                 buffer,

@@ -3,29 +3,28 @@
 import json
 import socketserver
 import sys
-from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from wiresum_topologies.graph import Topology
 
 from .client import SwitchError
-from .controller import Controller, Row
+from .controller import Controller
+from .events import EventLog
 from .routes import Policy
+from .views import VIEWS
 
 _LONGEST_QUESTION = 4096
 
 
 def _answer(controller: Controller, question: Any) -> dict[str, Any]:
-    topics: dict[str, Callable[[Iterable[str]], Iterable[Row]]] = {
-        "slots": controller.slots,
-        "counters": controller.counters,
-    }
     switch, switches = question["switch"], controller.topology.switches
     if switch is not None and switch not in switches:
         return {"error": f"there is no switch {switch!r}; the switches are {', '.join(switches)}"}
     try:
-        return {"rows": list(topics[question["topic"]]([switch] if switch else switches))}
+        return {
+            "rows": list(VIEWS[question["topic"]](controller, [switch] if switch else switches))
+        }
     except SwitchError as error:
         return {"error": str(error)}
 
@@ -34,7 +33,9 @@ def main() -> None:
     fabric = json.loads(Path(sys.argv[1]).read_text())
     topology, policy = Topology.from_json(fabric["topology"]), Policy(**fabric["policy"])
     try:
-        controller = Controller(topology, policy, fabric["endpoints"])
+        controller = Controller(
+            topology, policy, fabric["endpoints"], EventLog(Path(fabric["events"]))
+        )
     except SwitchError as error:
         sys.exit(str(error))
 
@@ -45,6 +46,7 @@ def main() -> None:
             answer = _answer(controller, json.loads(self.rfile.readline(_LONGEST_QUESTION)))
             self.wfile.write(json.dumps(answer).encode() + b"\n")
 
+    Path(fabric["socket"]).unlink(missing_ok=True)  # a killed controller's
     with socketserver.ThreadingUnixStreamServer(fabric["socket"], Handler) as server:
         print("ready", flush=True)
         server.serve_forever()

@@ -1,66 +1,80 @@
 """The controller of one fabric. It is never on the data path."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+import threading
+import time
+from collections.abc import Mapping
 
+from wiresum.wire import Beacon
 from wiresum_topologies.graph import Topology
 
-from .client import SwitchClient, in_background
-from .program import installation
+from .client import RefusedError, SwitchError
+from .events import EventLog
+from .health import Health
+from .program import Entry
 from .routes import Policy, plan
+from .session import ROUND, Session
 
-Row = dict[str, Any]
-_T = TypeVar("_T")
+# Seconds for the switches to start, on a machine that starts a hundred of them at once.
+_STARTUP = 180.0
 
-# Seconds for a switch to start, on a machine that starts a hundred of them at once.
-_STARTUP = 120.0
-
-
-def _on_each(names: Iterable[str], task: Callable[[str], _T]) -> dict[str, _T]:
-    futures = {name: in_background(task, name) for name in names}
-    return {name: future.result() for name, future in futures.items()}
+# Rounds after its own restart in which it changes nothing: it must learn which links are dead.
+_LEARNING = 10
 
 
 class Controller:
-    def __init__(self, topology: Topology, policy: Policy, endpoints: Mapping[str, str]) -> None:
-        self.topology = topology
-        entries = plan(topology, policy)
+    def __init__(
+        self, topology: Topology, policy: Policy, endpoints: Mapping[str, str], log: EventLog
+    ) -> None:
+        self.topology, self.policy, self.log = topology, policy, log
+        self.health = Health(topology, log.add)
+        self._lock = threading.Lock()
+        self._dead = self.health.dead_links()
+        self._plan = plan(topology, policy)
+        self._rounds = dict.fromkeys(topology.switches, 0)
+        self._watching = resumed = bool(log.read())
+        self.sessions = {switch: Session(switch, endpoints[switch], self) for switch in endpoints}
+        if not resumed:
+            self._await_switches()
+            self._watching = True
+        log.add("controller-restarted" if resumed else "controller-started", "controller")
 
-        def program(switch: str) -> SwitchClient:
-            client = SwitchClient(switch, endpoints[switch], _STARTUP)
-            client.push_program()
-            client.write(installation(topology, switch, entries[switch]))
-            return client
+    def _await_switches(self) -> None:
+        deadline = time.monotonic() + _STARTUP
+        for switch, session in self.sessions.items():
+            while session.client is None:
+                if isinstance(error := session.error, RefusedError):
+                    raise error
+                if time.monotonic() > deadline:
+                    raise SwitchError(f"{switch} does not answer P4Runtime")
+                time.sleep(ROUND)
 
-        self._clients = _on_each(topology.switches, program)
+    def wanted(self, switch: str) -> list[Entry]:
+        return self._plan[switch]
 
-    def slots(self, switches: Iterable[str]) -> Iterator[Row]:
-        node_at = {address: node for node, address in self.topology.address.items()}
-        for switch, reports in _on_each(switches, lambda s: self._clients[s].live_slots()).items():
-            for report in reports:
-                neighbours = enumerate(self.topology.ports[switch])
-                yield {
-                    "switch": switch,
-                    "slot": report.slot,
-                    "state": report.sprintf("%state%"),
-                    "job": f"{report.job:016x}",
-                    "block": report.sequence,
-                    "leader": node_at.get(report.leader, report.leader),
-                    "count": report.count,
-                    "children": [peer for port, peer in neighbours if report.children >> port & 1],
-                    "age_ms": report.age / 1000,
-                }
+    def is_settled(self) -> bool:
+        return max(self._rounds.values()) >= _LEARNING
 
-    def counters(self, switches: Iterable[str]) -> Iterator[Row]:
-        for switch, counts in _on_each(switches, lambda s: self._clients[s].counters()).items():
-            received, sent = counts.pop("received"), counts.pop("sent")
-            yield {
-                "switch": switch,
-                "packets_in": sum(received.values()),
-                "packets_out": sum(sent.values()),
-                **{name: cells[0] for name, cells in counts.items()},
-                "ports": {
-                    peer: {"packets_in": received[port], "packets_out": sent[port]}
-                    for port, peer in enumerate(self.topology.ports[switch])
-                },
-            }
+    def programmed(self, switch: str) -> None:
+        if self._watching:
+            self.log.add("switch-restarted", switch, "it had lost its program, and has it again")
+
+    def answered(self, switch: str, beacon: Beacon | None) -> None:
+        if not self._watching:
+            return
+        with self._lock:
+            if beacon is None:
+                self.health.unanswered(switch)
+            else:
+                self._rounds[switch] += 1
+                self.health.reported(switch, beacon.heard, beacon.silence / 1e6)
+            self._replan()
+
+    def lost(self, switch: str) -> None:
+        if self._watching:
+            with self._lock:
+                self.health.disconnected(switch)
+                self._replan()
+
+    def _replan(self) -> None:
+        if (dead := self.health.dead_links()) != self._dead:
+            self._dead, self._plan = dead, plan(self.topology, self.policy, dead)

@@ -2,8 +2,9 @@
 
 import ipaddress
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import networkx as nx
 
@@ -20,14 +21,27 @@ _OWN_LEAF, _OWN_POD, _OTHER_PODS, _OTHER_LEAVES, _EVERYONE = range(5)
 class Policy:
     slots: int = 1024
     trees: int = 0  # static trees in rotation; zero routes adaptively
+    flush_timeout: float | None = None  # a leaf's, in seconds, in place of the default
+    pins: Sequence[Sequence[str]] = ()  # each a host, and a switch to reach it through
+
+    def pinned_address(self, host: str, via: str) -> str:
+        """A further address of the host, whose routes lead through that switch."""
+        high, low = divmod([tuple(pin) for pin in self.pins].index((host, via)) + 1, 256)
+        return f"10.254.{high}.{low}"
 
 
 def plan(
     topology: Topology, policy: Policy, dead: Collection[tuple[str, str]] = ()
 ) -> dict[str, list[Entry]]:
-    """`dead` holds the links between switches that must not be used, in either direction."""
-    planner = _Planner(topology, policy, dead)
-    return {switch: list(planner.entries(switch)) for switch in topology.switches}
+    """`dead` holds the links between switches that must not be used, in either direction.
+
+    Where that leaves no way at all, the usual route stays: the verdict might be wrong.
+    """
+    planners = [_Planner(topology, policy, links) for links in ([(), dead] if dead else [()])]
+    return {
+        switch: list({e.key: e for planner in planners for e in planner.entries(switch)}.values())
+        for switch in topology.switches
+    }
 
 
 def _port_set(ports: Iterable[int]) -> int:
@@ -40,7 +54,7 @@ class _Planner:
     ) -> None:
         self._topology = topology
         self._policy = policy
-        self._timing = Timing.of(topology)
+        self._timing = Timing.of(topology, policy.flush_timeout)
         self._live = topology.graph.subgraph(topology.switches).copy()
         self._live.remove_edges_from(dead)
         self._hops = dict(nx.all_pairs_shortest_path_length(self._live))
@@ -55,6 +69,7 @@ class _Planner:
                 ports = self._ports_towards(switch, target)
                 yield from self._routes(switch, target, ports)
                 spreads.add(ports)
+        yield from self._pinned_routes(switch)
         for ports in sorted(ports for ports in spreads if len(ports) > 1):
             for index, port in enumerate(ports):
                 match = {"candidates": _port_set(ports), "index": index}
@@ -109,6 +124,17 @@ class _Planner:
             }
             yield Entry("routes", {"destination": self._address(node)}, "forward", forward)
 
+    def _pinned_routes(self, switch: str) -> Iterator[Entry]:
+        """Pinned traffic stays on its path whatever dies."""
+        for host, via in self._policy.pins:
+            hops = partial(nx.shortest_path_length, self._topology.graph)
+            ahead = switch != via and hops(switch, via) + hops(via, host) == hops(switch, host)
+            step = nx.shortest_path(self._topology.graph, switch, via if ahead else host)[1]
+            port = self._topology.port(switch, step)
+            address = int(ipaddress.IPv4Address(self._policy.pinned_address(host, via)))
+            forward = {"port": port, "candidates": 1 << port, "width": 1, "stage": _EVERYONE}
+            yield Entry("routes", {"destination": address}, "forward", forward)
+
     def _ports_towards(self, switch: str, target: str) -> tuple[int, ...]:
         hops = self._hops[target]
         return self._ports(switch, (n for n in self._live[switch] if hops[n] < hops[switch]))
@@ -117,7 +143,7 @@ class _Planner:
         return tuple(sorted(self._topology.port(switch, peer) for peer in neighbours))
 
     def _default(self, switch: str, leader: int, ports: tuple[int, ...]) -> int:
-        """Leaders take turns over the ports. Each tier uses another digit of the leader's number."""
+        """Leaders take turns over the ports, each tier by another digit of their number."""
         topology = self._topology
         if topology.tier[switch] > 0:
             leaf = self._leaves[0]

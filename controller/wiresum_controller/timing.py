@@ -16,24 +16,26 @@ class Timing:
     """In seconds."""
 
     block: float
+    leaf_timeout: float
 
     @classmethod
-    def of(cls, topology: Topology) -> Self:
-        return cls(_BLOCK_BITS / min(topology.host_rate() or _FASTEST_RATE, _FASTEST_RATE))
+    def of(cls, topology: Topology, leaf_timeout: float | None = None) -> Self:
+        block = _BLOCK_BITS / min(topology.host_rate() or _FASTEST_RATE, _FASTEST_RATE)
+        return cls(block, leaf_timeout or 32 * block)
 
     def timeout(self, tier: int) -> float:
         """Hosts drift apart by much of a window, and a leaf also waits for the tiers above."""
-        return (32 if tier == 0 else 16) * self.block
+        return self.leaf_timeout if tier == 0 else self.leaf_timeout / 2
 
     @property
     def tick(self) -> float:
         """From one clock packet to the next."""
-        return 4 * self.block
+        return min(4 * self.block, max(self.block, self.leaf_timeout / 8))
 
     @property
     def lifetime(self) -> float:
         """Several round trips, but less than a job takes to come round the default table."""
-        return 376 * self.block
+        return max(376 * self.block, 4 * self.leaf_timeout)
 
     @property
     def busy(self) -> float:

@@ -19,8 +19,9 @@ _RING_BYTES = 256 << 10
 _CHUNK_BYTES = 1 << 20
 _DEPTH = 4
 
-# A segment's summary travels while the three before it are summed.
+# Summaries run far ahead of the data, so that TCP can lose one without stalling the sum.
 _SEGMENT_BLOCKS = 64
+_SEGMENTS_AHEAD = 16
 
 
 class Shape(NamedTuple):
@@ -107,7 +108,8 @@ def _network(shape: Shape) -> tuple[Schedule, ...]:
     agreed = _halving_and_doubling(shape.rank, shape.size, length, Combine.MAX)
     steps = Step(Action.SUMMARIZE), *agreed, Step(Action.NETWORK_SUM)
     repeat = math.ceil(shape.elements / stride)
-    return BARRIER, Schedule(steps, summary_dtype(shape.dtype), length, stride, repeat, _DEPTH)
+    accumulator = summary_dtype(shape.dtype)
+    return BARRIER, Schedule(steps, accumulator, length, stride, repeat, _SEGMENTS_AHEAD)
 
 
 _ALLREDUCE: dict[str, Callable[[Shape], tuple[Schedule, ...]]] = {

@@ -61,6 +61,6 @@ def error_for(outcome: Outcome, timeout: float) -> Error | None:
             )
         case Status.TIMEOUT:
             return TimeoutError(
-                f"timed out after {timeout:g} s: every rank is in the call, but no data gets through"
+                f"timed out after {timeout:g} s: all ranks are in the call, but no data arrives"
             )
     return Error(f"the communicator is broken: {outcome.notes[0]}")

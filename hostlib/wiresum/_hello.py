@@ -78,6 +78,7 @@ def _take_seat(mesh: Mesh, datagrams: socket.socket) -> Seat | None:
         address=mesh.addresses[mesh.rank],
         leaf=placement.address,
         pod=placement.pod,
+        rate=placement.rate,
         flush_timeout=placement.timeout / 1e6,
         mtu=mtu,
         socket_buffer=datagrams.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF),
@@ -93,11 +94,12 @@ def _say_hello(datagrams: socket.socket, neighbour: str, job: int) -> Any:
         answer = _next_of_size(datagrams, len(hello))
         if answer == hello:
             return None  # a peer's hello got here, so no switch caught it
+        if answer is None:
+            continue
         # A welcome has no check of its own, so it counts once it has come twice alike.
         if answer in heard and (block := Block(answer)).job == job and Placement in block:
             return block[Placement]
-        if answer:
-            heard.add(answer)
+        heard.add(answer)
     return None
 
 

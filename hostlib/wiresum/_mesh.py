@@ -12,6 +12,10 @@ from ._errors import Error, PeerLostError, TimeoutError, name_ranks
 from ._messages import Deadline, accept_rank, receive_message, send_message
 from ._rendezvous import World, meet
 
+# Our messages are short, so TCP often notices a loss only by its timer: 200 ms, unless told.
+_TCP_RTO_MIN_US = 45
+_LEAST_RETRANSMISSION = 20_000
+
 
 def route_to(address: str) -> socket.socket:
     """A socket that has sent nothing, but knows the local address and MTU towards another."""
@@ -91,6 +95,8 @@ class Mesh:
     def _adopt(self, peer: int, connection: socket.socket) -> None:
         self._peers[peer] = connection
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with contextlib.suppress(OSError):  # before Linux 6.15
+            connection.setsockopt(socket.IPPROTO_TCP, _TCP_RTO_MIN_US, _LEAST_RETRANSMISSION)
 
     @contextlib.contextmanager
     def _blaming(self, ranks: list[int]) -> Iterator[None]:

@@ -13,6 +13,10 @@ _IP_AND_UDP_BYTES = 28
 # In blocks of 8 KiB. The largest stays below what a link queues; the least still fills it.
 _LEAST_WINDOW, _MOST_WINDOW = 4, 40
 
+# The round trip to aim for, in such blocks. On faster links it must still cover a late host.
+_TARGET_BLOCKS = 32
+_FASTEST_RATE = 100_000_000
+
 
 class Seat(NamedTuple):
     """What one host learnt from its switch and its kernel."""
@@ -20,6 +24,7 @@ class Seat(NamedTuple):
     address: str
     leaf: str
     pod: int
+    rate: int  # bits a second; zero if unshaped
     flush_timeout: float  # seconds
     mtu: int
     socket_buffer: int  # bytes granted
@@ -65,7 +70,7 @@ def plan_job(job: int, rank: int, seats: Sequence[Seat]) -> Job:
     # The kernel may charge a datagram twice its size, and a whole window can arrive at once.
     buffered = min(seat.socket_buffer for seat in seats) // (2 * words * WORD_BYTES + 1024)
     most = max(1, min(_MOST_WINDOW * MAX_WORDS // words, buffered, HORIZON // 2))
-    flush_timeout = max(seat.flush_timeout for seat in seats)
+    rate = min(_FASTEST_RATE, *(seat.rate or _FASTEST_RATE for seat in seats))
     return Job(
         rank=rank,
         addresses=[int(ipaddress.IPv4Address(seat.address)) for seat in seats],
@@ -74,6 +79,6 @@ def plan_job(job: int, rank: int, seats: Sequence[Seat]) -> Job:
         words=words,
         least_window=min(_LEAST_WINDOW * MAX_WORDS // words, most),
         most_window=most,
-        target=flush_timeout,
-        flush_timeout=flush_timeout,
+        target=_TARGET_BLOCKS * 8 * MAX_WORDS * WORD_BYTES / rate,
+        flush_timeout=max(seat.flush_timeout for seat in seats),
     )

@@ -84,7 +84,7 @@ def _torch_store(world: World) -> Any:
 
 
 def _meet_in_store(store: Any, world: World, card: object, deadline: Deadline) -> list[Any]:
-    prefix = f"wiresum/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_meetings)}"
+    prefix = f"wiresum/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{next(_meetings)}"
     keys = [f"{prefix}/{rank}" for rank in range(world.size)]
     store.set(keys[world.rank], json.dumps(card))
     while not store.check(keys):

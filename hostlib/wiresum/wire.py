@@ -35,6 +35,7 @@ ETHERTYPE_PROBE = 0x88B6
 ETHERTYPE_BEACON = 0x88B7
 
 _PRIME = 2654435761
+_NO_COUNTS: list[Any] = [0] * 5
 
 
 class Kind(enum.IntEnum):
@@ -74,7 +75,7 @@ class Block(Packet):
         LongField("check", 0),
         ShortField("count", 0),
         ShortField("window", 0),
-        FieldListField("expected", [0] * 5, ShortField("", 0), count_from=lambda _: 5),
+        FieldListField("expected", _NO_COUNTS, ShortField("", 0), count_from=lambda _: 5),
         ShortField("switch_id", 0),
         XLongField("ports", 0),
         _Contributors("contributors", 0),
@@ -85,7 +86,7 @@ class Block(Packet):
         """What `check` must equal, modulo its prime. It is linear, so sums keep it true."""
         number: int = (self.job << 64 | self.sequence) * self.count
         number = number << 8 * MASK_BYTES * self.masks | self.contributors
-        return (number << 8 * len(self.data) | int.from_bytes(self.data)) % _PRIME
+        return int(number << 8 * len(self.data) | int.from_bytes(self.data)) % _PRIME
 
     def is_sound(self) -> bool:
         """Whether the block is undamaged, and nobody was added to it twice."""

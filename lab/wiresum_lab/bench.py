@@ -3,20 +3,19 @@
 import dataclasses
 import importlib.util
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Any
 
 from wiresum._buffers import DTYPES
 from wiresum._communicator import ALGORITHMS, OPS
-from wiresum_topologies.units import InputError, within
+from wiresum_topologies.units import InputError, require_between, require_one_of, within
 
 from .bench_worker import Sweep, dtype_of
 from .fabric import Fabric, say
-from .options import FabricOptions, require_between, require_one_of
+from .launch import run_workers
+from .options import FabricOptions, require_memory
 from .reports import write_report
-from .workers import Workers
 
 _PEERS = ("gloo",)
 _NOT_IN_GLOO = ("int16", "uint16", "uint32", "uint64")
@@ -59,9 +58,8 @@ def _check(sweep: Sweep, ranks: int) -> None:
     width = dtype_of(sweep.dtype).itemsize
     if sweep.sizes[0] < width:
         raise InputError(f"-b: one {sweep.dtype} takes {width} bytes")
-    needed = ranks * sweep.sizes[-1] // width * (_BYTES_PER_ELEMENT + 3 * width)
-    if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
-        raise InputError(f"-e: {ranks} ranks would need about {needed >> 30} GiB of memory")
+    with within("-e"):
+        require_memory(ranks * sweep.sizes[-1] // width * (_BYTES_PER_ELEMENT + 3 * width))
     if "gloo" in sweep.against and importlib.util.find_spec("torch") is None:
         raise InputError("--against: gloo comes with torch; run `pip install torch`")
     if "gloo" in sweep.against and sweep.dtype in _NOT_IN_GLOO:
@@ -108,8 +106,9 @@ def run_bench(options: FabricOptions, sweep: Sweep, report: Path | None) -> int:
 
     settings = dataclasses.asdict(sweep)
     command = [sys.executable, "-P", "-m", "wiresum_lab.bench_worker", json.dumps(settings)]
-    status = Workers(fabric, command, on_output).wait()
-    write_report(report, options, sweep=settings, results=rows, switches=fabric.counters())
+    outcome = run_workers(fabric, command, on_output)
+    write_report(report, options, sweep=settings, results=rows, **outcome)
+    status = int(outcome["status"])
     if status == 0 and any(row["wrong"] for row in rows):
         say("some sums were wrong")
         return 1

@@ -1,6 +1,7 @@
 """One rank of `wiresum bench`. Rank 0 prints a line of JSON for each size and library."""
 
 import dataclasses
+import importlib
 import json
 import os
 import sys
@@ -9,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -33,7 +33,9 @@ class Sweep:
 
 
 def dtype_of(name: str) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    if name == "bfloat16":
+        importlib.import_module("ml_dtypes")  # teaches NumPy the name, but is slow to load
+    return np.dtype(name)
 
 
 def _values(sweep: Sweep, rank: int, ranks: int, count: int) -> Array:

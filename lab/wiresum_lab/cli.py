@@ -1,11 +1,7 @@
 """The commands and their flags."""
 
-import os
 import shlex
 import shutil
-import signal
-import sys
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -14,21 +10,22 @@ from mininet.cli import CLI
 from mininet.log import setLogLevel
 from typer import Argument, Option
 
-import wiresum
-from wiresum_controller.questions import ControllerError
-from wiresum_topologies.emulation import EmulationError
-from wiresum_topologies.units import InputError, parse_size, within
+from wiresum_topologies.units import InputError, parse_size, require_between, require_one_of, within
 
-from . import LabError, sandbox
+from . import sandbox
 from .bench import run_bench, sizes_between
 from .bench_worker import Sweep
 from .ctl import TOPICS, show
 from .demo import run_demo
 from .doctor import examine
+from .exits import run_to_exit
+from .experiment import run_experiment
 from .fabric import Fabric, say
-from .options import FabricOptions, require_between, require_one_of, takes_fabric_options
+from .launch import Weather, no_workers, run_workers
+from .options import FabricOptions, takes_fabric_options
 from .reports import require_writable, write_report
-from .workers import Workers
+from .soak import run_soak
+from .tree import show_tree
 
 app = typer.Typer(
     help="Sums tensors inside an emulated network.",
@@ -66,32 +63,27 @@ def run(
     if shutil.which(command[0], path=sandbox.search_path()) is None:
         raise InputError(f"{command[0]!r} is not a program on PATH, or is not executable")
     require_writable(report)
-    fabric = Fabric(options)
-    started = time.monotonic()
-    workers = Workers(fabric, command)
-    status = workers.wait()
-    ranks = [
-        {"rank": rank, "host": host, "status": workers.status(rank)}
-        for rank, host in enumerate(options.workers)
-    ]
-    seconds = time.monotonic() - started
-    write_report(
-        report, options, status=status, seconds=seconds, ranks=ranks, switches=fabric.counters()
-    )
-    raise typer.Exit(status)
+    outcome = run_workers(Fabric(options), command)
+    write_report(report, options, **outcome)
+    raise typer.Exit(outcome["status"])
 
 
 @app.command()
 @takes_fabric_options
 def up(options: FabricOptions) -> None:
     """Start a fabric, and give the Mininet prompt."""
+    for fault in options.faults:
+        if not fault.hops and fault.target in options.workers:
+            raise InputError(f"--fault: {fault.text}: `up` starts no workers to strike")
     fabric = Fabric(options, interactive=True)
     for rank, host in enumerate(options.workers):
         settings = (f"{key}={value}" for key, value in fabric.environment(rank).items())
         fabric.net[host].cmd(shlex.join(["export", *settings]))
     say("ready. Try `pingall`, or `sh wiresum ctl counters`; `exit` takes it all down")
     setLogLevel("output")
+    weather = Weather(fabric, no_workers)
     CLI(fabric.net)
+    weather.finish()
 
 
 @app.command()
@@ -134,6 +126,41 @@ def bench(
 
 
 @app.command()
+def experiment(
+    file: Annotated[Path, Argument(metavar="FILE.toml", show_default=False)],
+    out: Annotated[Path | None, Option(metavar="DIR", help="By default results/FILE.")] = None,
+    switch: Annotated[str | None, Option(metavar="TARGET", help="In place of the file's.")] = None,
+) -> None:
+    """Run a scenario of jobs, background traffic and faults. Write JSON and plots."""
+    raise typer.Exit(run_experiment(file, out, switch))
+
+
+@app.command()
+@takes_fabric_options
+def soak(
+    options: FabricOptions,
+    collectives: Annotated[int, Option(metavar="N", help="How many to run.")] = 1000,
+    report: Report = None,
+) -> None:
+    """Check many collectives under a seeded storm of every kind of fault."""
+    with within("--collectives"):
+        require_between(1, collectives, 1_000_000)
+    require_writable(report)
+    raise typer.Exit(run_soak(options, collectives, report))
+
+
+@app.command()
+def tree(
+    captures: Annotated[Path, Argument(metavar="DIR", help="As --pcap wrote it.")],
+    block: Annotated[int, Option(metavar="N", help="Its sequence number.")] = 0,
+    job: Annotated[str | None, Option(metavar="HEX", help="If several have that block.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE.png", help="By default in DIR.")] = None,
+) -> None:
+    """List and draw the tree that one block took."""
+    show_tree(captures, block, job, out)
+
+
+@app.command()
 def ctl(
     topic: Annotated[str, Argument(metavar="|".join(TOPICS), show_default=False)],
     switch: Annotated[str | None, Option(metavar="NAME", help="Only this switch.")] = None,
@@ -153,16 +180,4 @@ def doctor() -> None:
 
 
 def run_command_line() -> None:
-    status = 0
-    try:
-        app(prog_name="wiresum")
-    except SystemExit as leaving:
-        status = int(leaving.code or 0)
-    except KeyboardInterrupt:
-        status = 128 + signal.SIGINT
-    except (InputError, LabError, ControllerError, EmulationError, wiresum.Error) as error:
-        say(str(error))
-        status = 2 if isinstance(error, InputError) else 1
-    # Not through the interpreter's shutdown, which threads that relay output could hold up.
-    sys.stdout.flush()
-    os._exit(status)
+    run_to_exit(lambda: app(prog_name="wiresum"))

@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from rich.live import Live
@@ -15,15 +16,21 @@ from . import registry
 from .registry import Home
 from .reports import console, table
 
-TOPICS = ("slots", "counters")
+TOPICS = ("slots", "switches", "links", "routes", "counters", "events")
 _WATCH_INTERVAL = 0.5  # seconds
 
 Rows = list[dict[str, Any]]
 
 
+def _clock_time(moment: float) -> str:
+    return datetime.fromtimestamp(moment).time().isoformat("milliseconds")
+
+
 def _render(topic: str, rows: Rows) -> Table | str:
     if not rows:
-        return f"no live {topic}"
+        return f"no {'live slots' if topic == 'slots' else topic}"
+    if topic == "events":
+        rows = [{**row, "time": _clock_time(row["time"])} for row in rows]
     if topic == "counters":  # there are more counters than switches, so they go down the page
         names = [name for name in rows[0] if name not in ("switch", "ports")]
         lines = [[name, *(row[name] for row in rows)] for name in names]

@@ -13,9 +13,9 @@ from wiresum_topologies.units import format_rate
 
 from .demo_worker import PARAMETERS
 from .fabric import Fabric
+from .launch import run_workers
 from .options import FabricOptions
 from .reports import console, table, write_report
-from .workers import Workers
 
 _TEST_IMAGES = 360
 
@@ -55,14 +55,14 @@ def run_demo(options: FabricOptions, steps: int, report: Path | None) -> int:
 
         arguments = [str(digits), str(steps), str(options.seed)]
         command = [sys.executable, "-P", "-m", "wiresum_lab.demo_worker", *arguments]
-        status = Workers(fabric, command, on_output).wait()
-    switches = fabric.counters()
-    if status != 0:
-        return status
+        outcome = run_workers(fabric, command, on_output)
+    if outcome["status"] != 0:
+        write_report(report, options, **outcome)
+        return int(outcome["status"])
 
     results["goodput_bits_per_second"] = 32 * PARAMETERS * steps / results.pop("allreduce_seconds")
-    _show(options, results, switches)
-    write_report(report, options, **results, switches=switches)
+    _show(options, results, outcome["switches"])
+    write_report(report, options, **results, **outcome)
     return 0
 
 

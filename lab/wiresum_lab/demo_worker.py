@@ -6,6 +6,7 @@ import sys
 import time
 import zlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -66,7 +67,7 @@ def _tell(comm: wiresum.Communicator, **news: object) -> None:
         print(json.dumps(news), flush=True)
 
 
-def train(comm: wiresum.Communicator, data: dict[str, npt.NDArray], steps: int, seed: int) -> None:
+def train(comm: wiresum.Communicator, data: dict[str, Any], steps: int, seed: int) -> None:
     def shard_gradient(rank: int, step: int) -> tuple[float, Floats]:
         shard = np.arange(rank, len(data["labels"]), comm.size)
         batch = shard[(step * _BATCH + np.arange(_BATCH)) % len(shard)]

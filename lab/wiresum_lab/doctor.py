@@ -50,7 +50,7 @@ def _findings() -> Iterator[Finding]:
         _namespaces(),
         "install the packages above; then allow user namespaces, or install sudo",
     )
-    torch = importlib.util.find_spec("torch") and "installed"
+    torch = "installed" if importlib.util.find_spec("torch") else None
     optional = [
         ("BMv2", shutil.which(BMV2), f"for --switch bmv2: {_P4LANG}/behavioral-model"),
         ("p4c", shutil.which("p4c-bm2-ss"), f"to change the P4 program: {_P4LANG}/p4c"),

@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 
-_LAB_MODULES = ["typer", "rich", "networkx", "mininet", "p4runtime_sh", "sklearn"]
+_LAB_MODULES = ["typer", "rich", "networkx", "mininet", "p4runtime_sh", "sklearn", "matplotlib"]
 
 
 def main() -> None:

@@ -5,18 +5,28 @@ import json
 import select
 import subprocess
 import sys
+import threading
+import time
+from collections import Counter
 from typing import Any
 
+from wiresum._hello import socket_buffer
+from wiresum_controller.events import EventLog
 from wiresum_controller.program import CLOCK_PORT
 from wiresum_controller.questions import ask
 from wiresum_controller.timing import Timing
 from wiresum_topologies import emulation
+from wiresum_topologies.units import within
 
-from . import LabError, sandbox
+from . import LabError, capture, sandbox
+from ._cables import Cables
+from .faults import CONTROLLER, Hop
 from .options import FabricOptions
 from .switches import start_switch, unblock_ports
 
 _MASTER_PORT = 29500
+_CAPTURE = "the capture"
+_RECOVERY = 60.0  # seconds
 
 
 def say(message: str) -> None:
@@ -27,22 +37,38 @@ def say(message: str) -> None:
 class Fabric:
     """Making one enters the sandbox, and the fabric lasts until the process ends."""
 
-    def __init__(self, options: FabricOptions, interactive: bool = False) -> None:
+    def __init__(
+        self, options: FabricOptions, interactive: bool = False, splice_all: bool = False
+    ) -> None:
+        """With `splice_all` every link can suffer faults, not only those that the options name."""
         self.options = options
-        self.topology = options.topology
+        self.topology = topology = options.topology
+        if options.pcap is not None:
+            with within("--pcap"):
+                capture.require_unused(options.pcap)
         self.home = sandbox.enter(interactive)
+        self.events = EventLog(self.home.path / "events.jsonl")
         say(f"starting {self.home.name}: {options.describe()}")
-        sandbox.name_hosts(self.home, {h: self.topology.address[h] for h in self.topology.hosts})
-        self.net = emulation.build(self.topology, options.mtu)
-        self._processes = {switch: self._start_switch(switch) for switch in self.topology.switches}
-        self._start_controller()
-        self._start_clock()
-        if options.switch == "bmv2":
-            unblocked = [unblock_ports(self._processes[s]) for s in self.topology.switches]
-            if not all(unblocked):
-                say("this kernel cannot unblock BMv2's sockets, so one full port may stall others")
+        sandbox.name_hosts(self.home, {host: topology.address[host] for host in topology.hosts})
+        self._build_network(splice_all)
 
-    def environment(self, rank: int) -> dict[str, str]:
+        self._lock = threading.Lock()
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._killed: Counter[str] = Counter()  # by how many faults
+        for switch in topology.switches:
+            emulation.add_cable(f"{switch}-clk", f"{switch}-gen")
+            self._start_switch(switch)
+        period = str(Timing.of(topology, options.policy.flush_timeout).tick)
+        generators = (f"{switch}-gen" for switch in topology.switches)
+        self._start_service("the clock", "wiresum_lab.clock", period, *generators)
+        self._start_controller()
+        for switch in topology.switches:
+            self._await_switch(switch)
+        if options.pcap is not None:
+            capture.prepare(options.pcap, topology)
+            self._start_service(_CAPTURE, "wiresum_lab.capture", str(options.pcap))
+
+    def environment(self, rank: int, job: int = 0) -> dict[str, str]:
         """What torchrun would set, and what gloo needs."""
         hosts = self.options.workers
         return {
@@ -51,28 +77,110 @@ class Fabric:
             "LOCAL_RANK": "0",
             "LOCAL_WORLD_SIZE": "1",
             "MASTER_ADDR": self.topology.address[hosts[0]],
-            "MASTER_PORT": str(_MASTER_PORT),
+            "MASTER_PORT": str(_MASTER_PORT + job),
             "GLOO_SOCKET_IFNAME": f"{hosts[rank]}-eth0",
             "WIRESUM_HOSTS": ",".join(hosts),
         }
 
     def counters(self) -> list[dict[str, Any]]:
-        self.require_alive()
+        """Of the switches that are alive. For the end of a run: it revives a killed controller."""
+        while self._killed[CONTROLLER]:
+            self.revive(CONTROLLER)
+        self.await_all_switches()
         return ask(self.home.control_socket, "counters")
 
-    def require_alive(self) -> None:
-        for name, process in self._processes.items():
-            if process.poll() is not None:
+    def await_all_switches(self) -> None:
+        """Until the controller has every switch that no fault keeps dead."""
+        deadline = time.monotonic() + _RECOVERY
+        while True:
+            self._require_alive()
+            rows = ask(self.home.control_socket, "switches")
+            wrong = [
+                r["switch"] for r in rows if (r["state"] == "up") == bool(self._killed[r["switch"]])
+            ]
+            if not wrong:
+                return
+            if time.monotonic() > deadline:
+                raise LabError(f"the controller has lost track of {', '.join(wrong)}")
+            time.sleep(0.05)
+
+    def traffic(self) -> dict[Hop, tuple[int, int]]:
+        """The packets and bytes so far in each direction of each link, as the kernel counts."""
+        counts = emulation.interface_counts()
+        traffic = {}
+        for switch in self.topology.switches:
+            for peer in self.topology.ports[switch]:
+                sent, received = counts[self.topology.interface(switch, peer)]
+                traffic[switch, peer] = sent
+                traffic.setdefault((peer, switch), received)
+        return traffic
+
+    def shape(self, node: str, neighbour: str, rate: int) -> None:
+        command = emulation.shaping(
+            self.topology.interface(node, neighbour), rate, self.options.mtu
+        )
+        emulation.shell([command], self.net[node] if self.topology.tier[node] < 0 else None)
+
+    def kill(self, name: str) -> None:
+        """A switch, or the controller."""
+        with self._lock:
+            self._killed[name] += 1
+            process = self._processes.pop(name, None)
+        if process is not None:
+            process.kill()
+            process.wait()
+
+    def revive(self, name: str) -> None:
+        """Once for each `kill`. Returns when it runs again, unless another fault holds it dead."""
+        with self._lock:
+            self._killed[name] -= 1
+            if self._killed[name]:
+                return
+            if name != CONTROLLER:
+                self._start_switch(name)
+            else:
+                self._start_controller()
+        if name != CONTROLLER:
+            self._await_switch(name)
+
+    def stop_capture(self) -> None:
+        if process := self._processes.pop(_CAPTURE, None):
+            process.terminate()
+            if (missed := process.communicate()[0].strip()) != b"0":
+                say(f"the captures lack {missed.decode() or 'some'} packets; try slower links")
+
+    def _require_alive(self) -> None:
+        for name, process in list(self._processes.items()):
+            if process.poll() is not None and not self._killed[name]:
                 log = self.home.log(name).read_text(errors="replace").strip()[-2000:]
                 raise LabError(f"{name} ended with status {process.returncode}: {log}")
 
-    def _start_switch(self, switch: str) -> subprocess.Popen[bytes]:
-        emulation.add_cable(f"{switch}-clk", f"{switch}-gen")
-        interfaces = {
-            port: f"{switch}-eth{port}" for port in range(len(self.topology.ports[switch]))
-        }
+    def _build_network(self, splice_all: bool) -> None:
+        topology = self.topology
+        struck = {frozenset(hop) for fault in self.options.faults for hop in fault.hops}
+        spliced = [link for link in topology.links if splice_all or frozenset(link[:2]) in struck]
+        self.net = emulation.build(topology, self.options.mtu, spliced)
+        ends = [
+            (emulation.cable_end(topology, a, b), emulation.cable_end(topology, b, a))
+            for a, b, _ in spliced
+        ]
+        self.cables = Cables(ends, socket_buffer(), self.options.seed)
+
+    def _start_switch(self, switch: str) -> None:
+        interfaces = dict(
+            enumerate(self.topology.interface(switch, peer) for peer in self.topology.ports[switch])
+        )
         interfaces[CLOCK_PORT] = f"{switch}-clk"
-        return start_switch(self.options.switch, switch, interfaces, self.home)
+        self.home.switch_socket(switch).unlink(missing_ok=True)
+        self._processes[switch] = start_switch(self.options.switch, switch, interfaces, self.home)
+
+    def _await_switch(self, switch: str) -> None:
+        """It opens its ports before it listens."""
+        process = self._processes.get(switch)
+        while process and process.poll() is None and not self.home.switch_socket(switch).exists():
+            time.sleep(0.01)
+        if process and self.options.switch == "bmv2" and not unblock_ports(process):
+            say(f"cannot unblock {switch}'s sockets, so one full port may stall its others")
 
     def _start_controller(self) -> None:
         description = {
@@ -80,15 +188,11 @@ class Fabric:
             "policy": dataclasses.asdict(self.options.policy),
             "endpoints": {switch: self.home.endpoint(switch) for switch in self.topology.switches},
             "socket": str(self.home.control_socket),
+            "events": str(self.events.path),
         }
         path = self.home.path / "fabric.json"
         path.write_text(json.dumps(description))
-        self._start_service("the controller", "wiresum_controller", str(path))
-
-    def _start_clock(self) -> None:
-        interfaces = (f"{switch}-gen" for switch in self.topology.switches)
-        period = str(Timing.of(self.topology).tick)
-        self._start_service("the clock", "wiresum_lab.clock", period, *interfaces)
+        self._start_service(CONTROLLER, "wiresum_controller", str(path))
 
     def _start_service(self, name: str, module: str, *arguments: str) -> None:
         """Returns once the service has printed its first line."""
@@ -102,7 +206,7 @@ class Fabric:
             )
         assert process.stdout is not None
         while not select.select([process.stdout], [], [], 0.1)[0]:
-            self.require_alive()
+            self._require_alive()
         if not process.stdout.readline():
             process.wait()
-            self.require_alive()
+            self._require_alive()

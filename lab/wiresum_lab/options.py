@@ -2,23 +2,37 @@
 
 import functools
 import inspect
+import os
 import random
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from wiresum_controller.program import MAX_SLOTS
 from wiresum_controller.routes import Policy
-from wiresum_topologies.graph import Topology
+from wiresum_topologies.graph import MAX_PORTS, Topology
 from wiresum_topologies.shapes import parse_topology
-from wiresum_topologies.units import InputError, format_rate, parse_rate, within
+from wiresum_topologies.units import (
+    InputError,
+    format_rate,
+    parse_duration,
+    parse_rate,
+    parse_share,
+    require_between,
+    require_one_of,
+    within,
+)
+
+from .faults import Fault, parse_fault
+from .flows import Flow, parse_flows
 
 BMV2 = "simple_switch_grpc"
 
-# What each target fills on two cores with up to 16 links. Larger fabrics get less in proportion.
+# What each target fills on two cores with up to so many links. More links get less in proportion.
 _DEFAULT_RATES = {"embedded": 100_000_000, "bmv2": 20_000_000}
 _LINKS_FILLED = {"embedded": 48, "bmv2": 16}
 _JUMBO_MTU = 9000
@@ -34,6 +48,9 @@ class FabricOptions:
     policy: Policy
     workers: tuple[str, ...]  # the host of each rank
     seed: int
+    faults: tuple[Fault, ...]
+    background: tuple[Flow, ...]
+    pcap: Path | None
 
     def describe(self) -> str:
         return (
@@ -62,10 +79,24 @@ def parse_options(
     switch: Annotated[
         str, _flag("TARGET", "bmv2, embedded, or auto: BMv2 if it is on PATH.")
     ] = "auto",
+    routing: Annotated[str, _flag("HOW", "adaptive, or static trees.")] = "adaptive",
+    trees: Annotated[int | None, _flag("N", "Static trees in rotation. By default 1.")] = None,
+    flush_timeout: Annotated[
+        str | None, _flag("TIME", "How long a leaf waits for a sum. By default, by the link rate.")
+    ] = None,
     slots: Annotated[int, _flag("N", "In each switch.")] = Policy.slots,
     workers: Annotated[
         str | None, _flag("HOSTS", "h0,h1,... or 25% placed at random. By default, every host.")
     ] = None,
+    background: Annotated[
+        list[str] | None,
+        _flag("FLOW", "Such as h5-h11:100Mbit:via=spine0, h0-h7:tcp, or uniform. Repeatable."),
+    ] = None,
+    fault: Annotated[
+        list[str] | None,
+        _flag("FAULT", "Such as loss:all:1%, kill:spine0@2s or down:h3@2s..4s. Repeatable."),
+    ] = None,
+    pcap: Annotated[Path | None, _flag("DIR", "Capture the headers on every link.")] = None,
     seed: Annotated[int, _flag("N", "For whatever is random.")] = 0,
 ) -> FabricOptions:
     with within("--topology"):
@@ -82,7 +113,16 @@ def parse_options(
         require_between(0, seed, 2**63 - 1)
     with within("--workers"):
         hosts = graph.hosts if workers is None else _workers(workers, graph, seed)
-    return FabricOptions(topology, graph.with_rate(rate), target, mtu, Policy(slots), hosts, seed)
+    graph = graph.with_rate(rate)
+    with within("--flush-timeout"):
+        timeout = None if flush_timeout is None else _flush_timeout(flush_timeout)
+    with within("--fault"):
+        faults = tuple(parse_fault(text, graph, hosts) for text in fault or ())
+    with within("--background"):
+        flows = tuple(flow for text in background or () for flow in parse_flows(text, graph, hosts))
+    pins = tuple(sorted({(flow.destinations[0], flow.via) for flow in flows if flow.via}))
+    policy = Policy(slots, _trees(routing, trees), timeout, pins)
+    return FabricOptions(topology, graph, target, mtu, policy, hosts, seed, faults, flows, pcap)
 
 
 def takes_fabric_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -100,14 +140,27 @@ def takes_fabric_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_flags
 
 
-def require_between(least: int, value: int, most: int) -> None:
-    if not least <= value <= most:
-        raise InputError(f"{value} must be from {least:,} to {most:,}")
+def require_memory(needed: int) -> None:
+    if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise InputError(f"the workers would need about {needed >> 30} GiB of memory")
 
 
-def require_one_of(choices: tuple[str, ...], value: str) -> None:
-    if value not in choices:
-        raise InputError(f"{value!r} is not one of {', '.join(choices)}")
+def _trees(routing: str, trees: int | None) -> int:
+    with within("--routing"):
+        require_one_of(("adaptive", "static"), routing)
+    with within("--trees"):
+        if routing == "adaptive":
+            if trees is not None:
+                raise InputError("only --routing static has a number of trees")
+            return 0
+        require_between(1, 1 if trees is None else trees, MAX_PORTS)
+    return trees or 1
+
+
+def _flush_timeout(text: str) -> float:
+    if not 0.001 <= (seconds := parse_duration(text)) <= 5:
+        raise InputError(f"{text!r} must be from 1ms to 5s")
+    return seconds
 
 
 def _target(switch: str) -> str:
@@ -126,12 +179,8 @@ def _default_rate(target: str, topology: Topology) -> int:
 def _workers(text: str, topology: Topology, seed: int) -> tuple[str, ...]:
     hosts = topology.hosts
     if text.strip().endswith("%"):
-        try:
-            share = float(text.strip()[:-1]) / 100
-        except ValueError:
-            share = 0
-        if not 0 < share <= 1:
-            raise InputError(f"{text!r} must be a share above 0% and at most 100%")
+        if not (share := parse_share(text)):
+            raise InputError("0% leaves no worker")
         chosen = set(random.Random(seed).sample(hosts, max(1, round(share * len(hosts)))))
         return tuple(host for host in hosts if host in chosen)
     names = [name.strip() for name in text.split(",")]

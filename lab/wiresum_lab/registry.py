@@ -32,8 +32,11 @@ class Home:
     def control_socket(self) -> Path:
         return self.path / "controller.sock"
 
+    def switch_socket(self, switch: str) -> Path:
+        return self.path / f"{switch}.p4rt"
+
     def endpoint(self, switch: str) -> str:
-        return f"unix:{self.path}/{switch}.p4rt"
+        return f"unix:{self.switch_socket(switch)}"
 
     def log(self, process: str) -> Path:
         return self.path / f"{process}.log"

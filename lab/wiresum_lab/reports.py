@@ -38,6 +38,8 @@ def write_report(path: Path | None, options: FabricOptions, **results: object) -
         "link_bits_per_second": options.topology.host_rate() or None,
         "mtu": options.mtu,
         "slots": options.policy.slots,
+        "routing": "static" if options.policy.trees else "adaptive",
+        "trees": options.policy.trees or None,
         "workers": options.workers,
         "seed": options.seed,
     }

@@ -57,6 +57,8 @@ def unblock_ports(process: subprocess.Popen[bytes]) -> bool:
                 if borrowed.family == socket.AF_PACKET:
                     borrowed.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, socket_buffer())
                     borrowed.setblocking(False)
+    except OSError:  # a fault has killed it meanwhile
+        return False
     finally:
         os.close(handle)
     return True

@@ -97,7 +97,7 @@ def test_control_goes_only_through_an_owner_only_folder():
     script = """
 import os, pathlib
 home = pathlib.Path(os.environ["WIRESUM_RUNTIME_DIR"], os.environ["WIRESUM_FABRIC"])
-tables = [p for name in ("tcp", "tcp6", "udp", "udp6") if (p := pathlib.Path("/proc/1/net", name)).exists()]
+tables = [p for p in pathlib.Path("/proc/1/net").iterdir() if p.name.rstrip("6") in ("tcp", "udp")]
 print(oct(home.stat().st_mode & 0o777), sum(len(p.read_text().splitlines()) - 1 for p in tables))
 """
     done = wiresum("run --switch embedded --topology star:hosts=1 --", sys.executable, "-c", script)

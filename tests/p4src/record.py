@@ -38,7 +38,9 @@ class Recorder:
             for out, wire in self.wires.items():
                 if wire in ready:
                     outputs[out].append(wire.recv(9100))
-        while report := self.client.receive(QUIET if port == CPU_PORT else 0):
+        while port == CPU_PORT and (
+            report := self.client.receive(int.from_bytes(frame[12:14]), QUIET)
+        ):
             outputs[CPU_PORT].append(report)
         self.steps.append(
             {

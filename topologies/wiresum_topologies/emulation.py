@@ -5,16 +5,20 @@ It must run inside namespaces of its own, whose end is what takes everything dow
 
 import shlex
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from mininet.log import setLogLevel
 from mininet.net import Mininet
 from mininet.node import Switch
 
-from .graph import GATEWAY, QUEUE_BYTES, ROUTER_MAC, Topology
+from .graph import GATEWAY, QUEUE_BYTES, ROUTER_MAC, Link, Topology
 
 _ETHERNET_BYTES = 14
+
+# Too long to be a name of the topology's.
+_CABLES = "faulty_cables"
 
 # A switch in user space forwards frames as they are, so they must be whole and checksummed.
 _OFFLOADS_OFF = "rx off tx off sg off tso off gso off gro off"
@@ -34,8 +38,8 @@ class _Ports(Switch):  # type: ignore[misc]
         pass
 
 
-def shell(script: Iterable[str], node: Any = None) -> None:
-    """Runs commands in a Mininet host, or else beside the switches."""
+def shell(script: Iterable[str], node: Any = None) -> str:
+    """Runs commands in a Mininet host, or else beside the switches. Returns their output."""
     enter = [] if node is None else ["mnexec", "-a", str(node.pid)]
     text = "\n".join(script)
     result = subprocess.run(
@@ -43,6 +47,17 @@ def shell(script: Iterable[str], node: Any = None) -> None:
     )
     if result.returncode != 0:
         raise EmulationError(f"cannot set up the fabric: {result.stderr.strip()}")
+    return result.stdout
+
+
+def interface_counts() -> dict[str, tuple[tuple[int, int], tuple[int, int]]]:
+    """For each interface of this namespace: packets and bytes sent, and the same received."""
+    counts = {}
+    for line in Path("/proc/self/net/dev").read_text().splitlines()[2:]:
+        name, _, text = line.partition(":")
+        numbers = [int(number) for number in text.split()]
+        counts[name.strip()] = (numbers[9], numbers[8]), (numbers[1], numbers[0])
+    return counts
 
 
 def add_cable(near: str, far: str) -> None:
@@ -52,18 +67,29 @@ def add_cable(near: str, far: str) -> None:
 
 
 def shaping(interface: str, rate: int, mtu: int) -> str:
-    """The command that limits what an interface sends."""
+    """The command that limits what an interface sends, or with a rate of zero lifts the limit."""
+    if not rate:
+        return f"tc qdisc replace dev {shlex.quote(interface)} root noqueue"
     # The bucket makes up for a timer that fires up to a millisecond late.
     burst = max(2 * (mtu + _ETHERNET_BYTES), rate // 8000)
     bucket = f"tbf rate {rate}bit burst {burst} limit {QUEUE_BYTES}"
     return f"tc qdisc replace dev {shlex.quote(interface)} root {bucket}"
 
 
+def cable_end(topology: Topology, node: str, neighbour: str) -> str:
+    """Where a spliced link's frames from `node` come in, to be carried to the neighbour."""
+    return f"{node}-cbl{topology.port(node, neighbour)}"
+
+
+def _plug(interface: str, mtu: int) -> Iterator[str]:
+    yield f"ip link set dev {interface} mtu {mtu} up"
+    yield f"ethtool -K {interface} {_OFFLOADS_OFF}"
+
+
 def _interfaces(topology: Topology, node: str, mtu: int) -> Iterator[str]:
     for neighbour in topology.ports[node]:
         interface = topology.interface(node, neighbour)
-        yield f"ip link set {interface} mtu {mtu} up"
-        yield f"ethtool -K {interface} {_OFFLOADS_OFF}"
+        yield from _plug(interface, mtu)
         if rate := topology.rate(node, neighbour):
             yield shaping(interface, rate, mtu)
 
@@ -78,8 +104,21 @@ def _host(topology: Topology, host: str, mtu: int) -> Iterator[str]:
     yield f"ip route add 10.0.0.0/8 via {GATEWAY} dev {interface} onlink"
 
 
-def build(topology: Topology, mtu: int) -> Any:
-    """Returns the Mininet."""
+def _end(topology: Topology, node: str, neighbour: str, side: int) -> dict[str, Any]:
+    """Mininet's arguments for one end of a link."""
+    mac = {f"addr{side}": topology.mac(node)} if topology.tier[node] < 0 else {}
+    return {f"port{side}": topology.port(node, neighbour), **mac}
+
+
+def _splice(net: Any, topology: Topology, link: Link, mtu: int) -> None:
+    for node, neighbour in (link.a, link.b), (link.b, link.a):
+        inner = cable_end(topology, node, neighbour)
+        net.addLink(node, _CABLES, intfName2=inner, **_end(topology, node, neighbour, 1))
+        shell(_plug(inner, mtu))
+
+
+def build(topology: Topology, mtu: int, spliced: Collection[Link] = ()) -> Any:
+    """Returns the Mininet. A spliced link is cut in two, for the caller to join its cable ends."""
     setLogLevel("warning")
     Mininet.inited = True  # or it would raise sysctls of the whole machine, for good
     shell([NO_IPV6, "ip link set lo up"])
@@ -88,13 +127,14 @@ def build(topology: Topology, mtu: int) -> Any:
         net.addHost(host)
     for switch in topology.switches:
         net.addSwitch(switch, cls=_Ports, dpid=f"{topology.switch_id(switch):x}")
-    for a, b, _ in topology.links:
-        macs = {
-            key: topology.mac(end)
-            for key, end in (("addr1", a), ("addr2", b))
-            if topology.tier[end] < 0
-        }
-        net.addLink(a, b, topology.port(a, b), topology.port(b, a), **macs)
+    if spliced:
+        net.addSwitch(_CABLES, cls=_Ports, dpid="ffff")
+    for link in topology.links:
+        if link in spliced:
+            _splice(net, topology, link, mtu)
+        else:
+            ends = _end(topology, link.a, link.b, 1), _end(topology, link.b, link.a, 2)
+            net.addLink(link.a, link.b, **ends[0], **ends[1])
 
     for host in topology.hosts:
         shell(_host(topology, host, mtu), net[host])

@@ -19,8 +19,9 @@ MAX_SWITCHES = 1024
 ROUTER_MAC = "02:00:00:00:00:00"
 GATEWAY = "10.0.0.254"
 
-# What a shaped link queues in each direction before it drops: 64 jumbo frames.
-QUEUE_BYTES = 64 * 9014
+# What a shaped link queues in each direction before it drops: 64 jumbo frames, and some room
+# for small ones.
+QUEUE_BYTES = 64 * 9014 + 4096
 
 # An interface is NAME-eth63 at the longest, and Linux allows it 15 characters.
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,8}")
@@ -100,7 +101,7 @@ class Topology:
         return addresses
 
     def switch_id(self, switch: str) -> int:
-        return self._order[switch] - len(self.hosts) + 1
+        return int(self._order[switch]) - len(self.hosts) + 1
 
     def mac(self, host: str) -> str:
         return "02:00:" + ":".join(f"{int(part):02x}" for part in self.address[host].split("."))

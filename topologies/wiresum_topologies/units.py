@@ -1,14 +1,19 @@
-"""Rates and sizes, as people spell them."""
+"""Rates, sizes, times and shares as people spell them, and the error for when they slip."""
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from decimal import Decimal
 
 UNSHAPED = 0
 
-_RATE = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([kmg]?)(bits?(?:/s)?|bps|b/s)", re.IGNORECASE)
-_SIZE = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*(?:([kmg])(i?))?(b?)", re.IGNORECASE)
+_NUMBER = r"(\d{1,15}(?:\.\d{1,15})?|\.\d{1,15})"
+_RATE = re.compile(_NUMBER + r"\s*([kmg]?)(bits?(?:/s)?|bps|b/s)", re.IGNORECASE)
+_SIZE = re.compile(_NUMBER + r"\s*(?:([kmg])(i?))?(b?)", re.IGNORECASE)
+_DURATION = re.compile(_NUMBER + r"\s*(s|ms|us|µs|min)", re.IGNORECASE)
+_SHARE = re.compile(_NUMBER + r"\s*%")
+_SECONDS = {"min": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
+_LONGEST_DURATION = 7 * 86_400
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3}
 
 # Below, one jumbo frame takes most of a second. Above, tc's token bucket is no longer accurate.
@@ -26,6 +31,35 @@ def within(place: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
+
+
+def require_between(least: float, value: float, most: float) -> None:
+    if not least <= value <= most:
+        raise InputError(f"{value} must be from {least:,} to {most:,}")
+
+
+def require_one_of(choices: Collection[str], value: str) -> None:
+    if value not in choices:
+        raise InputError(f"{value!r} is not one of {', '.join(choices)}")
+
+
+def parse_duration(text: str) -> float:
+    """Seconds."""
+    match = _DURATION.fullmatch("0s" if text.strip() == "0" else text.strip())
+    if match is None:
+        raise InputError(f"{text!r} is not a time; write 2s, 0.5s or 5ms")
+    seconds = float(match[1]) * _SECONDS.get(match[2].lower(), 1e-6)
+    if seconds > _LONGEST_DURATION:
+        raise InputError(f"{text!r} is longer than a week")
+    return seconds
+
+
+def parse_share(text: str) -> float:
+    """From 0 to 1. A bare number could mean either that or a percentage, so it is refused."""
+    match = _SHARE.fullmatch(text.strip())
+    if match is None or float(match[1]) > 100:
+        raise InputError(f"{text!r} must be a share from 0% to 100%, such as 0.1%")
+    return float(match[1]) / 100
 
 
 def parse_rate(text: str) -> int:

@@ -1,0 +1,112 @@
+"""The answers to `wiresum ctl`, as rows. Each is about the given switches."""
+
+import ipaddress
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, TypeVar
+
+from .client import SwitchClient, SwitchError, in_background
+from .controller import Controller
+
+Row = dict[str, Any]
+_T = TypeVar("_T")
+
+
+def _from_each(
+    controller: Controller, names: Collection[str], question: Callable[[SwitchClient], _T]
+) -> Iterator[tuple[str, _T]]:
+    """Switches that are down are left out, unless only one was asked for."""
+    clients = {name: controller.sessions[name].client for name in names}
+    answers = {name: in_background(question, client) for name, client in clients.items() if client}
+    if len(names) == 1 and not answers and len(controller.sessions) > 1:
+        raise SwitchError(f"{', '.join(names)} is down")
+    return ((name, answer.result()) for name, answer in answers.items())
+
+
+def _peers(controller: Controller, switch: str, ports: int) -> list[str]:
+    return [
+        peer for port, peer in enumerate(controller.topology.ports[switch]) if ports >> port & 1
+    ]
+
+
+def slots(controller: Controller, names: Collection[str]) -> Iterator[Row]:
+    node_at = {address: node for node, address in controller.topology.address.items()}
+    for switch, reports in _from_each(controller, names, SwitchClient.live_slots):
+        for report in reports:
+            yield {
+                "switch": switch,
+                "slot": report.slot,
+                "state": report.sprintf("%state%"),
+                "job": f"{report.job:016x}",
+                "block": report.sequence,
+                "leader": node_at.get(report.leader, report.leader),
+                "count": report.count,
+                "children": _peers(controller, switch, report.children),
+                "age_ms": report.age / 1000,
+            }
+
+
+def counters(controller: Controller, names: Collection[str]) -> Iterator[Row]:
+    for switch, counts in _from_each(controller, names, SwitchClient.counters):
+        received, sent = counts.pop("received"), counts.pop("sent")
+        yield {
+            "switch": switch,
+            "packets_in": sum(received.values()),
+            "packets_out": sum(sent.values()),
+            **{name: cells[0] for name, cells in counts.items()},
+            "ports": {
+                peer: {"packets_in": received[port], "packets_out": sent[port]}
+                for port, peer in enumerate(controller.topology.ports[switch])
+            },
+        }
+
+
+def switches(controller: Controller, names: Collection[str]) -> Iterator[Row]:
+    topology, health = controller.topology, controller.health
+    for switch in names:
+        up = health.is_up(switch) and controller.sessions[switch].client is not None
+        yield {
+            "switch": switch,
+            "state": "up" if up else "down",
+            "clock": "unknown" if not up else "running" if health.has_clock(switch) else "stopped",
+            "address": topology.address[switch],
+            "tier": topology.tier[switch],
+            "ports": len(topology.ports[switch]),
+            "slots": controller.policy.slots,
+        }
+
+
+def links(controller: Controller, names: Collection[str]) -> Iterator[Row]:
+    topology = controller.topology
+    for a, b, rate in topology.links:
+        if a in names or b in names:
+            # A host has no other way, so nothing would follow from probing its link.
+            probed = topology.tier[a] >= 0 and topology.tier[b] >= 0
+            trouble = controller.health.trouble(a, b) if probed else ""
+            state = "unprobed" if not probed else "down" if trouble else "up"
+            yield {"link": f"{a}-{b}", "state": state, "bits_per_second": rate, "detail": trouble}
+
+
+def routes(controller: Controller, names: Collection[str]) -> Iterator[Row]:
+    topology = controller.topology
+    node_at = {address: node for node, address in topology.address.items()}
+    for switch in names:
+        session = controller.sessions[switch]
+        for entry in session.installed if session.client else ():
+            if entry.table == "routes":
+                address = str(ipaddress.IPv4Address(entry.match["destination"]))
+                yield {
+                    "switch": switch,
+                    "destination": node_at.get(address, address),
+                    "default": topology.ports[switch][entry.parameters["port"]],
+                    "candidates": _peers(controller, switch, entry.parameters["candidates"]),
+                }
+
+
+def events(controller: Controller, names: Collection[str]) -> Iterator[Row]:
+    everything = len(names) == len(controller.sessions)
+    for event in controller.log.read():
+        if everything or set(event["subject"].split("-")) & set(names):
+            yield event
+
+
+VIEWS = {view.__name__: view for view in (slots, counters, switches, links, routes, events)}

@@ -1,0 +1,112 @@
+#include "cables.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+
+namespace cables {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kTurn = 8;  // frames from one end before the next has its turn
+
+// A long delay on a fast link holds up to half a GiB. Beyond that, frames are lost.
+constexpr size_t kMostHeld = 60'000;
+
+}  // namespace
+
+Cables::Cables(const std::vector<std::pair<std::string, std::string>>& pairs, int send_buffer,
+               uint64_t seed)
+    : random_(seed) {
+  for (const auto& [one, other] : pairs) {
+    ends_.emplace_back(one, send_buffer);
+    ends_.emplace_back(other, send_buffer);
+  }
+  thread_ = std::thread([this] { run(); });
+}
+
+Cables::~Cables() {
+  stopping_ = true;
+  thread_.join();
+}
+
+int Cables::apply(const Effect& effect) {
+  const std::lock_guard lock(mutex_);
+  for (End& end : ends_) {
+    if (std::count(effect.entries.begin(), effect.entries.end(), end.name) != 0) {
+      end.effects.emplace(handles_, effect);
+    }
+  }
+  return handles_++;
+}
+
+uint64_t Cables::lift(int handle) {
+  const std::lock_guard lock(mutex_);
+  for (End& end : ends_) end.effects.erase(handle);
+  const auto count = touched_.extract(handle);
+  return count ? count.mapped() : 0;
+}
+
+void Cables::run() {
+  std::vector<pollfd> polled;
+  polled.reserve(ends_.size());
+  for (const End& end : ends_) polled.push_back({end.interface.fd(), POLLIN, 0});
+
+  while (!stopping_) {
+    const timespec limit{0, std::chrono::nanoseconds(release_due()).count()};
+    ppoll(polled.data(), polled.size(), &limit, nullptr);
+    for (size_t i = 0; i < ends_.size(); ++i) {
+      if ((polled[i].revents & POLLERR) != 0) ends_[i].interface.clear_error();
+      ends_[i].interface.receive(kTurn,
+                                 [&](const uint8_t* frame, size_t size) { carry(i, frame, size); });
+    }
+  }
+}
+
+void Cables::carry(size_t entry, const uint8_t* frame, size_t size) {
+  std::uniform_real_distribution<double> fraction;
+  std::chrono::duration<double> hold{};
+  int copies = 1;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [handle, effect] : ends_[entry].effects) {
+      if (fraction(random_) >= effect.chance) continue;
+      ++touched_[handle];
+      switch (effect.harm) {
+        case Harm::kNone: break;
+        case Harm::kLose: return;
+        case Harm::kDuplicate: ++copies; break;
+        case Harm::kDelay: hold += effect.hold; break;
+        case Harm::kReorder: hold += effect.hold * (0.2 + 0.8 * fraction(random_)); break;
+        case Harm::kCorrupt:
+          damaged_ = std::vector(frame, frame + size);
+          damaged_[random_() % size] ^= 1U << random_() % 8;
+          frame = damaged_.data();
+          break;
+      }
+    }
+  }
+  for (; copies > 0; --copies) {
+    if (hold == 0s) {
+      ends_[entry ^ 1].interface.send(frame, size);
+    } else if (held_.size() < kMostHeld) {
+      held_.emplace(Clock::now() + std::chrono::round<Clock::duration>(hold),
+                    Held{entry ^ 1, {frame, frame + size}});
+    }
+  }
+}
+
+// Returns how long the thread may sleep.
+Cables::Clock::duration Cables::release_due() {
+  constexpr Clock::duration kLongest = 100ms;
+  while (!held_.empty()) {
+    const auto& [due, held] = *held_.begin();
+    if (const auto left = due - Clock::now(); left > 0s) return std::min(left, kLongest);
+    ends_[held.exit].interface.send(held.frame.data(), held.frame.size());
+    held_.erase(held_.begin());
+  }
+  return kLongest;
+}
+
+}  // namespace cables

@@ -1,0 +1,72 @@
+// Cables that can misbehave. Each joins two interfaces, and a thread carries its frames across.
+// It stands in for netem, which not every kernel has.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <random>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "interface.hpp"
+
+namespace cables {
+
+enum class Harm : uint8_t { kNone, kLose, kDuplicate, kCorrupt, kReorder, kDelay };
+
+struct Effect {
+  Harm harm;
+  double chance;
+  std::chrono::duration<double> hold;  // exactly, for a delay; at most, for a reordering
+  std::vector<std::string> entries;    // the interfaces whose incoming frames it meets
+};
+
+class Cables {
+ public:
+  Cables(const std::vector<std::pair<std::string, std::string>>& pairs, int send_buffer,
+         uint64_t seed);
+  ~Cables();
+
+  // Returns a handle for `lift`, which returns how many frames the effect touched.
+  int apply(const Effect& effect);
+  uint64_t lift(int handle);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  // Frames that come in at end i leave at end i ^ 1.
+  struct End {
+    End(const std::string& interface_name, int send_buffer)
+        : name(interface_name), interface(interface_name, send_buffer) {}
+    std::string name;
+    softswitch::Interface interface;
+    std::map<int, Effect> effects;
+  };
+
+  struct Held {
+    size_t exit;
+    std::vector<uint8_t> frame;
+  };
+
+  void run();
+  void carry(size_t entry, const uint8_t* frame, size_t size);
+  Clock::duration release_due();
+
+  std::deque<End> ends_;
+  std::multimap<Clock::time_point, Held> held_;
+  std::vector<uint8_t> damaged_;
+  std::mt19937_64 random_;
+
+  std::mutex mutex_;  // guards the effects, and these two
+  std::map<int, uint64_t> touched_;
+  int handles_ = 0;
+
+  std::atomic<bool> stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace cables

@@ -1,0 +1,111 @@
+"""Writes a pcap file for each direction of each link: python -m wiresum_lab.capture FOLDER"""
+
+import json
+import selectors
+import shutil
+import signal
+import socket
+import struct
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+from wiresum_topologies.graph import Topology
+from wiresum_topologies.units import InputError
+
+VERSION = 1
+DISSECTOR = Path(__file__).with_name("wiresum.lua")
+MANIFEST = "fabric.json"
+
+# Every header, with the masks of 1,024 hosts. Whole packets would be 30 times the tensor.
+_KEPT_BYTES = 256
+
+_FILE_HEADER = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, _KEPT_BYTES, 1)
+_ETH_P_ALL, _SOL_PACKET, _PACKET_STATISTICS, _SO_TIMESTAMP = 3, 263, 6, 29
+_TIMEVAL = struct.Struct("ll")
+
+
+def file_for(folder: Path, sender: str, receiver: str) -> Path:
+    return folder / f"{sender}-to-{receiver}.pcap"
+
+
+def require_unused(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+    if (folder / MANIFEST).exists() or any(folder.glob("*.pcap")):
+        raise InputError(f"{folder} already holds captures; remove them, or name another folder")
+
+
+def prepare(folder: Path, topology: Topology) -> None:
+    (folder / MANIFEST).write_text(json.dumps({"version": VERSION, **topology.to_json()}) + "\n")
+    shutil.copy(DISSECTOR, folder)
+
+
+def captured_topology(folder: Path) -> Topology:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_text())
+        if manifest["version"] > VERSION:
+            raise InputError(f"{folder} was written by a later release")
+        return Topology.from_json(manifest)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder} is not a folder that --pcap wrote: {error}") from None
+
+
+def _open(path: Path) -> BinaryIO:
+    file = path.open("wb")
+    file.write(_FILE_HEADER)
+    return file
+
+
+def _drain(tap: socket.socket, outgoing: BinaryIO, incoming: BinaryIO | None) -> None:
+    frame = bytearray(_KEPT_BYTES)
+    while True:
+        try:
+            size, notes, _, source = tap.recvmsg_into([frame], 64, socket.MSG_TRUNC)
+        except OSError:
+            return
+        file = outgoing if source[2] == socket.PACKET_OUTGOING else incoming
+        if file is not None:
+            kept = min(size, _KEPT_BYTES)
+            file.write(
+                struct.pack("<IIII", *_TIMEVAL.unpack(notes[0][2]), kept, size) + frame[:kept]
+            )
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    topology = captured_topology(folder)
+    taps = selectors.DefaultSelector()
+    for switch in topology.switches:
+        for peer in topology.ports[switch]:
+            tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+            tap.setblocking(False)
+            tap.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
+            tap.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMP, 1)
+            tap.bind((topology.interface(switch, peer), _ETH_P_ALL))
+            # What a switch receives from another is captured where that one sends it.
+            incoming = _open(file_for(folder, peer, switch)) if topology.tier[peer] < 0 else None
+            taps.register(
+                tap, selectors.EVENT_READ, (tap, _open(file_for(folder, switch, peer)), incoming)
+            )
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    print("ready", flush=True)
+    while signal.SIGTERM not in signal.sigpending():
+        for key, _ in taps.select(0.05):
+            _drain(*key.data)
+    missed = 0
+    for tap, *files in (key.data for key in taps.get_map().values()):
+        _drain(tap, *files)
+        missed += struct.unpack("II", tap.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8))[1]
+        for file in filter(None, files):
+            file.close()
+    print(missed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""One run on a fabric: workers, the faults and the traffic around them, and what came of it."""
+
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from .background import Traffic
+from .fabric import Fabric
+from .injector import Injector, Signaller
+from .workers import LineHandler, Workers
+
+
+class Weather:
+    """The options' faults and background traffic, timed from now."""
+
+    def __init__(self, fabric: Fabric, signal_host: Signaller) -> None:
+        self._fabric = fabric
+        self._before = fabric.traffic()
+        self.injector = Injector(fabric, signal_host)
+        for fault in fabric.options.faults:
+            self.injector.inject(fault)
+        self._traffic = [Traffic(fabric, flow) for flow in fabric.options.background]
+
+    def finish(self) -> dict[str, Any]:
+        """The keys that every report has. Times are seconds since the start."""
+        seconds, started = self.injector.elapsed(), self.injector.started
+        background = [traffic.finish() for traffic in self._traffic]
+        links = [
+            {"from": a, "to": b, "bits_per_second": 8 * (size - self._before[a, b][1]) / seconds}
+            for (a, b), (_, size) in self._fabric.traffic().items()
+        ]
+        events = [
+            {"at": event.pop("time") - started, **event} for event in self._fabric.events.read()
+        ]
+        faults = self.injector.finish()
+        self._fabric.stop_capture()
+        return {
+            "seconds": seconds,
+            "faults": faults,
+            "background": background,
+            "events": events,
+            "links": links,
+            "switches": self._fabric.counters(),
+        }
+
+
+def no_workers(host: str, number: signal.Signals) -> None:
+    """For a fabric that runs none."""
+
+
+def run_workers(
+    fabric: Fabric, command: Sequence[str], on_output: LineHandler | None = None
+) -> dict[str, Any]:
+    workers = Workers(fabric, command, on_output)
+    weather = Weather(fabric, workers.signal_host)
+    return {**workers.wait(), **weather.finish()}
+
+
+class Lineup:
+    """Workers of our own, whose weather begins only once they have all said that they are ready.
+
+    Their first argument is a file. They wait for it to appear.
+    """
+
+    def __init__(
+        self, fabric: Fabric, module: str, arguments: Sequence[str], jobs: int = 1
+    ) -> None:
+        start = fabric.home.path / "start"
+        self.last_lines = [b""] * jobs * len(fabric.options.workers)
+        command = [sys.executable, "-P", "-m", module, str(start), *arguments]
+        self.workers = Workers(fabric, command, self.last_lines.__setitem__, jobs)
+        while not all(self.last_lines) and not self.workers.any_ended():
+            time.sleep(0.01)
+        self.weather = Weather(fabric, self.workers.signal_host)
+        start.touch()
+
+    def finish(self) -> dict[str, Any]:
+        return {**self.workers.wait(), **self.weather.finish()}

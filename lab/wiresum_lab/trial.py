@@ -1,0 +1,64 @@
+"""One run of a scenario, on its own fabric: python -m wiresum_lab.trial FILE RUN OUT [SWITCH]"""
+
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .exits import run_to_exit
+from .fabric import Fabric
+from .launch import Lineup
+from .reports import write_report
+from .scenarios import Run, read_scenario
+
+_SUMMED = ("repairs", "requests", "queries", "collisions", "restorations", "discarded")
+
+
+def _job(ranks: list[dict[str, Any]], started: float) -> dict[str, Any]:
+    counts: Counter[str] = Counter()
+    for rank in ranks:
+        counts.update({key: rank["stats"][key] for key in _SUMMED})
+    return {
+        "progress": [(moment - started, summed) for moment, summed in ranks[0]["progress"]],
+        "call_seconds": np.max([rank["calls"] for rank in ranks], axis=0).tolist(),
+        "wrong": sum(rank["wrong"] for rank in ranks),
+        **counts,
+    }
+
+
+def _share_out(jobs: list[dict[str, Any]]) -> dict[str, float]:
+    """Goodput counts only while every job runs. Once one has ended, the others have more room."""
+    begin = max(job["progress"][0][0] for job in jobs)
+    end = min(job["progress"][-1][0] for job in jobs)
+    for job in jobs:
+        before, after = np.interp([begin, end], *np.array(job["progress"]).T)
+        job["goodput_bits_per_second"] = 8 * (after - before) / (end - begin)
+    rates = np.array([job["goodput_bits_per_second"] for job in jobs])
+    fairness = rates.sum() ** 2 / (len(rates) * (rates**2).sum()) if rates.any() else 1.0
+    return {"goodput_bits_per_second": rates.sum(), "jain_index": fairness}
+
+
+def run_trial(run: Run, report: Path) -> None:
+    fabric = Fabric(run.options)
+    arguments = [str(number) for number in (run.size, run.calls, run.options.seed)]
+    lineup = Lineup(fabric, "wiresum_lab.trial_worker", arguments, run.jobs)
+    outcome = lineup.finish()
+    jobs, totals = [], {"goodput_bits_per_second": 0.0}
+    if outcome["status"] == 0:
+        size, started = len(run.options.workers), lineup.weather.injector.started
+        ranks = [json.loads(line) for line in lineup.last_lines]
+        jobs = [_job(ranks[job * size : (job + 1) * size], started) for job in range(run.jobs)]
+        totals = _share_out(jobs)
+    write_report(report, run.options, name=run.name, bytes=run.size, jobs=jobs, **totals, **outcome)
+
+
+def main() -> None:
+    file, index, report, *switch = sys.argv[1:]
+    run_trial(read_scenario(Path(file), *switch).runs[int(index)], Path(report))
+
+
+if __name__ == "__main__":
+    run_to_exit(main)
