@@ -13,11 +13,11 @@ from .timing import Timing
 
 Hop = tuple[str, str]
 
-# With 1% loss, five beacons in a row are lost once in 10^10 rounds.
-_MISSES, _RECOVERIES = 5, 3
+# With 1% loss, four beacons in a row are lost once in 10^8 rounds.
+_MISSES, _RECOVERIES = 4, 3
 
 # Rounds without an answer on a connection that is still open.
-_UNANSWERED = 6
+_UNANSWERED = 5
 
 # Rounds in which a switch has had no clock packet for far longer than the clock's period.
 _CLOCKLESS, _CLOCK_PERIODS = 3, 20

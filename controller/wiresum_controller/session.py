@@ -11,8 +11,8 @@ from wiresum_topologies.graph import Topology
 from .client import SwitchClient, SwitchError
 from .program import Entry, changes, installation
 
-# Seconds from one beacon to the next. Five lost ones, and new routes, fit in 300 ms.
-ROUND = 0.035
+# Seconds from one beacon to the next. Four lost ones, and new routes, fit in 300 ms.
+ROUND = 0.045
 
 
 class Overseer(Protocol):

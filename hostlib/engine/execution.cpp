@@ -5,7 +5,7 @@ namespace wiresum {
 bool Execution::advance() {
   bool progressed = false;
   while (!outcome_) {
-    while (begun_ < schedule().repeat && chunks_.size() < schedule().depth) begin_chunk();
+    while (has_room()) begin_chunk();
     const std::vector<Step>& steps = schedule().steps;
     for (Chunk& chunk : chunks_) {
       for (; chunk.step < steps.size() && run(steps[chunk.step], chunk); ++chunk.step) {
@@ -13,6 +13,7 @@ bool Execution::advance() {
         if (outcome_) return true;
       }
     }
+    if (has_room()) continue;
     if (!chunks_.empty() && chunks_.front().step < steps.size()) break;
 
     if (!chunks_.empty()) {
@@ -25,6 +26,15 @@ bool Execution::advance() {
     }
   }
   return progressed;
+}
+
+// Chunks that begin together share the links, and the first ends no sooner than the last. So a
+// deep pipeline fills only once its first chunk has reached its last step.
+bool Execution::has_room() const {
+  constexpr size_t kFirstChunks = 4;
+  const bool filling = begun_ == kFirstChunks && chunks_.size() == kFirstChunks &&
+                       chunks_.front().step + 1 < schedule().steps.size();
+  return begun_ < schedule().repeat && chunks_.size() < schedule().depth && !filling;
 }
 
 void Execution::begin_chunk() {

@@ -37,6 +37,7 @@ class Execution {
   };
 
   const Schedule& schedule() const { return call_.schedules[phase_]; }
+  bool has_room() const;
   void begin_chunk();
 
   // Each returns false if it must wait.

@@ -3,9 +3,16 @@
 #include <algorithm>
 
 namespace wiresum {
+namespace {
+
+// Late rounds at the least window before the target is raised, and rounds until that is tested anew.
+constexpr int kStarvedRounds = 8;
+constexpr int kRaisedRounds = 150;
+
+}  // namespace
 
 Pace::Pace(const Job& job)
-    : job_(job), window_(std::max(job.least_window, job.most_window / 2)), target_(job.target) {
+    : job_(job), window_(std::max(job.least_window, job.most_window / 3)), target_(job.target) {
   round_trips_.fill(job.target);
 }
 
@@ -16,8 +23,11 @@ void Pace::measured(Time round_trip) {
   // estimate. So the estimate grows by small steps, and not beyond what full queues can explain.
   const Time credible = std::min(least_round_trip() + job_.target / 2, 8 * job_.target);
   round_trips_[samples_++ % round_trips_.size()] = std::min(round_trip, credible);
-  round_least_ = std::min(round_least_, round_trip);
-  if (++round_samples_ < window_) return;
+  // The least of more samples is lower, which would favour the job that has the larger window.
+  if (++round_samples_ > window_ - job_.least_window) {
+    round_least_ = std::min(round_least_, round_trip);
+  }
+  if (round_samples_ < window_) return;
   if (job_.rank == 0) steer();
   round_samples_ = 0;
   round_least_ = kNever;
@@ -25,22 +35,16 @@ void Pace::measured(Time round_trip) {
 
 // Steers by delay alone. Loss says little here, and halving on it would starve the link.
 void Pace::steer() {
-  if (round_least_ <= target_) {
-    shrunk_at_ = kNever;
-    target_ = std::max(job_.target, std::min(target_, round_least_ + job_.target));
-    follow(window_ + std::max(1, job_.least_window / 4));
-    return;
-  }
-  if (shrunk_at_ == kNever) {
-    shrunk_at_ = round_least_;
-    shrunk_from_ = window_;
-  }
-  const bool gave_way = window_ * 3 <= shrunk_from_ * 2 || window_ == job_.least_window;
-  if (gave_way && round_least_ * 10 > shrunk_at_ * 9) {
-    // The delay did not fall with the window: someone else fills the queue, and would take it all.
-    target_ = round_least_ + job_.target / 2;
+  if (raised_for_ > 0 && --raised_for_ == 0) target_ = job_.target;
+  const bool late = round_least_ > target_;
+  rounds_starved_ = late && window_ == job_.least_window ? rounds_starved_ + 1 : 0;
+  if (rounds_starved_ == kStarvedRounds) {
+    // Jobs like this one have all given way by now. Whoever still fills the queue will not.
+    target_ = round_least_ + job_.target;
+    raised_for_ = kRaisedRounds;
+    follow(job_.most_window / 3);
   } else {
-    follow(window_ - std::max(1, window_ / 5));
+    follow(late ? window_ - std::max(1, window_ / 5) : window_ + std::max(1, job_.least_window / 4));
   }
 }
 

@@ -37,8 +37,8 @@ class Pace {
   int round_samples_ = 0;
   Time round_least_ = kNever;
   Time target_;
-  Time shrunk_at_ = kNever;  // the round trip when this run of shrinking began
-  int shrunk_from_ = 0;      // and the window then
+  int rounds_starved_ = 0;
+  int raised_for_ = 0;  // rounds
 };
 
 }  // namespace wiresum

@@ -29,13 +29,17 @@ def _job(ranks: list[dict[str, Any]], started: float) -> dict[str, Any]:
     }
 
 
-def _share_out(jobs: list[dict[str, Any]]) -> dict[str, float]:
-    """Goodput counts only while every job runs. Once one has ended, the others have more room."""
+def _share_out(jobs: list[dict[str, Any]], size: int) -> dict[str, float]:
+    """A job alone is timed inside its calls.
+
+    Several are timed while all of them run, pauses included, since one's pause is another's gain.
+    """
     begin = max(job["progress"][0][0] for job in jobs)
     end = min(job["progress"][-1][0] for job in jobs)
     for job in jobs:
         before, after = np.interp([begin, end], *np.array(job["progress"]).T)
-        job["goodput_bits_per_second"] = 8 * (after - before) / (end - begin)
+        shared, alone = (after - before) / (end - begin), size / np.mean(job["call_seconds"])
+        job["goodput_bits_per_second"] = 8 * (shared if len(jobs) > 1 else alone)
     rates = np.array([job["goodput_bits_per_second"] for job in jobs])
     fairness = rates.sum() ** 2 / (len(rates) * (rates**2).sum()) if rates.any() else 1.0
     return {"goodput_bits_per_second": rates.sum(), "jain_index": fairness}
@@ -51,7 +55,7 @@ def run_trial(run: Run, report: Path) -> None:
         size, started = len(run.options.workers), lineup.weather.injector.started
         ranks = [json.loads(line) for line in lineup.last_lines]
         jobs = [_job(ranks[job * size : (job + 1) * size], started) for job in range(run.jobs)]
-        totals = _share_out(jobs)
+        totals = _share_out(jobs, run.size)
     write_report(report, run.options, name=run.name, bytes=run.size, jobs=jobs, **totals, **outcome)
 
 

@@ -31,12 +31,13 @@ def main() -> None:
             expected += values
             if rank == comm.rank:
                 own = values.astype(np.float32)
-        x = np.empty_like(own)
+        x = own.copy()
         wait_for_start(start)
 
         progress, durations, wrong = [(time.time(), 0)], [], 0
         for call in range(calls):
             np.add(own, call % 1024, out=x)
+            comm.barrier()
             began = time.time()
             work = comm.allreduce(x, algorithm="network", async_op=True)
             while not work.is_completed():
@@ -46,6 +47,7 @@ def main() -> None:
                     progress.append((time.time(), comm.stats()["blocks"]))
             work.wait()
             durations.append(time.time() - began)
+            comm.barrier()  # or checking would take the cores from ranks that still sum
             x -= call % 1024 * comm.size
             wrong += int(np.count_nonzero(x != expected))
         stats = comm.stats()
