@@ -5,7 +5,8 @@
 namespace wiresum {
 namespace {
 
-// Late rounds at the least window before the target is raised, and rounds until that is tested anew.
+// Late rounds at the least window before the target is raised, and rounds until that is tested
+// anew.
 constexpr int kStarvedRounds = 8;
 constexpr int kRaisedRounds = 150;
 
@@ -44,7 +45,8 @@ void Pace::steer() {
     raised_for_ = kRaisedRounds;
     follow(job_.most_window / 3);
   } else {
-    follow(late ? window_ - std::max(1, window_ / 5) : window_ + std::max(1, job_.least_window / 4));
+    follow(late ? window_ - std::max(1, window_ / 5)
+                : window_ + std::max(1, job_.least_window / 4));
   }
 }
 

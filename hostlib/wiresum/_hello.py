@@ -35,6 +35,8 @@ def find_switches(mesh: Mesh) -> tuple[socket.socket, Job]:
     datagrams = _bind_common_port(mesh)
     try:
         answers = mesh.exchange(_take_seat(mesh, datagrams))
+        if None in answers:  # perhaps a link was down, and the exchange has just waited that out
+            answers = mesh.exchange(_take_seat(mesh, datagrams))
         if None in answers:
             raise NoNetworkError(f"no aggregating switch answered rank {answers.index(None)}")
         seats = [Seat(*answer) for answer in answers]

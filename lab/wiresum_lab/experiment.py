@@ -59,7 +59,14 @@ def run_experiment(file: Path, out: Path | None, switch: str | None) -> int:
     for index, planned in enumerate(scenario.runs):
         say(f"run {index + 1} of {len(scenario.runs)}: {planned.name}")
         report = out / "running.json"
-        trial = ["-m", "wiresum_lab.trial", str(file), str(index), str(report), *filter(None, [switch])]
+        trial = [
+            "-m",
+            "wiresum_lab.trial",
+            str(file),
+            str(index),
+            str(report),
+            *filter(None, [switch]),
+        ]
         if subprocess.run([sys.executable, "-P", *trial], check=False).returncode != 0:
             raise LabError(f"could not finish the run {planned.name!r}")
         run = json.loads(report.read_text())

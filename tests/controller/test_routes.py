@@ -2,6 +2,7 @@ import ipaddress
 
 import pytest
 
+from wiresum_controller.program import changes, entry_of
 from wiresum_controller.routes import Policy, plan
 from wiresum_topologies.shapes import parse_topology
 
@@ -54,3 +55,17 @@ def test_a_dead_link_is_avoided_also_by_leaves_that_cannot_see_it():
     assert routes.at("leaf3", "h0")["candidates"] == 0b10
     assert routes.at("leaf0", "h6")["candidates"] == 0b10
     assert routes.at("leaf3", "h2")["candidates"] == 0b11
+
+
+def test_a_verdict_that_leaves_no_way_keeps_the_usual_route():
+    routes = Routes("leaf-spine", dead=[("leaf0", "spine0"), ("leaf0", "spine1")])
+    assert routes.path("h0", "h7") == Routes("leaf-spine").path("h0", "h7")
+
+
+def test_changes_are_only_the_entries_that_differ():
+    before = Routes("leaf-spine").entries["leaf3"]
+    after = Routes("leaf-spine", dead=[("leaf0", "spine0")]).entries["leaf3"]
+    assert list(changes(before, before)) == []
+    changed = [entry_of(update.entity.table_entry) for update in changes(before, after)]
+    assert changed == [entry for entry in after if entry not in before]
+    assert len(changed) == 3  # to leaf0 and its two hosts

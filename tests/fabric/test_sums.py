@@ -29,7 +29,7 @@ def test_few_ranks(size):
     ("options", "target"),
     [
         (FIVE, "embedded"),
-        (f"{FIVE} --mtu 1500", "embedded"),
+        (f"{FIVE} --mtu 1500 --routing static --trees 2", "embedded"),
         (f"{FIVE} --topology topologies/uneven.toml --link-rate unshaped", "embedded"),
         pytest.param(FIVE, "bmv2", marks=needs_bmv2),
         pytest.param(f"{FIVE} --mtu 1500 --slots 2", "bmv2", marks=needs_bmv2),
@@ -39,6 +39,26 @@ def test_few_ranks(size):
 def test_the_bits_are_the_same_on_any_fabric(options, target):
     ranks = run_workers(options, "every_dtype", target=target)
     assert [rank["digest"] for rank in ranks] == [digest_on_a_star(5)] * 5
+
+
+@on_both_targets
+def test_the_bits_are_the_same_under_faults_and_traffic(target, tmp_path):
+    faults = ["loss:all:1%", "duplicate:all:5%", "corrupt:all:1%", "reorder:all:10%"]
+    faults += ["delay:leaf0-spine1:5ms", "rate:leaf0-to-spine0:10Mbit", "down:h4@1s..2s"]
+    weather = [f"--fault {fault}" for fault in faults]
+    weather += ["--background h6-h4:5Mbit:via=spine1", "--background uniform:1Mbit"]
+    options = f"{FIVE} {' '.join(weather)} --report {tmp_path}/report.json"
+    ranks = run_workers(options, "every_dtype", target=target)
+    assert [rank["digest"] for rank in ranks] == [digest_on_a_star(5)] * 5
+    assert sum(rank["repairs"] for rank in ranks) > 0
+
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert [fault["fault"] for fault in report["faults"]] == faults
+    assert all(fault["packets"] > 0 for fault in report["faults"])
+    assert 1 <= report["faults"][-1]["struck_at"] < report["faults"][-1]["lifted_at"]
+    assert all(flow["delivered_bits_per_second"] > 0 for flow in report["background"])
+    load = {(link["from"], link["to"]): link["bits_per_second"] for link in report["links"]}
+    assert load["leaf3", "spine1"] > 2 * load["leaf3", "spine0"]
 
 
 def test_one_slot_and_small_socket_buffers():

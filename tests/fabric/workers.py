@@ -1,9 +1,11 @@
 """What the fabric tests run on each rank. A function's value is printed as JSON."""
 
 import hashlib
+import itertools
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -12,26 +14,30 @@ from pathlib import Path
 import numpy as np
 
 import wiresum
-from tests.tensors import FLOATS, INTEGERS, assert_sum, random_tensor
+from tests.tensors import FLOATS, INTEGERS, assert_sum, dtype_of, random_tensor
+from wiresum.wire import Block, Kind
 
 
 def every_dtype(comm):
     """Checks each sum, and returns a digest of all their bits."""
+
+    def tensor(dtype, count, rank):
+        x = random_tensor(dtype, count, [count, rank])
+        if dtype in FLOATS and count == 5000 and rank < 2:
+            x[[8, 7 + 4000 * rank]] = [-np.inf, np.nan] if rank else np.inf
+        return x
+
     digest = hashlib.sha256()
     cases = [(dtype, 5000, op) for dtype in FLOATS + INTEGERS for op in ("sum", "avg")]
     cases += [("float32", count, "sum") for count in (0, 1, 2047, 2048, 2049, 300_000)]
-    for dtype, count, op in cases:
-        inputs = [random_tensor(dtype, count, [count, rank]) for rank in range(comm.size)]
-        if dtype in FLOATS and count == 5000:
-            inputs[0][[7, 8]], inputs[-1][[8, 4000]] = np.inf, [-np.inf, np.nan]
+    for turn, (dtype, count, op) in enumerate(cases):
         # Odd ranks pass a strided view.
-        x = np.empty(2 * count, inputs[0].dtype)[:: -2 if comm.rank % 2 else 1][:count]
-        x[:] = inputs[comm.rank]
+        x = np.empty(2 * count, dtype_of(dtype))[:: -2 if comm.rank % 2 else 1][:count]
+        x[:] = tensor(dtype, count, comm.rank)
         comm.allreduce(x, op, algorithm="network")
-        if count and comm.size > 1:
-            assert_sum(x, inputs, op)
-        elif comm.size == 1:
-            assert x.tobytes() == inputs[0].tobytes()
+        # The digests show that all ranks have the same, so they take turns to check it.
+        if count and turn % comm.size == comm.rank:
+            assert_sum(x, [tensor(dtype, count, rank) for rank in range(comm.size)], op)
         digest.update(x.tobytes())
     return {"digest": digest.hexdigest(), **comm.stats()}
 
@@ -79,9 +85,6 @@ def one_never_calls(comm):
 def inspect(comm):
     """Rank 0 asks the controller while all sum, and again once they have stopped."""
 
-    def ask(*words):
-        return json.loads(subprocess.check_output(["wiresum", "ctl", *words, "--json"]))
-
     asking = comm.rank == 0 and subprocess.Popen(
         ["wiresum", "ctl", "slots", "--json", "--watch"], stdout=subprocess.PIPE
     )
@@ -100,6 +103,57 @@ def inspect(comm):
     return {"live": live, "left": ask("slots"), "counters": ask("counters", "--switch", "leaf1")}
 
 
+def ask(*words):
+    """Nothing while the controller is away."""
+    done = subprocess.run(["wiresum", "ctl", *words, "--json"], capture_output=True, check=False)
+    return json.loads(done.stdout or "[]")
+
+
+def sum_until(comm, awaited):
+    """Checks sums until `ctl events` has told all of these. Rank 0 returns the other topics."""
+    for call in range(2000):
+        inputs = [random_tensor("int32", 30_000, [call, rank]) for rank in range(comm.size)]
+        work = comm.allreduce(inputs[comm.rank].copy(), async_op=True)
+        told = comm.rank == 0 and {f"{e['event']}:{e['subject']}" for e in ask("events")}
+        assert_sum(work.wait(), inputs)
+        if comm.allreduce(np.array([bool(told) and told >= set(awaited.split(","))], "i4"))[0]:
+            return comm.rank == 0 and {
+                topic: ask(topic) for topic in ("switches", "links", "routes")
+            }
+    raise AssertionError(f"only {told}")
+
+
+def sum_for_ever(comm):
+    while True:
+        comm.allreduce(np.ones(50_000, np.float32))
+
+
+def two_jobs_and_strays(comm):
+    """Two communicators sum at once, while junk arrives at both their ports."""
+    with wiresum.init() as other, socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as stray:
+        ports = [
+            int(line.split()[1][-4:], 16)
+            for line in Path("/proc/self/net/udp").read_text().splitlines()[1:]
+        ]
+        inputs = [
+            [random_tensor("int64", 40_000, [j, r]) for r in range(comm.size)] for j in range(2)
+        ]
+        works = [
+            c.allreduce(x[comm.rank].copy(), async_op=True)
+            for c, x in zip((comm, other), inputs, strict=True)
+        ]
+        neighbour = os.environ["WIRESUM_HOSTS"].split(",")[comm.rank - 1]
+        stale = bytes(Block(kind=Kind.REPLY, job=1, count=comm.size))
+        cut_off = bytes(Block(words=4))
+        for port, junk in itertools.product(ports, (b"", b"junk", stale, cut_off)):
+            stray.sendto(junk, (neighbour, port))
+        for work, x in zip(works, inputs, strict=True):
+            assert_sum(work.wait(), x)
+        time.sleep(0.3)
+        comm.barrier()
+        return [c.stats()["discarded"] for c in (comm, other)]
+
+
 def until_told(comm, path):
     """Sums until a file appears."""
     print(json.dumps(os.environ["WIRESUM_FABRIC"]), flush=True)
@@ -112,7 +166,7 @@ def until_told(comm, path):
 
 
 if __name__ == "__main__":
-    TIMEOUT = 3 if sys.argv[1] == "one_never_calls" else 60
+    TIMEOUT = 4 if sys.argv[1] in ("one_never_calls", "sum_for_ever") else 60
     BEFORE_INIT = (
         int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
     )

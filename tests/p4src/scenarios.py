@@ -35,10 +35,10 @@ SCENARIOS = {}
 
 
 def scenario(trees=0, slow=False):
-    """`slow` makes each KiB sent count as ten seconds of backlog."""
+    """`slow` makes each KiB sent count as four seconds of backlog."""
     changes = {
         "configure": {"timeout": int(TIMEOUT * 1e6), "lifetime": int(LIFETIME * 1e6)},
-        "link": {"nanos_per_kib": 10**10, "queue_nanos": 10**12} if slow else {},
+        "link": {"nanos_per_kib": 4 * 10**9 if slow else 0, "queue_nanos": 10**12},
     }
     entries = [
         entry._replace(parameters={**entry.parameters, **changes.get(entry.action, {})})
@@ -284,6 +284,19 @@ def congestion(switch):
     switch.send(SPINE0, frame(contribution(1, 2, 3, 4, 5, sequence=3), to="h0"))
     copies = switch.send(H0, result(sequence=3, to="leaf0"))
     assert Block(copies[SPINE0][0][42:]).uplink == SPINE1
+
+
+@scenario()
+def congestion_on_the_way_down(switch):
+    def tell_backlog(units):
+        packet = ip("h4", "h0") / ICMP()
+        packet.src = f"02:00:00:{units.to_bytes(3).hex(':')}"
+        assert set(switch.send(SPINE0, bytes(packet))) == {H0}
+
+    tell_backlog(5_000_000)  # five seconds
+    assert set(switch.send(H0, frame(contribution(0, 1, 2)))) == {SPINE1}
+    tell_backlog(0)
+    assert set(switch.send(H0, frame(contribution(0, 1, 2, sequence=1)))) == {SPINE0}
 
 
 @scenario(trees=2, slow=True)

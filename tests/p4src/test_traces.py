@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from collections import Counter, defaultdict
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,10 @@ from tests.embedded import EmbeddedSwitch
 from tests.p4src.scenarios import SCENARIOS, TOPOLOGY
 from wiresum_controller.program import CPU_PORT, p4info
 from wiresum_lab.clock import FRAME as TICK
+from wiresum_topologies.graph import ROUTER_MAC
 
 TRACES = Path(__file__).parent / "traces"
+ROUTER = bytes.fromhex(ROUTER_MAC.replace(":", ""))
 
 
 class SimulatedSwitch(EmbeddedSwitch):
@@ -44,7 +47,14 @@ def replay(name, folder):
         for mine, recorded in zip(ours.pop(CPU_PORT, []), theirs.pop(CPU_PORT, []), strict=True):
             assert mine[:-4] == recorded[:-4]
             assert abs(int.from_bytes(mine[-4:]) - int.from_bytes(recorded[-4:])) < 250_000
-        assert ours == theirs
+        assert ours.keys() == theirs.keys()
+        # And a frame to a switch tells a backlog, in its source address, by that clock too.
+        for mine, recorded in zip(
+            chain(*ours.values()), chain(*map(theirs.get, ours)), strict=True
+        ):
+            assert mine[:9] + mine[12:] == recorded[:9] + recorded[12:]
+            slack = 250_000 if mine[:6] == ROUTER and int.from_bytes(mine[9:12]) else 0
+            assert abs(int.from_bytes(mine[9:12]) - int.from_bytes(recorded[9:12])) <= slack
     assert switch.counters() == trace["counters"]
 
 

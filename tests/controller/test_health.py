@@ -1,0 +1,64 @@
+from wiresum_controller.health import Health
+from wiresum_topologies.shapes import parse_topology
+
+TOPOLOGY = parse_topology("leaf-spine:leaves=2").with_rate(10**8)
+
+
+class Rounds:
+    def __init__(self):
+        self.events = []
+        self.health = Health(
+            TOPOLOGY, lambda event, subject, _: self.events.append((event, subject))
+        )
+
+    def play(self, count, silent=(), asleep=(), clockless=()):
+        for _ in range(count):
+            for switch in TOPOLOGY.switches:
+                if switch in asleep:
+                    continue
+                heard = sum(
+                    1 << port
+                    for port, peer in TOPOLOGY.trunks(switch).items()
+                    if peer not in asleep and (peer, switch) not in silent
+                )
+                self.health.reported(switch, heard, 1.0 if switch in clockless else 0.001)
+        return self.health.dead_links()
+
+
+def test_one_silent_direction_kills_a_link_until_it_is_heard_again():
+    rounds = Rounds()
+    assert not rounds.play(3, silent=[("leaf0", "spine0")])
+    assert rounds.play(1, silent=[("leaf0", "spine0")]) == {("leaf0", "spine0")}
+    assert rounds.play(2)
+    assert not rounds.play(1)
+    assert rounds.events == [("link-down", "leaf0-spine0"), ("link-up", "leaf0-spine0")]
+
+
+def test_scattered_losses_kill_nothing():
+    rounds = Rounds()
+    for _ in range(20):
+        rounds.play(3, silent=[("leaf0", "spine0")])
+        rounds.play(1)
+    assert rounds.events == []
+
+
+def test_a_switch_that_is_only_slow_does_not_lose_its_links():
+    rounds = Rounds()
+    rounds.play(2)
+    assert not rounds.play(50, asleep=["spine0"])
+
+
+def test_a_switch_that_stops_answering_takes_its_links_with_it():
+    rounds = Rounds()
+    for _ in range(5):
+        rounds.health.unanswered("spine1")
+    assert rounds.health.dead_links() == {("leaf0", "spine1"), ("leaf1", "spine1")}
+    assert not rounds.play(1)
+    assert rounds.events == [("switch-down", "spine1"), ("switch-up", "spine1")]
+
+
+def test_a_stopped_clock_is_told_and_changes_no_route():
+    rounds = Rounds()
+    assert not rounds.play(5, clockless=["leaf1"])
+    rounds.play(1)
+    assert rounds.events == [("clock-stopped", "leaf1"), ("clock-running", "leaf1")]

@@ -1,0 +1,72 @@
+import math
+import re
+from pathlib import Path
+
+import pytest
+
+from wiresum_lab.faults import parse_fault
+from wiresum_lab.scenarios import read_scenario
+from wiresum_topologies.shapes import parse_topology
+from wiresum_topologies.units import InputError
+
+GOOD = 'size = "1MiB"\nlink-rate = "0.1gbit"\n[[run]]\n[[run]]\nname = "b"\nfault = "down:h1@1s"\n'
+
+
+@pytest.mark.parametrize("path", sorted(Path("experiments").glob("*.toml")), ids=str)
+def test_the_ready_scenarios_are_valid(path):
+    assert len(read_scenario(path).runs) > 1
+
+
+def test_the_documented_scenario_is_valid(tmp_path):
+    example = re.search(r"```toml\n(.*?)```", Path("docs/experiments.md").read_text(), re.DOTALL)
+    (tmp_path / "example.toml").write_text(example[1])
+    assert read_scenario(tmp_path / "example.toml").runs
+
+
+def test_runs_inherit_and_override_in_a_file_from_windows(tmp_path):
+    (tmp_path / "fabrics").mkdir()
+    (tmp_path / "fabrics/two.toml").write_text(Path("topologies/dumbbell.toml").read_text())
+    text = "topology = 'fabrics\\two.toml'\n" + GOOD + 'size = "2M"'
+    (tmp_path / "s.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
+    runs = read_scenario(tmp_path / "s.toml").runs
+    assert [(r.name, r.size, len(r.options.faults)) for r in runs] == [
+        ("run 1", 1 << 20, 0),
+        ("b", 2 << 20, 1),
+    ]
+    assert runs[1].options.topology.rate("left", "right") == 10**8
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('title = "no runs"', "the key 'run' is missing"),
+        ("[run]\ncalls = 1", "run: write each run under its own [[run]]"),
+        (GOOD + "faults = []", "run 2: unknown key 'faults'; the keys are name"),
+        (GOOD + 'slots = "8"', "run 2: slots: must be a whole number"),
+        (GOOD + "workers = 4", "run 2: workers: must be a list of strings"),
+        (GOOD + "jobs = 0", "run 2: jobs: 0 must be from 1"),
+        (GOOD.replace("h1@", "h9@"), "run 2: --fault: down:h9@1s: 'h9' names no link"),
+        ("version = 2\n" + GOOD, "version: 2 is unknown"),
+    ],
+)
+def test_wrong_files_are_named_with_the_run_and_key(tmp_path, text, words):
+    path = tmp_path / "s.toml"
+    path.write_text(text)
+    with pytest.raises(InputError, match=re.escape(f"{path}: {words}")):
+        read_scenario(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "hops", "value", "start", "end"),
+    [
+        ("loss:all:1%", 32, 0.01, 0, math.inf),
+        ("Loss: leaf0-to-spine0 : 100 %", 1, 1, 0, math.inf),
+        ("delay:spine1-leaf0:5ms@0..1.5s", 2, 0.005, 0, 1.5),
+        ("rate:leaf0:100 Mbps@500ms", 8, 1e8, 0.5, math.inf),
+        ("pause:h3@2s..3s", 0, 1, 2, 3),
+    ],
+)
+def test_faults(text, hops, value, start, end):
+    topology = parse_topology("leaf-spine")
+    fault = parse_fault(text, topology, topology.hosts)
+    assert (len(fault.hops), fault.value, fault.start, fault.end) == (hops, value, start, end)
