@@ -59,7 +59,7 @@ def test_wrong_shapes(text, words):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_files_from_any_editor(tmp_path, encoding, newline):
     path = tmp_path / "fabric.toml"
-    path.write_bytes(GOOD.replace("\n", newline).encode(encoding))
+    path.write_bytes(GOOD.replace("\n", newline).replace("s = ", "s\xa0= ").encode(encoding))
     assert parse_topology(str(path)).with_rate(5).links == (("a", "s", 5), ("b", "s", 10**7))
 
 
@@ -67,6 +67,7 @@ def test_files_from_any_editor(tmp_path, encoding, newline):
     ("text", "words"),
     [
         (GOOD + "colour = 1", "unknown key 'colour'"),
+        (GOOD + "version = '1'", "version: must be a number without quotes"),
         (GOOD + "version = 2", "version: 2 is unknown"),
         (GOOD.replace("rate", "speed"), "links, item 2: unknown key 'speed'"),
         (GOOD.replace("10 Mbps", "ten"), "links, item 2: rate: 'ten' is not a rate"),

@@ -26,7 +26,9 @@ def read_toml(path: Path, version: int) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"not valid TOML: {error}") from None
     found = document.pop("version", 1)
-    if type(found) is not int or not 1 <= found <= version:
+    if type(found) is not int:
+        raise InputError(f"version: must be a number without quotes, not {found!r}")
+    if not 1 <= found <= version:
         raise InputError(f"version: {found!r} is unknown; this release reads up to {version}")
     return document
 
@@ -37,7 +39,7 @@ def _decode(data: bytes) -> str:
     else:
         # Names are ASCII, so a byte in some legacy code page can only be part of a comment.
         text = data.decode("utf-8-sig", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
 def require_keys(table: dict[str, Any], needed: Collection[str], optional: Collection[str]) -> None:
