@@ -128,7 +128,10 @@ void Engine::receive() {
 }
 
 void Engine::send() {
-  for (Frame& frame : core_.frames()) connections_.at(frame.peer).enqueue(std::move(frame));
+  for (Frame& frame : core_.frames()) {
+    Connection& connection = connections_.at(frame.peer);
+    connection.enqueue(std::move(frame));
+  }
   core_.frames().clear();
   for (Connection& connection : connections_) connection.flush(core_.counters());
   datagrams_.flush(core_.datagrams(), core_.counters());
