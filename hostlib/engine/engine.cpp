@@ -29,6 +29,11 @@ Engine::Engine(int rank, const std::vector<int>& connections, int datagrams, Tim
 }
 
 Engine::~Engine() {
+  // A forked child has no such thread, and may have inherited the mutex locked.
+  if (getpid() != process_) {
+    thread_.detach();
+    return;
+  }
   close(Outcome{Status::kBroken, {}, {"a rank dropped its communicator"}});
   thread_.join();
 }

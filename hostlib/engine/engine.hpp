@@ -60,6 +60,7 @@ class Engine {
   std::optional<Outcome> abort_;
   bool closed_ = false;
 
+  pid_t process_ = getpid();
   std::thread thread_;
 };
 

@@ -13,6 +13,8 @@ from .fabric import say
 from .reports import VERSION, console, table
 from .scenarios import read_scenario
 
+_DIES_WITH_US = ["setpriv", "--pdeathsig", "TERM"]
+
 
 def _noticed_after(run: dict[str, Any]) -> float | None:
     """Seconds from the first fault to the controller's first word after it."""
@@ -67,7 +69,10 @@ def run_experiment(file: Path, out: Path | None, switch: str | None) -> int:
             str(report),
             *filter(None, [switch]),
         ]
-        if subprocess.run([sys.executable, "-P", *trial], check=False).returncode != 0:
+        if (
+            subprocess.run([*_DIES_WITH_US, sys.executable, "-P", *trial], check=False).returncode
+            != 0
+        ):
             raise LabError(f"could not finish the run {planned.name!r}")
         run = json.loads(report.read_text())
         report.unlink()

@@ -27,6 +27,7 @@ _MS_BIND = 4096
 # The programs that a fabric needs, and the Debian package of each.
 TOOLS = {
     "unshare": "util-linux",
+    "setpriv": "util-linux",
     "mnexec": "mininet",
     "ifconfig": "net-tools",
     "ip": "iproute2",
