@@ -69,7 +69,8 @@ def enter(interactive: bool = False) -> Home:
             f"    sudo apt-get install --no-install-recommends {' '.join(packages)}"
         )
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
     inside = None
     try:
         with registry.new_home() as home:

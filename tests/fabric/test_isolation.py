@@ -38,7 +38,17 @@ def is_running(pid):
 @contextlib.contextmanager
 def running_fabric(stop):
     """Gives the command's process and the fabric's name, once the workers are summing."""
-    command = [WIRESUM, "run", "--switch", "embedded", "--topology", "star:hosts=2"]
+    # A test run in the background inherits an ignored SIGINT, and would hand that on.
+    command = [
+        "env",
+        "--default-signal",
+        WIRESUM,
+        "run",
+        "--switch",
+        "embedded",
+        "--topology",
+        "star:hosts=2",
+    ]
     with subprocess.Popen(
         [*command, *worker("until_told", stop)],
         stdout=subprocess.PIPE,
