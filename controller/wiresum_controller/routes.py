@@ -59,7 +59,7 @@ class _Planner:
         self._live.remove_edges_from(dead)
         self._hops = dict(nx.all_pairs_shortest_path_length(self._live))
         self._leaves = [switch for switch in topology.switches if topology.tier[switch] == 0]
-        self._number = {host: number for number, host in enumerate(topology.hosts)}
+        self._number = {nic: number for number, nic in enumerate(topology.nics)}
 
     def entries(self, switch: str) -> Iterator[Entry]:
         yield from self._neighbours(switch)
@@ -112,7 +112,7 @@ class _Planner:
 
     def _routes(self, switch: str, target: str, ports: tuple[int, ...]) -> Iterator[Entry]:
         """To a switch, for restorations, and to the hosts on it."""
-        hosts = self._topology.hosts_on(target)
+        hosts = self._topology.nics_on(target)
         stage = self._stage(switch, target) if hosts else _EVERYONE
         for node in hosts if switch == target else [target, *hosts]:
             ways = ports or (self._topology.port(switch, node),)
@@ -147,7 +147,7 @@ class _Planner:
         topology = self._topology
         if topology.tier[switch] > 0:
             leaf = self._leaves[0]
-            leader //= max(1, len(topology.ports[leaf]) - len(topology.hosts_on(leaf)))
+            leader //= max(1, len(topology.ports[leaf]) - len(topology.nics_on(leaf)))
         return ports[leader % len(ports)]
 
     def _stage(self, switch: str, leaf: str) -> int:

@@ -21,11 +21,13 @@ from .doctor import examine
 from .exits import run_to_exit
 from .experiment import run_experiment
 from .fabric import Fabric, say
-from .launch import Weather, no_workers, run_workers
+from .launch import Weather, no_workers, see_through
+from .mpi import MpiWorkers, require_mpirun
 from .options import FabricOptions, takes_fabric_options
 from .reports import require_writable, write_report
 from .soak import run_soak
 from .tree import show_tree
+from .workers import Workers
 
 app = typer.Typer(
     help="Sums tensors inside an emulated network.",
@@ -57,13 +59,18 @@ def demo(
 def run(
     options: FabricOptions,
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", show_default=False)],
+    mpi: Annotated[bool, Option("--mpi", help="Start it through mpirun, over TCP.")] = False,
     report: Report = None,
 ) -> None:
     """Start a fabric, run COMMAND once for each rank, and take everything down."""
     if shutil.which(command[0], path=sandbox.search_path()) is None:
         raise InputError(f"{command[0]!r} is not a program on PATH, or is not executable")
     require_writable(report)
-    outcome = run_workers(Fabric(options), command)
+    if mpi:
+        with within("--mpi"):
+            require_mpirun()
+    fabric = Fabric(options)
+    outcome = see_through(fabric, (MpiWorkers if mpi else Workers)(fabric, command))
     write_report(report, options, **outcome)
     raise typer.Exit(outcome["status"])
 
@@ -76,8 +83,9 @@ def up(options: FabricOptions) -> None:
         if not fault.hops and fault.target in options.workers:
             raise InputError(f"--fault: {fault.text}: `up` starts no workers to strike")
     fabric = Fabric(options, interactive=True)
-    for rank, host in enumerate(options.workers):
-        settings = (f"{key}={value}" for key, value in fabric.environment(rank).items())
+    for host in options.workers:
+        environment = fabric.environment(options.rank_hosts.index(host))
+        settings = (f"{key}={value}" for key, value in environment.items())
         fabric.net[host].cmd(shlex.join(["export", *settings]))
     say("ready. Try `pingall`, or `sh wiresum ctl counters`; `exit` takes it all down")
     setLogLevel("output")

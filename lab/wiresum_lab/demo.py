@@ -69,7 +69,7 @@ def run_demo(options: FabricOptions, steps: int, report: Path | None) -> int:
 def _show(options: FabricOptions, results: dict[str, Any], switches: list[dict[str, Any]]) -> None:
     goodput, rate = results["goodput_bits_per_second"], options.topology.host_rate()
     share = f", {goodput / rate:.1%} of the link rate" if rate else ""
-    print(f"\n{len(options.workers)} workers trained {PARAMETERS:,} parameters.")
+    print(f"\n{options.ranks} workers trained {PARAMETERS:,} parameters.")
     print(f"  test accuracy       {results['accuracy']:.1%} of {_TEST_IMAGES} digits")
     print(
         f"  largest difference  {results['largest_difference']:.1e} from a float64 sum, "

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from wiresum_softswitch.native import compiler
 
-from . import sandbox
+from . import mpi, sandbox
 from .options import BMV2
 from .reports import console, table
 
@@ -40,6 +40,10 @@ def _socket_buffers() -> str | None:
     return f"{least:,} bytes" if least >= _ROOMY_BUFFER else None
 
 
+def _module(name: str) -> str | None:
+    return "installed" if importlib.util.find_spec(name) else None
+
+
 def _findings() -> Iterator[Finding]:
     path = sandbox.search_path()
     for tool, package in {**sandbox.TOOLS, compiler()[0]: "g++"}.items():
@@ -50,11 +54,12 @@ def _findings() -> Iterator[Finding]:
         _namespaces(),
         "install the packages above; then allow user namespaces, or install sudo",
     )
-    torch = "installed" if importlib.util.find_spec("torch") else None
     optional = [
         ("BMv2", shutil.which(BMV2), f"for --switch bmv2: {_P4LANG}/behavioral-model"),
         ("p4c", shutil.which("p4c-bm2-ss"), f"to change the P4 program: {_P4LANG}/p4c"),
-        ("torch", torch, "for bench --against gloo: pip install torch"),
+        ("torch", _module("torch"), "for bench --against gloo: pip install torch"),
+        ("Open MPI", mpi.find_mpirun(), f"for run --mpi and bench --against mpi: {mpi.REMEDY}"),
+        ("mpi4py", _module("mpi4py"), "for bench --against mpi: pip install mpi4py"),
         (
             "large socket buffers",
             _socket_buffers(),

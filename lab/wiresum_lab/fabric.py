@@ -16,9 +16,10 @@ from wiresum_controller.program import CLOCK_PORT
 from wiresum_controller.questions import ask
 from wiresum_controller.timing import Timing
 from wiresum_topologies import emulation
+from wiresum_topologies.graph import owner
 from wiresum_topologies.units import within
 
-from . import LabError, capture, sandbox
+from . import LabError, capture, own_nic, sandbox
 from ._cables import Cables
 from .faults import CONTROLLER, Hop
 from .options import FabricOptions
@@ -69,18 +70,25 @@ class Fabric:
             self._start_service(_CAPTURE, "wiresum_lab.capture", str(options.pcap))
 
     def environment(self, rank: int, job: int = 0) -> dict[str, str]:
-        """What torchrun would set, and what gloo needs."""
-        hosts = self.options.workers
-        return {
+        """What torchrun would set, and the rank's NIC."""
+        hosts, nics = self.options.rank_hosts, self.topology.nics_per_host
+        local_rank = rank % self.options.ranks_per_host
+        nic = self.topology.nics_of(hosts[rank])[local_rank % nics]
+        interface = self.topology.interface(nic, self.topology.leaf_of(nic))
+        variables = {
             "RANK": str(rank),
             "WORLD_SIZE": str(len(hosts)),
-            "LOCAL_RANK": "0",
-            "LOCAL_WORLD_SIZE": "1",
+            "LOCAL_RANK": str(local_rank),
+            "LOCAL_WORLD_SIZE": str(self.options.ranks_per_host),
             "MASTER_ADDR": self.topology.address[hosts[0]],
             "MASTER_PORT": str(_MASTER_PORT + job),
-            "GLOO_SOCKET_IFNAME": f"{hosts[rank]}-eth0",
+            "GLOO_SOCKET_IFNAME": interface,
+            "WIRESUM_SOCKET_IFNAME": interface,
             "WIRESUM_HOSTS": ",".join(hosts),
         }
+        if nic != hosts[rank]:
+            variables |= own_nic.environment(self.topology.address[nic], self.home.path)
+        return variables
 
     def counters(self) -> list[dict[str, Any]]:
         """Of the switches that are alive. For the end of a run: it revives a killed controller."""
@@ -119,7 +127,7 @@ class Fabric:
         command = emulation.shaping(
             self.topology.interface(node, neighbour), rate, self.options.mtu
         )
-        emulation.shell([command], self.net[node] if self.topology.tier[node] < 0 else None)
+        emulation.shell([command], self.net[owner(node)] if self.topology.tier[node] < 0 else None)
 
     def kill(self, name: str) -> None:
         """A switch, or the controller."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from wiresum_topologies.graph import Topology
+from wiresum_topologies.graph import Topology, owner
 from wiresum_topologies.units import (
     InputError,
     parse_duration,
@@ -71,7 +71,9 @@ def _nodes(kind: str, topology: Topology, workers: Collection[str]) -> tuple[str
 def _hops(target: str, topology: Topology) -> tuple[Hop, ...]:
     hops = [hop for a, b, _ in topology.links for hop in ((a, b), (b, a))]
     chosen = tuple(
-        (a, b) for a, b in hops if target in ("all", a, b, f"{a}-{b}", f"{b}-{a}", f"{a}-to-{b}")
+        (a, b)
+        for a, b in hops
+        if target in ("all", a, b, owner(a), owner(b), f"{a}-{b}", f"{b}-{a}", f"{a}-to-{b}")
     )
     if not chosen:
         links = ", ".join(f"{a}-{b}" for a, b, _ in topology.links)

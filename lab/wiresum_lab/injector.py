@@ -11,6 +11,7 @@ from typing import Any
 
 from wiresum_controller.timing import Timing
 from wiresum_topologies import emulation
+from wiresum_topologies.graph import owner
 
 from ._cables import Harm
 from .fabric import Fabric, say
@@ -130,7 +131,8 @@ class Injector:
         fabric, node = self._fabric, fault.target
 
         def arrivals() -> int:
-            return sum(packets for (_, to), (packets, _) in fabric.traffic().items() if to == node)
+            hops = fabric.traffic().items()
+            return sum(packets for (_, to), (packets, _) in hops if owner(to) == node)
 
         before = arrivals()
         if node != CONTROLLER and fabric.topology.tier[node] < 0:

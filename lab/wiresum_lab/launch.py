@@ -3,13 +3,18 @@
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from wiresum_topologies.graph import owner
 
 from .background import Traffic
 from .fabric import Fabric
+from .faults import Hop
 from .injector import Injector, Signaller
-from .workers import LineHandler, Workers
+from .mpi import MpiWorkers
+from .output import LineHandler
+from .workers import Workers
 
 
 class Weather:
@@ -27,9 +32,12 @@ class Weather:
         """The keys that every report has. Times are seconds since the start."""
         seconds, started = self.injector.elapsed(), self.injector.started
         background = [traffic.finish() for traffic in self._traffic]
+        carried = {
+            hop: size - self._before[hop][1] for hop, (_, size) in self._fabric.traffic().items()
+        }
         links = [
-            {"from": a, "to": b, "bits_per_second": 8 * (size - self._before[a, b][1]) / seconds}
-            for (a, b), (_, size) in self._fabric.traffic().items()
+            {"from": a, "to": b, "bits_per_second": 8 * size / seconds}
+            for (a, b), size in carried.items()
         ]
         events = [
             {"at": event.pop("time") - started, **event} for event in self._fabric.events.read()
@@ -42,7 +50,17 @@ class Weather:
             "background": background,
             "events": events,
             "links": links,
+            "interfaces": [self._interface(nic, carried) for nic in self._fabric.topology.nics],
             "switches": self._fabric.counters(),
+        }
+
+    def _interface(self, nic: str, carried: Mapping[Hop, int]) -> dict[str, Any]:
+        leaf = self._fabric.topology.leaf_of(nic)
+        return {
+            "host": owner(nic),
+            "interface": self._fabric.topology.interface(nic, leaf),
+            "bytes_sent": carried[nic, leaf],
+            "bytes_received": carried[leaf, nic],
         }
 
 
@@ -53,7 +71,11 @@ def no_workers(host: str, number: signal.Signals) -> None:
 def run_workers(
     fabric: Fabric, command: Sequence[str], on_output: LineHandler | None = None
 ) -> dict[str, Any]:
-    workers = Workers(fabric, command, on_output)
+    return see_through(fabric, Workers(fabric, command, on_output))
+
+
+def see_through(fabric: Fabric, workers: Workers | MpiWorkers) -> dict[str, Any]:
+    """From the workers' start to their end, in the fabric's weather."""
     weather = Weather(fabric, workers.signal_host)
     return {**workers.wait(), **weather.finish()}
 
@@ -68,7 +90,7 @@ class Lineup:
         self, fabric: Fabric, module: str, arguments: Sequence[str], jobs: int = 1
     ) -> None:
         start = fabric.home.path / "start"
-        self.last_lines = [b""] * jobs * len(fabric.options.workers)
+        self.last_lines = [b""] * jobs * fabric.options.ranks
         command = [sys.executable, "-P", "-m", module, str(start), *arguments]
         self.workers = Workers(fabric, command, self.last_lines.__setitem__, jobs)
         while not all(self.last_lines) and not self.workers.any_ended():

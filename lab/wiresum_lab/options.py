@@ -14,7 +14,7 @@ from typer import Option
 
 from wiresum_controller.program import MAX_SLOTS
 from wiresum_controller.routes import Policy
-from wiresum_topologies.graph import MAX_PORTS, Topology
+from wiresum_topologies.graph import MAX_HOSTS, MAX_PORTS, Topology
 from wiresum_topologies.shapes import parse_topology
 from wiresum_topologies.units import (
     InputError,
@@ -37,6 +37,7 @@ _DEFAULT_RATES = {"embedded": 100_000_000, "bmv2": 20_000_000}
 _LINKS_FILLED = {"embedded": 48, "bmv2": 16}
 _JUMBO_MTU = 9000
 _LEAST_MTU = 1280
+_MOST_RANKS_PER_HOST = 64
 
 
 @dataclass(frozen=True)
@@ -46,15 +47,27 @@ class FabricOptions:
     switch: str
     mtu: int
     policy: Policy
-    workers: tuple[str, ...]  # the host of each rank
+    workers: tuple[str, ...]  # the hosts that run ranks, in the ranks' order
+    ranks_per_host: int
     seed: int
     faults: tuple[Fault, ...]
     background: tuple[Flow, ...]
     pcap: Path | None
 
+    @property
+    def ranks(self) -> int:
+        return len(self.workers) * self.ranks_per_host
+
+    @property
+    def rank_hosts(self) -> tuple[str, ...]:
+        """The host of each rank."""
+        return tuple(host for host in self.workers for _ in range(self.ranks_per_host))
+
     def describe(self) -> str:
+        ranks, nics = self.ranks_per_host, self.topology.nics_per_host
+        layout = f" ({ranks} a host, on {nics} NIC{'s' * (nics > 1)})" if ranks * nics > 1 else ""
         return (
-            f"{self.name}, {len(self.workers)} workers, {self.switch} switches, "
+            f"{self.name}, {self.ranks} workers{layout}, {self.switch} switches, "
             f"{format_rate(self.topology.host_rate())} links, MTU {self.mtu}"
         )
 
@@ -88,6 +101,8 @@ def parse_options(
     workers: Annotated[
         str | None, _flag("HOSTS", "h0,h1,... or 25% placed at random. By default, every host.")
     ] = None,
+    ranks_per_host: Annotated[int, _flag("N", "On each of the workers' hosts.")] = 1,
+    nics_per_host: Annotated[int, _flag("N", "Each with its own link to the host's leaf.")] = 1,
     background: Annotated[
         list[str] | None,
         _flag("FLOW", "Such as h5-h11:100Mbit:via=spine0, h0-h7:tcp, or uniform. Repeatable."),
@@ -101,6 +116,9 @@ def parse_options(
 ) -> FabricOptions:
     with within("--topology"):
         graph = parse_topology(topology)
+    with within("--nics-per-host"):
+        require_between(1, nics_per_host, MAX_PORTS)
+        graph = graph.with_nics(nics_per_host)
     with within("--switch"):
         target = _target(switch)
     with within("--link-rate"):
@@ -113,6 +131,10 @@ def parse_options(
         require_between(0, seed, 2**63 - 1)
     with within("--workers"):
         hosts = graph.hosts if workers is None else _workers(workers, graph, seed)
+    with within("--ranks-per-host"):
+        require_between(1, ranks_per_host, _MOST_RANKS_PER_HOST)
+        if (ranks := len(hosts) * ranks_per_host) > MAX_HOSTS:
+            raise InputError(f"there would be {ranks} ranks, more than {MAX_HOSTS}")
     graph = graph.with_rate(rate)
     with within("--flush-timeout"):
         timeout = None if flush_timeout is None else _flush_timeout(flush_timeout)
@@ -122,7 +144,9 @@ def parse_options(
         flows = tuple(flow for text in background or () for flow in parse_flows(text, graph, hosts))
     pins = tuple(sorted({(flow.destinations[0], flow.via) for flow in flows if flow.via}))
     policy = Policy(slots, _trees(routing, trees), timeout, pins)
-    return FabricOptions(topology, graph, target, mtu, policy, hosts, seed, faults, flows, pcap)
+    return FabricOptions(
+        topology, graph, target, mtu, policy, hosts, ranks_per_host, seed, faults, flows, pcap
+    )
 
 
 def takes_fabric_options(command: Callable[..., None]) -> Callable[..., None]:

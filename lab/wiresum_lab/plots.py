@@ -40,7 +40,7 @@ def _save(figure: Figure, path: Path) -> None:
 
 def _draw_nodes(axes: Axes, topology: Topology) -> Places:
     tiers = defaultdict(list)
-    for node in (*topology.hosts, *topology.switches):
+    for node in (*topology.nics, *topology.switches):
         tiers[topology.tier[node]].append(node)
     places = {
         node: ((index + 0.5) / len(nodes), float(tier))
@@ -65,7 +65,7 @@ def _draw_arrow(axes: Axes, places: Places, a: str, b: str, color: Any, width: f
 
 def _fabric_figure(topology: Topology) -> tuple[Figure, Axes, Places]:
     height = 1.6 * (max(topology.tier.values()) + 2)
-    figure = _figure(min(40, max(8, 0.55 * len(topology.hosts))), min(40, height))
+    figure = _figure(min(40, max(8, 0.55 * len(topology.nics))), min(40, height))
     axes = figure.subplots()
     return figure, axes, _draw_nodes(axes, topology)
 

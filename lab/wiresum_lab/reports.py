@@ -41,6 +41,8 @@ def write_report(path: Path | None, options: FabricOptions, **results: object) -
         "routing": "static" if options.policy.trees else "adaptive",
         "trees": options.policy.trees or None,
         "workers": options.workers,
+        "ranks_per_host": options.ranks_per_host,
+        "nics_per_host": options.topology.nics_per_host,
         "seed": options.seed,
     }
     path.write_text(json.dumps({"version": VERSION, "fabric": fabric, **results}, indent=2) + "\n")

@@ -12,7 +12,7 @@ from .options import FabricOptions, parse_options, require_memory
 VERSION = 1
 
 _TEXTS = ("topology", "link_rate", "switch", "routing", "flush_timeout", "size")
-_NUMBERS = ("mtu", "slots", "trees", "seed", "calls", "jobs")
+_NUMBERS = ("mtu", "slots", "trees", "seed", "ranks_per_host", "nics_per_host", "calls", "jobs")
 _LISTS = ("workers", "background", "fault")
 _SETTINGS = (*_TEXTS, *_NUMBERS, *_LISTS)
 _MOST_RUNS = 64
@@ -86,5 +86,5 @@ def _run(settings: dict[str, Any], folder: Path) -> Run:
         require_between(4096, size, 1 << 40)
     options = parse_options(**settings)
     with within("size"):
-        require_memory(8 * size * jobs * len(options.workers))
+        require_memory(8 * size * jobs * options.ranks)
     return Run(name, options, size // 4 * 4, calls, jobs)

@@ -82,19 +82,20 @@ def run_soak(options: FabricOptions, collectives: int, report: Path | None) -> i
     time.sleep(Timing.of(options.topology).lifetime)
     fabric.await_all_switches()
     live = ask(fabric.home.control_socket, "slots")
-    victim = len(options.workers) - 1
-    inject(f"kill:{options.workers[victim]}")
+    inject(f"kill:{options.workers[-1]}")
+    survivors = options.rank_hosts.index(options.workers[-1])
     outcome = lineup.finish()
 
     ranks = [json.loads(line) for line in lineup.last_lines if line.startswith(b"{")]
-    named = sum(f"lost rank {victim}:" in rank.get("error", "") for rank in ranks)
+    losses = [f"lost rank {victim}:" for victim in range(survivors, options.ranks)]
+    named = sum(any(loss in rank.get("error", "") for loss in losses) for rank in ranks[:survivors])
     growth = max((rank["growth"] for rank in ranks), default=0)
     checks = [
-        ("ranks that finished", len(ranks), len(ranks) == len(options.workers)),
+        ("ranks that finished", len(ranks), len(ranks) == options.ranks),
         ("wrong sums", (wrong := sum(rank["wrong"] for rank in ranks)), wrong == 0),
         ("most memory growth, KiB", growth >> 10, growth < _MOST_GROWTH),
         ("live slots a lifetime later", len(live), not live),
-        ("survivors that named the killed rank", named, named == victim),
+        ("survivors that named a killed rank", named, named == survivors),
     ]
     repairs = sum(rank["repairs"] for rank in ranks)
     print(f"{collectives:,} collectives in {outcome['seconds']:.0f} s, with {repairs:,} repairs")

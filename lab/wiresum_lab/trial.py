@@ -52,7 +52,7 @@ def run_trial(run: Run, report: Path) -> None:
     outcome = lineup.finish()
     jobs, totals = [], {"goodput_bits_per_second": 0.0}
     if outcome["status"] == 0:
-        size, started = len(run.options.workers), lineup.weather.injector.started
+        size, started = run.options.ranks, lineup.weather.injector.started
         ranks = [json.loads(line) for line in lineup.last_lines]
         jobs = [_job(ranks[job * size : (job + 1) * size], started) for job in range(run.jobs)]
         totals = _share_out(jobs, run.size)

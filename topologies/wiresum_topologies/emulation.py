@@ -13,9 +13,10 @@ from mininet.log import setLogLevel
 from mininet.net import Mininet
 from mininet.node import Switch
 
-from .graph import GATEWAY, QUEUE_BYTES, ROUTER_MAC, Link, Topology
+from .graph import GATEWAY, QUEUE_BYTES, ROUTER_MAC, Link, Topology, owner
 
 _ETHERNET_BYTES = 14
+_FIRST_TABLE = 100  # of the routing tables, one for each NIC
 
 # Too long to be a name of the topology's.
 _CABLES = "faulty_cables"
@@ -78,7 +79,7 @@ def shaping(interface: str, rate: int, mtu: int) -> str:
 
 def cable_end(topology: Topology, node: str, neighbour: str) -> str:
     """Where a spliced link's frames from `node` come in, to be carried to the neighbour."""
-    return f"{node}-cbl{topology.port(node, neighbour)}"
+    return f"{owner(node)}-cbl{topology.port(node, neighbour)}"
 
 
 def _plug(interface: str, mtu: int) -> Iterator[str]:
@@ -95,13 +96,23 @@ def _interfaces(topology: Topology, node: str, mtu: int) -> Iterator[str]:
 
 
 def _host(topology: Topology, host: str, mtu: int) -> Iterator[str]:
-    interface = f"{host}-eth0"
+    """A packet leaves by the NIC whose source address it has, and otherwise by the first.
+
+    Even a strict reverse-path filter follows those rules, and no NIC ever needs ARP.
+    """
     yield NO_IPV6
     yield "ip link set lo up"
-    yield from _interfaces(topology, host, mtu)
-    yield f"ip address add {topology.address[host]}/32 dev {interface}"
-    yield f"ip neighbour add {GATEWAY} lladdr {ROUTER_MAC} dev {interface}"
-    yield f"ip route add 10.0.0.0/8 via {GATEWAY} dev {interface} onlink"
+    for table, nic in enumerate(topology.nics_of(host), _FIRST_TABLE):
+        interface, address = topology.interface(nic, topology.leaf_of(nic)), topology.address[nic]
+        route = f"ip route add 10.0.0.0/8 via {GATEWAY} dev {interface} onlink"
+        yield from _interfaces(topology, nic, mtu)
+        yield f"ip address add {address}/32 dev {interface}"
+        yield f"ip neighbour add {GATEWAY} lladdr {ROUTER_MAC} dev {interface}"
+        if nic == host:
+            yield route
+        else:
+            yield f"{route} table {table}"
+            yield f"ip rule add from {address} table {table}"
 
 
 def _end(topology: Topology, node: str, neighbour: str, side: int) -> dict[str, Any]:
@@ -113,7 +124,7 @@ def _end(topology: Topology, node: str, neighbour: str, side: int) -> dict[str, 
 def _splice(net: Any, topology: Topology, link: Link, mtu: int) -> None:
     for node, neighbour in (link.a, link.b), (link.b, link.a):
         inner = cable_end(topology, node, neighbour)
-        net.addLink(node, _CABLES, intfName2=inner, **_end(topology, node, neighbour, 1))
+        net.addLink(owner(node), _CABLES, intfName2=inner, **_end(topology, node, neighbour, 1))
         shell(_plug(inner, mtu))
 
 
@@ -134,7 +145,7 @@ def build(topology: Topology, mtu: int, spliced: Collection[Link] = ()) -> Any:
             _splice(net, topology, link, mtu)
         else:
             ends = _end(topology, link.a, link.b, 1), _end(topology, link.b, link.a, 2)
-            net.addLink(link.a, link.b, **ends[0], **ends[1])
+            net.addLink(owner(link.a), owner(link.b), **ends[0], **ends[1])
 
     for host in topology.hosts:
         shell(_host(topology, host, mtu), net[host])

@@ -33,13 +33,27 @@ class Link(NamedTuple):
     rate: int | None = None  # bits a second; None until --link-rate fills it in
 
 
+def _nics(host: str, count: int) -> list[str]:
+    return [host, *(f"{host}.{number}" for number in range(1, count))]
+
+
+def owner(node: str) -> str:
+    """The host that a NIC is in. A switch is its own."""
+    return node.partition(".")[0]
+
+
 @dataclass(frozen=True)
 class Topology:
-    """Always valid: each host hangs on one switch, and can reach every other."""
+    """Always valid: each host hangs on one switch, and can reach every other.
+
+    The graph's end nodes are NICs. A host's first has the host's name, and the others are h0.1,
+    h0.2 and so on. To a switch, each is a host of its own.
+    """
 
     hosts: tuple[str, ...]
     switches: tuple[str, ...]
     links: tuple[Link, ...]
+    nics_per_host: int = 1
 
     def __post_init__(self) -> None:
         self._check_names()
@@ -51,25 +65,47 @@ class Topology:
         links = (link._replace(rate=rate) if link.rate is None else link for link in self.links)
         return dataclasses.replace(self, links=tuple(links))
 
+    def with_nics(self, count: int) -> Self:
+        """From one NIC a host to so many, each with a link like the first."""
+        if len(self.hosts) * count > MAX_HOSTS:
+            raise InputError(
+                f"there would be {len(self.hosts) * count} NICs, more than {MAX_HOSTS}"
+            )
+        for switch in self.switches:
+            ports = len(self.trunks(switch)) + count * len(self.nics_on(switch))
+            if ports > MAX_PORTS:
+                raise InputError(f"{switch} would have {ports} ports, more than {MAX_PORTS}")
+        further = [
+            Link(nic, leaf, rate)
+            for host, leaf, rate in self.graph.edges(self.hosts, data="rate")
+            for nic in _nics(host, count)[1:]
+        ]
+        return dataclasses.replace(self, links=(*self.links, *further), nics_per_host=count)
+
     def to_json(self) -> dict[str, Any]:
-        return {"hosts": self.hosts, "switches": self.switches, "links": self.links}
+        return dataclasses.asdict(self)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         links = tuple(Link(*link) for link in data["links"])
-        return cls(tuple(data["hosts"]), tuple(data["switches"]), links)
+        nics_per_host = data.get("nics_per_host", 1)
+        return cls(tuple(data["hosts"]), tuple(data["switches"]), links, nics_per_host)
+
+    @cached_property
+    def nics(self) -> tuple[str, ...]:
+        return tuple(nic for host in self.hosts for nic in self.nics_of(host))
 
     @cached_property
     def graph(self) -> Any:
         graph = nx.Graph()
-        graph.add_nodes_from(self.hosts + self.switches)
+        graph.add_nodes_from(self.nics + self.switches)
         graph.add_edges_from((link.a, link.b, {"rate": link.rate}) for link in self.links)
         return graph
 
     @cached_property
     def tier(self) -> dict[str, int]:
-        """-1 for a host, 0 for a leaf, and one more for each hop further from any host."""
-        layers = nx.bfs_layers(self.graph, self.hosts)
+        """-1 for a NIC, 0 for a leaf, and one more for each hop further from any host."""
+        layers = nx.bfs_layers(self.graph, self.nics)
         return {node: hops - 1 for hops, layer in enumerate(layers) for node in layer}
 
     @cached_property
@@ -91,25 +127,28 @@ class Topology:
 
     @cached_property
     def address(self) -> dict[str, str]:
-        """Switches share 10.255.0.0/16, and end in their id. A leaf's hosts share a /24."""
+        """Switches share 10.255.0.0/16, and end in their id. A leaf's NICs share a /24."""
         addresses = {}
         for switch in self.switches:
             high, low = divmod(self.switch_id(switch), 256)
             addresses[switch] = f"10.255.{high}.{low}"
-            for number, host in enumerate(self.hosts_on(switch), 1):
-                addresses[host] = f"10.{high}.{low}.{number}"
+            for number, nic in enumerate(self.nics_on(switch), 1):
+                addresses[nic] = f"10.{high}.{low}.{number}"
         return addresses
 
     def switch_id(self, switch: str) -> int:
-        return int(self._order[switch]) - len(self.hosts) + 1
+        return int(self._order[switch]) - len(self.nics) + 1
 
-    def mac(self, host: str) -> str:
-        return "02:00:" + ":".join(f"{int(part):02x}" for part in self.address[host].split("."))
+    def mac(self, nic: str) -> str:
+        return "02:00:" + ":".join(f"{int(part):02x}" for part in self.address[nic].split("."))
 
     def leaf_of(self, host: str) -> str:
         return self.ports[host][0]
 
-    def hosts_on(self, switch: str) -> list[str]:
+    def nics_of(self, host: str) -> list[str]:
+        return _nics(host, self.nics_per_host)
+
+    def nics_on(self, switch: str) -> list[str]:
         return [peer for peer in self.ports[switch] if self.tier[peer] < 0]
 
     def trunks(self, switch: str) -> dict[int, str]:
@@ -117,10 +156,13 @@ class Topology:
         return {port: peer for port, peer in enumerate(self.ports[switch]) if self.tier[peer] >= 0}
 
     def port(self, node: str, neighbour: str) -> int:
+        """The number that the link has on its switch, or on its host."""
+        if self.tier[node] < 0:
+            return self.nics_of(owner(node)).index(node)
         return self.ports[node].index(neighbour)
 
     def interface(self, node: str, neighbour: str) -> str:
-        return f"{node}-eth{self.port(node, neighbour)}"
+        return f"{owner(node)}-eth{self.port(node, neighbour)}"
 
     def rate(self, a: str, b: str) -> int:
         """Zero if the link is unshaped."""
@@ -133,7 +175,7 @@ class Topology:
 
     @cached_property
     def _order(self) -> Any:
-        return {node: index for index, node in enumerate(self.hosts + self.switches)}
+        return {node: index for index, node in enumerate(self.nics + self.switches)}
 
     def _check_names(self) -> None:
         uses = Counter(self.hosts + self.switches)
@@ -151,7 +193,7 @@ class Topology:
                     raise InputError(f"{key}: the name {name} is used twice")
 
     def _check_links(self) -> None:
-        seen, hosts = set(), set(self.hosts)
+        seen, hosts = set(), set(self.nics)
         for a, b, _ in self.links:
             for end in (a, b):
                 if end not in self._order:

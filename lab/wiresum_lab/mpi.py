@@ -1,0 +1,177 @@
+"""Runs one command for each rank through Open MPI's mpirun.
+
+mpirun runs in the first rank's host, and enters the others with a script in place of ssh. Another
+script stands around each rank, since mpirun tells neither its process nor its status.
+"""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from wiresum_topologies.units import InputError
+
+from . import sandbox
+from .fabric import Fabric, say
+from .output import LineHandler, Output
+from .workers import DEFAULTS, GRACE, TERMINATION, shell_status, summary
+
+REMEDY = "sudo apt-get install --no-install-recommends openmpi-bin"
+
+_POLL = 0.05  # seconds
+
+_PARAMETERS = {
+    "plm": "rsh",
+    "plm_rsh_agent": "sh enter",
+    "plm_rsh_no_tree_spawn": "1",
+    "ras": "^slurm,gridengine",  # whose hosts are not the fabric's
+    "pml": "ob1",
+    "btl": "tcp,self",
+    "mpi_yield_when_idle": "1",
+    # A rank can only yield to those of its own session, so the daemons must not start new ones.
+    "orte_leave_session_attached": "1",
+}
+
+# Open MPI tells hosts apart by name. `hostname` would refuse some that a topology may have.
+_NAME_AND_RUN = (
+    "import os, socket, sys; socket.sethostname(sys.argv[1]); "
+    "os.execlp('sh', 'sh', '-c', ' '.join(sys.argv[2:]))"
+)
+
+# The trap lets it outlive the rank, and note the status, when mpirun ends them both.
+_RANK = """\
+rank={folder}/$OMPI_COMM_WORLD_RANK
+exec >"$rank.out" 2>"$rank.err"
+. "$rank.env"
+trap : TERM
+echo $$ >"$rank.pid"
+(cd {directory} && exec {command})
+status=$?
+echo $status >"$rank.status"
+exit $status
+"""
+
+
+def find_mpirun() -> str | None:
+    """Open MPI's, which on Debian has a name of its own too."""
+    for name in ("mpirun.openmpi", "mpirun"):
+        if path := shutil.which(name, path=sandbox.search_path()):
+            version = subprocess.run([path, "--version"], capture_output=True, check=False).stdout
+            if b"Open MPI" in version or b"OpenRTE" in version:
+                return path
+    return None
+
+
+def require_mpirun() -> str:
+    if (path := find_mpirun()) is None:
+        raise InputError(f"Open MPI's mpirun is not on PATH; run `{REMEDY}`")
+    return path
+
+
+class MpiWorkers:
+    def __init__(
+        self,
+        fabric: Fabric,
+        command: Sequence[str],
+        on_output: LineHandler | None = None,
+        shared_memory: bool = False,
+    ) -> None:
+        """Returns once the ranks have started. `shared_memory` is for ranks on the same host."""
+        self._fabric, self._hosts = fabric, fabric.options.rank_hosts
+        self._folder = fabric.home.path / "mpi"
+        self._folder.mkdir()
+        self._output = Output(on_output)
+        self._write_scripts(command)
+        for rank in range(len(self._hosts)):
+            self._prepare(rank)
+        self._mpirun = self._start(shared_memory)
+        while None in self._notes("pid") and self._mpirun.poll() is None:
+            time.sleep(_POLL)
+
+    def signal_host(self, host: str, number: signal.Signals) -> None:
+        """To the host's workers, and to whatever they have started."""
+        ranks = zip(self._hosts, self._notes("pid"), self._notes("status"), strict=True)
+        for its_host, pid, status in ranks:
+            if its_host == host and pid is not None and status is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(pid, number)
+
+    def wait(self) -> dict[str, Any]:
+        """For a report: each rank's status, and mpirun's, which is that of the first to fail."""
+        while self._mpirun.poll() is None and not self._is_decided():
+            time.sleep(_POLL)
+        decided = next(filter(None, self._notes("status")), 0)
+        try:
+            status = shell_status(self._mpirun.wait(GRACE + TERMINATION))
+        except subprocess.TimeoutExpired:  # it waits for a host that a fault has cut off
+            self._mpirun.kill()
+            status = decided
+        self._output.drain()
+        if status != 0:
+            say(f"mpirun ended with status {status}")
+        killed = shell_status(-signal.SIGKILL)
+        statuses = [killed if noted is None else noted for noted in self._notes("status")]
+        return summary(status, self._hosts, statuses)
+
+    def _is_decided(self) -> bool:
+        statuses = self._notes("status")
+        return any(statuses) or None not in statuses
+
+    def _notes(self, kind: str) -> list[int | None]:
+        """What each rank's script has written so far."""
+        paths = (self._folder / f"{rank}.{kind}" for rank in range(len(self._hosts)))
+        texts = (path.read_text() if path.exists() else "" for path in paths)
+        return [int(text) if text else None for text in texts]
+
+    def _write(self, name: str, text: str) -> None:
+        (self._folder / name).write_bytes(os.fsencode(text))
+
+    def _write_scripts(self, command: Sequence[str]) -> None:
+        """The command is in a script too, or mpirun would read a colon in it as its own."""
+        options, net = self._fabric.options, self._fabric.net
+        slots = (f"{host} slots={options.ranks_per_host}\n" for host in options.workers)
+        self._write("hosts", "".join(slots))
+        cases = "".join(f"{host}) pid={net[host].pid};; " for host in options.workers)
+        named = shlex.join(["unshare", "--uts", sys.executable, "-I", "-S", "-c", _NAME_AND_RUN])
+        self._write("enter", f'case $1 in {cases}esac\nexec mnexec -a "$pid" {named} "$@"\n')
+        script = _RANK.format(
+            folder=shlex.quote(str(self._folder)),
+            directory=shlex.quote(str(Path.cwd())),
+            command=shlex.join(command),
+        )
+        self._write("rank", script)
+
+    def _prepare(self, rank: int) -> None:
+        # mpirun changes PATH, and is given a TMPDIR that goes with the fabric.
+        own = {"PATH": os.environ["PATH"], "TMPDIR": os.environ.get("TMPDIR", "/tmp")}
+        own |= self._fabric.environment(rank)
+        own["OMPI_MCA_btl_tcp_if_include"] = own["WIRESUM_SOCKET_IFNAME"]
+        self._write(f"{rank}.env", shlex.join(["export", *map("=".join, own.items())]))
+        pipes = [self._folder / f"{rank}.{stream}" for stream in ("out", "err")]
+        for pipe in pipes:
+            os.mkfifo(pipe)
+        self._output.relay(rank, *pipes)
+
+    def _start(self, shared_memory: bool) -> subprocess.Popen[bytes]:
+        parameters = {**_PARAMETERS, "btl_vader_backing_directory": str(self._folder)}
+        if shared_memory:
+            parameters["btl"] += ",vader"
+        mpirun = [require_mpirun(), "--allow-run-as-root", "--stdin", "none", "--hostfile", "hosts"]
+        mpirun += ["-n", str(len(self._hosts)), "--map-by", "slot", "--bind-to", "none"]
+        for name, value in parameters.items():
+            mpirun += ["--mca", name, value]
+        return subprocess.Popen(
+            ["sh", "enter", self._hosts[0], shlex.join(["exec", *mpirun, "sh", "rank"])],
+            stdin=subprocess.DEVNULL,
+            stdout=sys.stderr,
+            cwd=self._folder,
+            env={**DEFAULTS, **os.environ, "TMPDIR": str(self._folder)},
+            start_new_session=True,
+        )
