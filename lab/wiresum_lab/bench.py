@@ -1,33 +1,31 @@
-"""`wiresum bench`: a size sweep with nccl-tests' columns, beside other libraries."""
+"""`wiresum bench`: collectives over a sweep of sizes, beside other libraries."""
 
 import dataclasses
 import importlib.util
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 from wiresum._buffers import DTYPES
-from wiresum._communicator import ALGORITHMS, OPS
+from wiresum._communicator import OPS
 from wiresum_topologies.units import InputError, require_between, require_one_of, within
 
-from .bench_worker import Sweep, dtype_of
+from .bench_table import Row, print_heading, print_rows, print_verdict
 from .fabric import Fabric, say
-from .launch import run_workers
+from .launch import see_through
+from .mpi import MpiWorkers, require_mpirun
 from .options import FabricOptions, require_memory
+from .peers import PEERS
 from .reports import write_report
+from .stopwatch import BATCH_BYTES
+from .sweep import Sweep
+from .workers import Workers
+from .workloads import COLLECTIVES, dtype_of
 
-_PEERS = ("gloo",)
-_NOT_IN_GLOO = ("int16", "uint16", "uint32", "uint64")
+_PACKAGES = {"gloo": "torch", "mpi": "mpi4py"}
 
-# A rank holds the tensor, its input, the expected sum, and that sum in int64 on the way.
-_BYTES_PER_ELEMENT = 20
-
-_COLUMNS = "{:>12} {:>11} {:>9} {:>6} {:>8} {:>12} {:>8} {:>8} {:>7} {:>7} {:>6} {:>6} {:>8}"
-_HEADINGS = (
-    "size count type redop library time algbw busbw #wrong link sent recv speed-up",
-    "(B) (elements) _ _ _ (us) (MB/s) (MB/s) _ (%) (x) (x) (x)",
-)
+# A rank holds its input, the result, what that should be, and a peer's copies.
+_BUFFERS = 6
 
 
 def sizes_between(least: int, most: int, factor: int) -> list[int]:
@@ -42,74 +40,80 @@ def sizes_between(least: int, most: int, factor: int) -> list[int]:
 
 
 def _check(sweep: Sweep, ranks: int) -> None:
-    for flag, choices, values in (
-        ("--dtype", tuple(DTYPES), [sweep.dtype]),
-        ("--op", OPS, [sweep.op]),
-        ("--algorithm", ALGORITHMS, [sweep.algorithm]),
-        ("--against", _PEERS, sweep.against),
-    ):
+    with within("--dtype"):
+        require_one_of(DTYPES, sweep.dtype)
+    with within("--op"):
+        require_one_of(OPS, sweep.op)
+        if sweep.op in ("band", "bor", "bxor") and "float" in sweep.dtype:
+            raise InputError(f"{sweep.op} needs integers, not {sweep.dtype}; try -d int32")
+    for flag, least, calls in ("-n", 1, sweep.iterations), ("-w", 0, sweep.warmup):
         with within(flag):
-            for value in values:
-                require_one_of(choices, value)
-    with within("-n"):
-        require_between(1, sweep.iterations, 100_000)
-    with within("-w"):
-        require_between(0, sweep.warmup, 100_000)
-    width = dtype_of(sweep.dtype).itemsize
-    if sweep.sizes[0] < width:
+            require_between(least, least if calls is None else calls, 100_000)
+    if sweep.sizes[0] < (width := dtype_of(sweep.dtype).itemsize):
         raise InputError(f"-b: one {sweep.dtype} takes {width} bytes")
     with within("-e"):
-        require_memory(ranks * sweep.sizes[-1] // width * (_BYTES_PER_ELEMENT + 3 * width))
-    if "gloo" in sweep.against and importlib.util.find_spec("torch") is None:
-        raise InputError("--against: gloo comes with torch; run `pip install torch`")
-    if "gloo" in sweep.against and sweep.dtype in _NOT_IN_GLOO:
-        raise InputError(f"--against: gloo cannot sum {sweep.dtype}")
+        require_memory(ranks * (_BUFFERS * sweep.sizes[-1] + BATCH_BYTES))
+    if ranks == 1 and "sendrecv" in sweep.collectives:
+        raise InputError("COLLECTIVE: sendrecv needs at least two ranks")
+    with within("--algorithm"):
+        _check_algorithms(sweep)
+    with within("--against"):
+        _check_peers(sweep)
 
 
-def _line(row: dict[str, Any], sweep: Sweep, ranks: int, own_seconds: float) -> str:
-    algbw = row["bytes"] / row["seconds"] / 1e6
-    return _COLUMNS.format(
-        row["bytes"],
-        row["count"],
-        sweep.dtype,
-        sweep.op,
-        row["library"],
-        f"{row['seconds'] * 1e6:.1f}",
-        f"{algbw:.2f}",
-        f"{algbw * 2 * (ranks - 1) / ranks:.2f}",
-        row["wrong"],
-        "-" if row["link_share"] is None else f"{100 * row['link_share']:.1f}",
-        f"{row['sent_ratio']:.3f}",
-        f"{row['received_ratio']:.3f}",
-        "" if row["library"] == "wiresum" else f"{row['seconds'] / own_seconds:.2f}",
-    ).rstrip()
+def _check_algorithms(sweep: Sweep) -> None:
+    """Of several collectives, those that have none of the algorithms are left out."""
+    lacking = [name for name in sweep.collectives if not sweep.algorithms_for(COLLECTIVES[name])]
+    if lacking == sweep.collectives:
+        raise InputError(f"{' or '.join(sweep.algorithms)} does not apply to {', '.join(lacking)}")
+
+
+def _check_peers(sweep: Sweep) -> None:
+    for name in sweep.against:
+        if sweep.dtype in PEERS[name].lacks:
+            raise InputError(f"{name} has no {sweep.dtype}")
+        if importlib.util.find_spec(package := _PACKAGES[name]) is None:
+            raise InputError(f"{name} is called through {package}; run `pip install {package}`")
+    if "mpi" in sweep.against:
+        require_mpirun()
+
+
+def _compare(rows: list[Row], rate: int) -> None:
+    """Adds to the rows of one collective and size how they stand to the link, and to the peers."""
+    best = min((row["seconds"] for row in rows if row["library"] != "wiresum"), default=None)
+    for row in rows:
+        row["goodput_bits_per_second"] = 8 * row["bytes"] / row["seconds"]
+        row["link_share"] = row["goodput_bits_per_second"] / rate if rate else None
+        row["speed_up"] = best / row["seconds"] if best and row["library"] == "wiresum" else None
 
 
 def run_bench(options: FabricOptions, sweep: Sweep, report: Path | None) -> int:
-    ranks, rate = len(options.workers), options.topology.host_rate()
-    _check(sweep, ranks)
+    _check(sweep, options.ranks)
     fabric = Fabric(options)
-    for heading in _HEADINGS:
-        print("#" + _COLUMNS.format(*heading.split()).replace("_", " ")[1:], flush=True)
-
-    rows: list[dict[str, Any]] = []
+    results: list[Row] = []
 
     def on_output(rank: int, line: bytes) -> None:
         if not line.startswith(b"{"):  # gloo announces itself
             return
-        row = json.loads(line)
-        row["goodput_bits_per_second"] = 8 * row["bytes"] / row["seconds"]
-        row["link_share"] = row["goodput_bits_per_second"] / rate if rate else None
-        rows.append(row)
-        own = next(row for row in reversed(rows) if row["library"] == "wiresum")
-        print(_line(row, sweep, ranks, own["seconds"]), flush=True)
+        rows = json.loads(line)["rows"]
+        _compare(rows, options.topology.host_rate())
+        if not results or results[-1]["collective"] != rows[0]["collective"]:
+            print_heading(rows[0]["collective"])
+        results.extend(rows)
+        print_rows(rows, sweep, options.ranks)
 
     settings = dataclasses.asdict(sweep)
     command = [sys.executable, "-P", "-m", "wiresum_lab.bench_worker", json.dumps(settings)]
-    outcome = run_workers(fabric, command, on_output)
-    write_report(report, options, sweep=settings, results=rows, **outcome)
+    workers = (
+        MpiWorkers(fabric, command, on_output, shared_memory=True)
+        if "mpi" in sweep.against
+        else Workers(fabric, command, on_output)
+    )
+    outcome = see_through(fabric, workers)
+    print_verdict(results)
+    write_report(report, options, sweep=settings, results=results, **outcome)
     status = int(outcome["status"])
-    if status == 0 and any(row["wrong"] for row in rows):
-        say("some sums were wrong")
+    if status == 0 and any(row["wrong"] for row in results):
+        say("some results were wrong")
         return 1
     return status

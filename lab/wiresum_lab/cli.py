@@ -10,11 +10,19 @@ from mininet.cli import CLI
 from mininet.log import setLogLevel
 from typer import Argument, Option
 
-from wiresum_topologies.units import InputError, parse_size, require_between, require_one_of, within
+from wiresum._communicator import ALGORITHMS, OPS
+from wiresum_topologies.units import (
+    InputError,
+    parse_duration,
+    parse_names,
+    parse_size,
+    require_between,
+    require_one_of,
+    within,
+)
 
 from . import sandbox
 from .bench import run_bench, sizes_between
-from .bench_worker import Sweep
 from .ctl import TOPICS, show
 from .demo import run_demo
 from .doctor import examine
@@ -24,10 +32,13 @@ from .fabric import Fabric, say
 from .launch import Weather, no_workers, see_through
 from .mpi import MpiWorkers, require_mpirun
 from .options import FabricOptions, takes_fabric_options
+from .peers import PEERS
 from .reports import require_writable, write_report
 from .soak import run_soak
+from .sweep import Sweep
 from .tree import show_tree
 from .workers import Workers
+from .workloads import COLLECTIVES
 
 app = typer.Typer(
     help="Sums tensors inside an emulated network.",
@@ -98,7 +109,12 @@ def up(options: FabricOptions) -> None:
 @takes_fabric_options
 def bench(
     options: FabricOptions,
-    collective: Annotated[str, Argument(help="allreduce", show_default=False)],
+    collective: Annotated[
+        str,
+        Argument(
+            help=f"{', '.join(COLLECTIVES)}; several, with commas; or all.", show_default=False
+        ),
+    ],
     minbytes: Annotated[
         str | None, Option("-b", "--minbytes", metavar="SIZE", help="By default 1K, or -e if less.")
     ] = None,
@@ -109,17 +125,30 @@ def bench(
     stepfactor: Annotated[
         int, Option("-f", "--stepfactor", metavar="N", help="From one size to the next.")
     ] = 4,
-    iters: Annotated[int, Option("-n", "--iters", metavar="N", help="Timed calls a size.")] = 5,
-    warmup: Annotated[int, Option("-w", "--warmup", metavar="N", help="Calls before those.")] = 1,
+    budget: Annotated[str, Option(metavar="TIME", help="For each size and library.")] = "0.5s",
+    iters: Annotated[
+        int | None,
+        Option("-n", "--iters", metavar="N", help="Timed calls a size. By default, by the budget."),
+    ] = None,
+    warmup: Annotated[
+        int | None,
+        Option("-w", "--warmup", metavar="N", help="Calls before those. By default, 1 or none."),
+    ] = None,
     dtype: Annotated[str, Option("-d", "--dtype", help="A NumPy name, or bfloat16.")] = "float32",
-    op: Annotated[str, Option("-o", "--op", help="sum or avg.")] = "sum",
-    algorithm: Annotated[str, Option(help="auto, network, ring or recursive.")] = "auto",
-    against: Annotated[str, Option(metavar="gloo", help="Time this library too.")] = "",
+    op: Annotated[str, Option("-o", "--op", help=", ".join(OPS) + ".")] = "sum",
+    algorithm: Annotated[str, Option(help=f"{', '.join(ALGORITHMS)}; several; or all.")] = "auto",
+    against: Annotated[str, Option(metavar="gloo,mpi", help="Time these libraries too.")] = "",
     report: Report = None,
 ) -> None:
-    """Time a collective over a sweep of sizes, and check every sum."""
+    """Time collectives over a sweep of sizes, and check every result."""
     with within("COLLECTIVE"):
-        require_one_of(("allreduce",), collective)
+        collectives = parse_names(collective, COLLECTIVES)
+    with within("--algorithm"):
+        algorithms = parse_names(algorithm, ALGORITHMS)
+    with within("--against"):
+        peers = parse_names(against, PEERS) if against.strip() else []
+    with within("--budget"):
+        seconds = parse_duration(budget)
     with within("-b"):
         least = parse_size(minbytes or "1K")
     with within("-e"):
@@ -127,9 +156,10 @@ def bench(
     sizes = sizes_between(
         least if minbytes else min(least, most), most if maxbytes else max(least, most), stepfactor
     )
-    peers = [name.strip() for name in against.split(",") if name.strip()]
     require_writable(report)
-    sweep = Sweep(sizes, dtype, op, algorithm, iters, warmup, peers, options.seed)
+    sweep = Sweep(
+        collectives, sizes, dtype, op, algorithms, iters, warmup, seconds, peers, options.seed
+    )
     raise typer.Exit(run_bench(options, sweep, report))
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 import wiresum
 
-from .bench_worker import dtype_of
 from .trial_worker import wait_for_start
+from .workloads import dtype_of
 
 _DTYPES = ["float32", "float32", "float64", "float16", "bfloat16", "int8", "int32", "int64"]
 _ALGORITHMS = ["network"] * 6 + ["auto", "ring", "recursive"]

@@ -35,7 +35,7 @@ def test_bench_beside_gloo(tmp_path):
     ]
     # A ring of four sends one and a half tensors. In the switches, one is enough.
     assert 1 < rows[-2]["sent_ratio"] < 1.5 < rows[-1]["sent_ratio"]
-    assert len(done.stdout.splitlines()) == 2 + len(rows)
+    assert sum(line[0] != "#" for line in done.stdout.splitlines()) == len(rows)
 
 
 def test_run_prefixes_output_and_passes_arguments_as_they_are():

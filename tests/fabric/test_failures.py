@@ -93,7 +93,7 @@ fault = ["pause:h2@0.1s..0.4s"]
 def captures(tmp_path_factory):
     folder = tmp_path_factory.mktemp("captures")
     fabric = f"--switch embedded --topology leaf-spine:leaves=2 --flush-timeout 2s --pcap {folder}"
-    wiresum(f"bench allreduce {fabric} -b 64K -e 64K -n 1 -w 0")
+    wiresum(f"bench allreduce {fabric} --algorithm network -b 64K -e 64K -n 1 -w 0")
     return folder
 
 

@@ -43,6 +43,16 @@ def require_one_of(choices: Collection[str], value: str) -> None:
         raise InputError(f"{value!r} is not one of {', '.join(choices)}")
 
 
+def parse_names(text: str, choices: Collection[str]) -> list[str]:
+    """Some of the choices, with commas between them, or `all`."""
+    if text.strip() == "all":
+        return list(choices)
+    names = [name.strip() for name in text.strip(", ").split(",")]
+    for name in names:
+        require_one_of(choices, name)
+    return list(dict.fromkeys(names))
+
+
 def parse_duration(text: str) -> float:
     """Seconds."""
     match = _DURATION.fullmatch("0s" if text.strip() == "0" else text.strip())

@@ -1,0 +1,64 @@
+"""What a benchmark needs of a library, and wiresum as one."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+import wiresum
+
+from .workloads import ROOT, Operands
+
+Call = Callable[[], object]
+
+
+class Library(Protocol):
+    name: str
+
+    def bind(self, collective: str, operands: Operands) -> Call:
+        """Whatever can be prepared is, so that only the library's own work is timed."""
+
+    def settle(self) -> None:
+        """Every rank calls it after a batch, to let the library send what it still holds."""
+
+    def choice(self, collective: str) -> str | None:
+        """The algorithm of its latest call, if it tells."""
+
+
+class Wiresum:
+    name = "wiresum"
+
+    def __init__(self, comm: wiresum.Communicator, algorithm: str = "auto") -> None:
+        self._comm = comm
+        self._algorithm = algorithm
+
+    def bind(self, collective: str, operands: Operands) -> Call:
+        out, x, op, send_counts, recv_counts = operands
+        if collective == "barrier":
+            return self._comm.barrier
+        if collective == "sendrecv":
+            return partial(self._sendrecv, operands)
+        call = partial(getattr(self._comm, collective), algorithm=self._algorithm)
+        return {
+            "allreduce": partial(call, x, op=op),
+            "reduce": partial(call, x, root=ROOT, op=op),
+            "broadcast": partial(call, x, root=ROOT),
+            "allgather": partial(call, out, x),
+            "reduce_scatter": partial(call, out, x, op=op),
+            "gather": partial(call, out, x, root=ROOT),
+            "scatter": partial(call, out, x, root=ROOT),
+            "alltoall": partial(call, out, x),
+            "alltoallv": partial(call, out, x, send_counts=send_counts, recv_counts=recv_counts),
+        }[collective]
+
+    def settle(self) -> None:
+        """The engine has a thread of its own."""
+
+    def choice(self, collective: str) -> str | None:
+        choices: dict[str, str] = self._comm.stats().get("choices", {})
+        return choices.get(collective)
+
+    def _sendrecv(self, operands: Operands) -> None:
+        comm = self._comm
+        arrival = comm.recv(operands.out, (comm.rank - 1) % comm.size, async_op=True)
+        comm.send(operands.x, (comm.rank + 1) % comm.size)
+        arrival.wait()
