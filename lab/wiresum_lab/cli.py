@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from mininet.cli import CLI
-from mininet.log import setLogLevel
 from typer import Argument, Option
 
 from wiresum._communicator import ALGORITHMS, OPS
@@ -90,6 +88,9 @@ def run(
 @takes_fabric_options
 def up(options: FabricOptions) -> None:
     """Start a fabric, and give the Mininet prompt."""
+    from mininet.cli import CLI
+    from mininet.log import setLogLevel
+
     for fault in options.faults:
         if not fault.hops and fault.target in options.workers:
             raise InputError(f"--fault: {fault.text}: `up` starts no workers to strike")

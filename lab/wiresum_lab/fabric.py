@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import select
 import subprocess
 import sys
@@ -26,7 +27,7 @@ from .options import FabricOptions
 from .switches import start_switch, unblock_ports
 
 _MASTER_PORT = 29500
-_CAPTURE = "the capture"
+_CAPTURE, _CLOCK = "the capture", "the clock"
 _RECOVERY = 60.0  # seconds
 
 
@@ -51,23 +52,27 @@ class Fabric:
         self.events = EventLog(self.home.path / "events.jsonl")
         say(f"starting {self.home.name}: {options.describe()}")
         sandbox.name_hosts(self.home, {host: topology.address[host] for host in topology.hosts})
-        self._build_network(splice_all)
 
         self._lock = threading.Lock()
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._killed: Counter[str] = Counter()  # by how many faults
+        # These two load while the network is built. Both wait for what is not there yet.
+        period = str(Timing.of(topology, options.policy.flush_timeout).tick)
+        generators = (f"{switch}-gen" for switch in topology.switches)
+        self._start_service(_CLOCK, "wiresum_lab.clock", period, *generators)
+        self._start_controller()
+        self._build_network(splice_all)
+        self._await_service(_CLOCK)
         for switch in topology.switches:
             emulation.add_cable(f"{switch}-clk", f"{switch}-gen")
             self._start_switch(switch)
-        period = str(Timing.of(topology, options.policy.flush_timeout).tick)
-        generators = (f"{switch}-gen" for switch in topology.switches)
-        self._start_service("the clock", "wiresum_lab.clock", period, *generators)
-        self._start_controller()
+        self._await_service(CONTROLLER)
         for switch in topology.switches:
             self._await_switch(switch)
         if options.pcap is not None:
             capture.prepare(options.pcap, topology)
             self._start_service(_CAPTURE, "wiresum_lab.capture", str(options.pcap))
+            self._await_service(_CAPTURE)
 
     def environment(self, rank: int, job: int = 0) -> dict[str, str]:
         """What torchrun would set, and the rank's NIC."""
@@ -148,6 +153,7 @@ class Fabric:
                 self._start_switch(name)
             else:
                 self._start_controller()
+                self._await_service(CONTROLLER)
         if name != CONTROLLER:
             self._await_switch(name)
 
@@ -203,15 +209,19 @@ class Fabric:
         self._start_service(CONTROLLER, "wiresum_controller", str(path))
 
     def _start_service(self, name: str, module: str, *arguments: str) -> None:
-        """Returns once the service has printed its first line."""
         with self.home.log(name).open("ab") as log:
-            process = self._processes[name] = subprocess.Popen(
+            self._processes[name] = subprocess.Popen(
                 [sys.executable, "-P", "-m", module, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # NumPy's would spin as it loads
                 start_new_session=True,
             )
+
+    def _await_service(self, name: str) -> None:
+        """Until it has printed its first line."""
+        process = self._processes[name]
         assert process.stdout is not None
         while not select.select([process.stdout], [], [], 0.1)[0]:
             self._require_alive()

@@ -9,10 +9,6 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from mininet.log import setLogLevel
-from mininet.net import Mininet
-from mininet.node import Switch
-
 from .graph import GATEWAY, QUEUE_BYTES, ROUTER_MAC, Link, Topology, owner
 
 _ETHERNET_BYTES = 14
@@ -30,13 +26,6 @@ NO_IPV6 = "f=/proc/sys/net/ipv6/conf; [ ! -d $f ] || echo 1 | tee $f/{all,defaul
 
 class EmulationError(Exception):
     """The kernel refused a part of the fabric."""
-
-
-class _Ports(Switch):  # type: ignore[misc]
-    """A switch as Mininet sees it: some interfaces. Its process is started elsewhere."""
-
-    def start(self, controllers: object) -> None:
-        pass
 
 
 def shell(script: Iterable[str], node: Any = None) -> str:
@@ -128,18 +117,33 @@ def _splice(net: Any, topology: Topology, link: Link, mtu: int) -> None:
         shell(_plug(inner, mtu))
 
 
-def build(topology: Topology, mtu: int, spliced: Collection[Link] = ()) -> Any:
-    """Returns the Mininet. A spliced link is cut in two, for the caller to join its cable ends."""
+def _empty_mininet() -> Any:
+    # Slow to load, and most who import this module build nothing.
+    from mininet.log import setLogLevel
+    from mininet.net import Mininet
+    from mininet.node import Switch
+
+    class Ports(Switch):  # type: ignore[misc]
+        """A switch as Mininet sees it: some interfaces. Its process is started elsewhere."""
+
+        def start(self, controllers: object) -> None:
+            pass
+
     setLogLevel("warning")
     Mininet.inited = True  # or it would raise sysctls of the whole machine, for good
+    return Mininet(switch=Ports, controller=None, build=False)
+
+
+def build(topology: Topology, mtu: int, spliced: Collection[Link] = ()) -> Any:
+    """Returns the Mininet. A spliced link is cut in two, for the caller to join its cable ends."""
     shell([NO_IPV6, "ip link set lo up"])
-    net = Mininet(controller=None, build=False)
+    net = _empty_mininet()
     for host in topology.hosts:
         net.addHost(host)
     for switch in topology.switches:
-        net.addSwitch(switch, cls=_Ports, dpid=f"{topology.switch_id(switch):x}")
+        net.addSwitch(switch, dpid=f"{topology.switch_id(switch):x}")
     if spliced:
-        net.addSwitch(_CABLES, cls=_Ports, dpid="ffff")
+        net.addSwitch(_CABLES, dpid="ffff")
     for link in topology.links:
         if link in spliced:
             _splice(net, topology, link, mtu)
