@@ -13,6 +13,9 @@ from .workloads import COLLECTIVES, ROOT, Array, Operands
 # Below so many bytes it shows that wiresum checks, in every collective, that the ranks agree.
 BARRIER_BELOW = 64 << 10
 
+# Up to here Open MPI's Reduce_scatter_block is the faster. Later it takes twice as long.
+_BLOCK_FORM_BYTES = 16 << 10
+
 
 def needs_barrier(collective: str, size: int) -> bool:
     """Whether a peer's call is like ours only with a barrier after it."""
@@ -143,13 +146,15 @@ class Mpi(Peer):
         out, x, name, *counts = operands
         op = getattr(self._mpi, {"avg": "sum", "product": "prod"}.get(name, name).upper())
         sent, received = ((c, [0, *itertools.accumulate(c)][:-1]) for c in counts)
+        is_short = x is not None and x.nbytes <= _BLOCK_FORM_BYTES
+        reduce_scatter = world.Reduce_scatter_block if is_short else world.Reduce_scatter
         to_root = (in_place, x) if self._rank == ROOT else (x, None)
         calls: dict[str, Call] = {
             "allreduce": partial(world.Allreduce, in_place, x, op),
             "reduce": partial(world.Reduce, *to_root, op, ROOT),
             "broadcast": partial(world.Bcast, x, ROOT),
             "allgather": partial(world.Allgather, x, out),
-            "reduce_scatter": partial(world.Reduce_scatter, x, out, None, op),
+            "reduce_scatter": partial(reduce_scatter, x, out, op=op),
             "gather": partial(world.Gather, x, out, ROOT),
             "scatter": partial(world.Scatter, x, out, ROOT),
             "alltoall": partial(world.Alltoall, x, out),
