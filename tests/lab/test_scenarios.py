@@ -36,6 +36,22 @@ def test_runs_inherit_and_override_in_a_file_from_windows(tmp_path):
     assert runs[1].options.topology.rate("left", "right") == 10**8
 
 
+def test_runs_can_have_several_ranks_and_nics_a_host(tmp_path):
+    (tmp_path / "s.toml").write_text("ranks-per-host = 3\n" + GOOD + "nics_per_host = 2")
+    plain, doubled = (run.options for run in read_scenario(tmp_path / "s.toml").runs)
+    assert (plain.ranks, plain.rank_hosts[2:4]) == (24, ("h0", "h1"))
+    assert (len(plain.topology.nics), len(doubled.topology.nics)) == (8, 16)
+
+
+@pytest.mark.parametrize(
+    ("target", "nics"), [("h1", {"h1", "h1.1"}), ("h1.1", {"h1.1"}), ("h1-leaf0", {"h1"})]
+)
+def test_a_fault_on_a_host_strikes_all_its_nics(target, nics):
+    topology = parse_topology("star").with_nics(2)
+    hops = parse_fault(f"down:{target}@1.5s..2s", topology, topology.hosts).hops
+    assert {node for hop in hops for node in hop} == {"leaf0", *nics}
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

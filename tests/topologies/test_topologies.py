@@ -1,8 +1,10 @@
+import json
 import re
 from pathlib import Path
 
 import pytest
 
+from wiresum_topologies.graph import Topology
 from wiresum_topologies.shapes import parse_topology
 from wiresum_topologies.units import InputError, parse_rate, parse_size
 
@@ -37,6 +39,22 @@ def test_hosts_are_numbered_leaf_by_leaf_and_uplinks_come_first():
     topology = parse_topology("leaf-spine")
     assert topology.ports["leaf1"] == ["spine0", "spine1", "h2", "h3"]
     assert topology.interface("h2", "leaf1") == "h2-eth0"
+
+
+def test_each_nic_is_an_end_node_with_a_link_like_the_first(tmp_path):
+    (tmp_path / "fabric.toml").write_text(GOOD.replace('["b", "s"]', '["s", "b"]'))
+    topology = parse_topology(str(tmp_path / "fabric.toml")).with_nics(2).with_rate(5)
+    assert topology.hosts == ("a", "b")
+    assert topology.ports["s"] == list(topology.nics) == ["a", "a.1", "b", "b.1"]
+    assert [topology.rate(nic, "s") for nic in topology.nics] == [5, 5, 10**7, 10**7]
+    assert (topology.interface("b.1", "s"), topology.interface("s", "b.1")) == ("b-eth1", "s-eth3")
+    assert len(set(topology.address.values())) == 5
+    assert Topology.from_json(json.loads(json.dumps(topology.to_json()))) == topology
+
+
+def test_a_stored_topology_has_one_nic_a_host_unless_it_says_more():
+    stored = {"hosts": ["a"], "switches": ["s"], "links": [["a", "s", 5]]}
+    assert Topology.from_json(stored).nics == ("a",)
 
 
 @pytest.mark.parametrize(
