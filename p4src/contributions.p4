@@ -94,11 +94,13 @@ control Contribution(inout headers_t hdr, inout metadata_t meta) {
 
     apply {
         micros_t born;
+        bit<16>  shape;
         FindSlot.apply(hdr.block, meta.settings.slots, slot, state, held);
         slot_born.read(born, slot);
+        slot_shape.read(shape, slot);
         hdr.udp.checksum = 0;
 
-        if (held) {
+        if (held && shape == hdr.block.masks ++ hdr.block.words) {
             bool overlaps;
             Overlaps.apply(hdr, slot, overlaps);
             if (overlaps) {

@@ -80,8 +80,8 @@ parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
 
     state contribution {
         verify(hdr.block.masks != 0 && hdr.block.masks <= MAX_MASKS &&
-               hdr.block.words != 0 && hdr.block.words <= MAX_WORDS &&
-               hdr.udp.length == UDP_LENGTH(hdr.block), error.BadLength);
+               hdr.block.words <= MAX_WORDS && hdr.udp.length == UDP_LENGTH(hdr.block),
+               error.BadLength);
         remaining = hdr.block.masks;
         transition mask;
     }
@@ -97,7 +97,10 @@ parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
 
     state payload {
         remaining = hdr.block.words;
-        transition word;
+        transition select(remaining) {
+            0:       accept;  // it only joins the tree of a broadcast
+            default: word;
+        }
     }
 
     state word {

@@ -1,4 +1,5 @@
-// A result retraces the contributions, and frees each slot on its way.
+// A result retraces the contributions, and frees each slot on its way. It need not have their
+// length: a reduce's result has no words, and neither have a broadcast's contributions.
 
 control Result(in block_t block, inout metadata_t meta) {
     apply {

@@ -32,14 +32,11 @@ control FindSlot(in block_t block, in bit<16> slots, out slot_t slot, out bit<8>
     apply {
         bit<64> job;
         bit<64> sequence;
-        bit<16> shape;
         // p4c refuses % by a value known only at run time, but hash() ends with one.
         hash(slot, HashAlgorithm.identity, 32w0, { block.job + block.sequence }, slots);
         slot_state.read(state, slot);
         slot_job.read(job, slot);
         slot_sequence.read(sequence, slot);
-        slot_shape.read(shape, slot);
-        held = state != SLOT_FREE && job == block.job && sequence == block.sequence &&
-               shape == block.masks ++ block.words;
+        held = state != SLOT_FREE && job == block.job && sequence == block.sequence;
     }
 }

@@ -114,6 +114,26 @@ def early_flush_and_result(switch):
 
 
 @scenario()
+def results_of_another_length(switch):
+    """A broadcast's contributions have no words, and neither has a reduce's result."""
+    assert switch.send(H0, frame(contribution(0, words=0))) == {}
+    joined = switch.send(H1, frame(contribution(1, 2, words=0)))
+    assert blocks(joined) == {SPINE0: [bytes(contribution(0, 1, 2, words=0))]}
+    copies = switch.send(SPINE0, result(words=2))
+    assert blocks(copies) == {port: [result(words=2)[42:]] for port in (H0, H1)}
+
+    assert switch.send(H2, frame(contribution(2, words=0))) == {}
+    (stray,) = blocks(switch.send(H0, frame(contribution(0))))[SPINE0]
+    assert Block(stray).kind == Kind.BYPASS  # only contributions of one length are added
+    switch.wait(TIMEOUT)
+    assert blocks(switch.send(CLOCK_PORT, TICK)) == {SPINE0: [bytes(contribution(2, words=0))]}
+
+    assert switch.send(H1, frame(contribution(1, sequence=1))) == {}
+    receipt = result(sequence=1, words=0)
+    assert blocks(switch.send(SPINE0, receipt)) == {H1: [receipt[42:]]}
+
+
+@scenario()
 def the_leaders_leaf(switch):
     assert switch.send(H1, frame(contribution(1), to="h0")) == {}
     assert switch.send(SPINE1, frame(contribution(3, 4, 5), to="h0")) == {}
@@ -259,7 +279,7 @@ def bad_packets(switch):
         whole[:-1],
         whole[:60],
         whole[:24] + bytes([whole[24] ^ 1]) + whole[25:],  # the IPv4 checksum
-        frame(contribution(0, 1, 2, words=0)),
+        whole[:48] + b"\x00" + whole[49:],  # no words, but the length of one
         whole[:48] + b"\x21" + whole[49:],  # 33 words
         whole[:12] + b"\x86\xdd" + whole[14:],  # not IPv4
         TICK,
