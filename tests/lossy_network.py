@@ -13,11 +13,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tests.collectives import ROOTED, Trial
 from tests.embedded import EmbeddedSwitch
-from wiresum import _algorithms
-from wiresum._buffers import writable_view
-from wiresum._engine import Call, Core, Status
-from wiresum._placement import Seat, plan_job
+from wiresum._buffers import view_of
+from wiresum._dispatcher import load_tuning
+from wiresum._engine import Collective, Core, Status
+from wiresum._layout import Layout, group_by_host
+from wiresum._placement import Seat, block_words, plan_job
+from wiresum._planner import Planner
 from wiresum_controller.program import CLOCK_PORT
 from wiresum_controller.routes import Policy, plan
 from wiresum_controller.timing import Timing
@@ -41,17 +44,26 @@ class Faults:
     damage: float = 0
 
 
-def encapsulate(source, destination, datagram):
+def encapsulate(source, destination, port, datagram):
     ip = struct.pack(">HHIBBHII", 0x4500, 28 + len(datagram), 0, 64, 17, 0, source, destination)
     checksum = 0xFFFF - (int.from_bytes(ip) % 0xFFFF or 0xFFFF)
-    udp = struct.pack(">HHHH", PORT, PORT, 8 + len(datagram), 0)
+    udp = struct.pack(">HHHH", port, port, 8 + len(datagram), 0)
     return bytes(12) + b"\x08\x00" + ip[:10] + checksum.to_bytes(2) + ip[12:] + udp + datagram
 
 
 class LossyNetwork:
     def __init__(
-        self, shape="leaf-spine", *, faults=None, seed=0, mtu=9000, buffer=4 << 20, **policy
+        self,
+        shape="leaf-spine",
+        *,
+        faults=None,
+        seed=0,
+        mtu=9000,
+        buffer=4 << 20,
+        placement=None,
+        **policy,
     ):
+        """`placement` gives each rank's host, by number. By default every host has one rank."""
         self.topology = topology = parse_topology(shape).with_rate(RATE)
         self.faults = faults or Faults()
         self.random = random.Random(seed)
@@ -66,6 +78,14 @@ class LossyNetwork:
         for switch in topology.switches:
             self.restart(switch)
 
+        self._hosts = [topology.hosts[i] for i in placement or range(len(topology.hosts))]
+        self._seat_ranks(mtu, buffer)
+        self.outcomes = [[] for _ in self.cores]
+        self.after(0, self._tick)
+
+    def _seat_ranks(self, mtu, buffer):
+        topology, size = self.topology, len(self._hosts)
+        groups = group_by_host(self._hosts)
         seats = [
             Seat(
                 topology.address[host],
@@ -76,13 +96,20 @@ class LossyNetwork:
                 mtu,
                 buffer,
             )
-            for host in topology.hosts
+            for host in dict.fromkeys(self._hosts)
         ]
-        job = self.random.getrandbits(64)
-        self.jobs = [plan_job(job, rank, seats) for rank in range(len(seats))]
-        self.cores = [Core(job.rank, len(seats), 60.0, job) for job in self.jobs]
-        self.outcomes = [[] for _ in seats]
-        self.after(0, self._tick)
+        words = block_words(seats, len(seats)) if len(seats) > 1 else 0
+        layout = Layout(groups, [(seat.pod, seat.leaf) for seat in seats], words)
+        self.jobs, self._ports = [None] * size, {}
+        for port, rail in enumerate(zip(*groups, strict=False) if words else (), PORT):
+            job = self.random.getrandbits(64)
+            for index, rank in enumerate(rail):
+                self.jobs[rank] = plan_job(job, index, seats, words, layout.rails)
+                self._ports[rank] = port
+        self._listeners = {(self._hosts[rank], port): rank for rank, port in self._ports.items()}
+        self.cores = [Core(rank, size, 60.0, job) for rank, job in enumerate(self.jobs)]
+        no_network = "one host" if size > 1 and not words else None
+        self._planners = [Planner(rank, layout, load_tuning(), no_network) for rank in range(size)]
 
     def restart(self, switch):
         self.switches[switch] = EmbeddedSwitch(self.topology, switch, self._entries[switch])
@@ -97,19 +124,33 @@ class LossyNetwork:
             assert self.now < limit, "the network has stalled"
             action(*arguments)
 
-    def allreduce(self, inputs, op="sum", algorithm="network"):
-        """Every rank's result, after checking that they all have the same bits."""
-        results, size = [x.copy() for x in inputs], len(inputs)
-        for rank, x in enumerate(results):
-            array, dtype = writable_view(x)
-            shape = _algorithms.Shape(rank, size, x.size, dtype, op == "avg", self.jobs[0].words)
-            schedules = _algorithms.allreduce(algorithm, shape)
-            self.cores[rank].submit(Call("", array, dtype, size if op == "avg" else 1, schedules))
+    def run(self, trial, algorithm="network"):
+        """Makes the trial's call on every rank, each at a slightly different time."""
+        root = trial.root if trial.collective in ROOTED else None
+        for rank, planner in enumerate(self._planners):
+            x, out = view_of(trial.inputs[rank], False), view_of(trial.outputs[rank], True)
+            count, sides = trial.count, ()
+            if trial.collective == "alltoallv":
+                count = 0
+                sides = tuple(trial.counts[rank].tolist()), tuple(trial.counts[:, rank].tolist())
+            plan = planner.plan(
+                trial.collective, count, x.element, algorithm, trial.op, root, sides
+            )
+            arrays, counts = (x.array, out.array), sum(sides, ())
+            call = Collective(plan.digest, plan.schedule, plan.dtype, *arrays, False, counts)
+            self.cores[rank].submit(next(self._order), call)
             self.after(self.random.randrange(MILLISECOND), self.advance, rank)
         self.run_until(lambda: all(self.outcomes))
-        assert [outcomes.pop().status for outcomes in self.outcomes] == [Status.DONE] * size
-        assert len({x.tobytes() for x in results}) == 1
-        return results[0]
+        assert {outcomes.pop()[1].status for outcomes in self.outcomes} == {Status.DONE}
+
+    def allreduce(self, inputs, op="sum", algorithm="network"):
+        """Every rank's result, after checking that they all have the same bits."""
+        trial = Trial("allreduce", len(inputs), 0, op=op)
+        trial.count = inputs[0].size
+        trial.inputs = trial.outputs = [x.copy() for x in inputs]
+        self.run(trial, algorithm)
+        assert len({x.tobytes() for x in trial.outputs}) == 1
+        return trial.outputs[0]
 
     def total(self, name):
         """Of a statistic, over the ranks."""
@@ -119,12 +160,13 @@ class LossyNetwork:
         return sum(switch.counters()[name] for switch in self.switches.values())
 
     def advance(self, rank):
-        core, host = self.cores[rank], self.topology.hosts[rank]
+        core, host = self.cores[rank], self._hosts[rank]
         core.advance(self.now)
         for frame in core.take_frames():
             self.after(MILLISECOND // 10, self._deliver_frame, rank, frame)
         for address, datagram in core.take_datagrams():
-            self._transmit(host, 0, encapsulate(self.jobs[0].addresses[rank], address, datagram))
+            source = self.jobs[rank].addresses[self.jobs[rank].rank]
+            self._transmit(host, 0, encapsulate(source, address, self._ports[rank], datagram))
         self.outcomes[rank] += core.take_outcomes()
         deadline = core.deadline()
         if deadline is not None and not self.now < self._alarms.get(rank, 0) <= deadline:
@@ -132,7 +174,7 @@ class LossyNetwork:
             self.after(max(1, deadline - self.now), self.advance, rank)
 
     def _deliver_frame(self, sender, frame):
-        self.cores[frame.peer].receive_frame(sender, frame)
+        self.cores[frame.peer].receive_frame(sender, frame, self.now)
         self.advance(frame.peer)
 
     def _tick(self):
@@ -176,9 +218,10 @@ class LossyNetwork:
         if node in self.switches:
             self._switch(node, self.topology.port(node, sender), frame)
         elif frame[30:34] == socket.inet_aton(self.topology.address[node]):
-            rank = self.topology.hosts.index(node)
-            self.cores[rank].receive_datagram(frame[HEADER_BYTES:], self.now)
-            self.advance(rank)
+            rank = self._listeners.get((node, int.from_bytes(frame[36:38])))
+            if rank is not None:
+                self.cores[rank].receive_datagram(frame[HEADER_BYTES:], self.now)
+                self.advance(rank)
 
 
 def blocks_of(network, blocks, seed=0):

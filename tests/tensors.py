@@ -60,6 +60,9 @@ def assert_sum(result, inputs, op="sum", algorithm="network"):
     # The reference itself is rounded, to the 64 bits of a long double.
     mass = np.abs(wide).sum(axis=0)
     allowed = n * mass * np.finfo(np.longdouble).eps
+    if algorithm == "network-anywhere":  # rails and rows move the edges of the words
+        largest = mass.max(initial=0)
+        allowed += lane_error([np.full(1, 2 * largest, np.result_type(result.dtype, "f4"))] * n)
     if algorithm == "network":
         allowed += lane_error(inputs)
     else:

@@ -1,52 +1,33 @@
 #include "accumulate.hpp"
 
-#include <algorithm>
-#include <limits>
-
 namespace wiresum {
 namespace {
 
-// Calls `visitor` with an element and an accumulator, if the one can be summed in the other.
+template <typename Element, typename Accumulator>
+constexpr bool kAccumulates =
+    kIsFloat<Element>
+        ? std::is_floating_point_v<Accumulator> && sizeof(Accumulator) >= sizeof(Element)
+        : std::is_same_v<Accumulator, std::conditional_t<sizeof(Element) < 8, int64_t, Int128>>;
+
 template <typename Visitor>
 void with_pair(Dtype element, Dtype accumulator, Visitor visitor) {
   with_element(element, [&](auto e) {
+    using E = decltype(e);
     with_accumulator(accumulator, [&](auto a) {
-      using E = decltype(e);
-      using A = decltype(a);
-      constexpr bool kFits = kIsFloat<E>
-                                 ? kIsFloat<A> && sizeof(A) >= sizeof(E)
-                                 : !kIsFloat<A> && (sizeof(A) == sizeof(E) || sizeof(A) == 16);
-      if constexpr (kFits) {
+      if constexpr (kAccumulates<E, decltype(a)>) {
         visitor(e, a);
       } else {
-        throw std::invalid_argument("this accumulator cannot sum this dtype");
+        throw std::invalid_argument("this accumulator cannot hold this dtype");
       }
     });
   });
 }
-
-}  // namespace
 
 WIRESUM_KERNEL
 void widen(Dtype element, const uint8_t* from, Dtype accumulator, uint8_t* to, size_t count) {
   with_pair(element, accumulator, [=](auto e, auto a) {
     for (size_t i = 0; i < count; ++i) {
       store(to, i, static_cast<decltype(a)>(load<decltype(e)>(from, i)));
-    }
-  });
-}
-
-WIRESUM_KERNEL
-void combine(Combine how, Dtype accumulator, uint8_t* into, const uint8_t* from, size_t count) {
-  with_accumulator(accumulator, [=](auto a) {
-    using A = decltype(a);
-    if (how == Combine::kReplace) {
-      std::copy_n(from, count * sizeof(A), into);
-    } else if (how == Combine::kSum) {
-      for (size_t i = 0; i < count; ++i) store<A>(into, i, load<A>(into, i) + load<A>(from, i));
-    } else {
-      for (size_t i = 0; i < count; ++i)
-        store(into, i, std::max(load<A>(into, i), load<A>(from, i)));
     }
   });
 }
@@ -65,6 +46,65 @@ void narrow(Dtype accumulator, const uint8_t* from, Dtype element, uint8_t* to, 
       }
     }
   });
+}
+
+// Sums and products of integers are taken in a type that wraps, and that C++ does not promote.
+template <typename T>
+using Wrapping =
+    std::conditional_t<kIsFloat<T> || sizeof(T) == sizeof(Int128), T,
+                       std::conditional_t<sizeof(T) == sizeof(uint64_t), uint64_t, uint32_t>>;
+
+template <typename T>
+bool is_nan(T value) {
+  if constexpr (kIsFloat<T>) {
+    return std::isnan(+value);
+  } else {
+    return false;
+  }
+}
+
+template <typename T>
+void combine_as(Combine how, uint8_t* into, const uint8_t* from, size_t count) {
+  const auto each = [=](auto operation) {
+    for (size_t i = 0; i < count; ++i) {
+      store(into, i, static_cast<T>(operation(load<T>(into, i), load<T>(from, i))));
+    }
+  };
+  if (how == Combine::kMin) return each([](T a, T b) { return b < a || is_nan(b) ? b : a; });
+  if (how == Combine::kMax) return each([](T a, T b) { return b > a || is_nan(b) ? b : a; });
+  if constexpr (!std::is_class_v<T>) {  // 16-bit floats are widened first
+    using W = Wrapping<T>;
+    if (how == Combine::kSum) return each([](T a, T b) { return W(a) + W(b); });
+    if (how == Combine::kProduct) return each([](T a, T b) { return W(a) * W(b); });
+  }
+  if constexpr (!kIsFloat<T>) {
+    if (how == Combine::kAnd) return each([](T a, T b) { return a & b; });
+    if (how == Combine::kOr) return each([](T a, T b) { return a | b; });
+    if (how == Combine::kXor) return each([](T a, T b) { return a ^ b; });
+  }
+  throw std::invalid_argument("this dtype cannot be combined in this way");
+}
+
+}  // namespace
+
+void convert(Dtype source, const uint8_t* from, Dtype target, uint8_t* to, size_t count,
+             int divisor) {
+  if (source == target && divisor == 1) {
+    std::memmove(to, from, count * size_of(source));
+  } else if (size_of(source) < size_of(target)) {
+    widen(source, from, target, to, count);
+  } else {
+    narrow(source, from, target, to, count, divisor);
+  }
+}
+
+WIRESUM_KERNEL
+void combine(Combine how, Dtype dtype, uint8_t* into, const uint8_t* from, size_t count) {
+  if (how == Combine::kReplace) {
+    std::memmove(into, from, count * size_of(dtype));
+  } else {
+    with_accumulator(dtype, [=](auto a) { combine_as<decltype(a)>(how, into, from, count); });
+  }
 }
 
 }  // namespace wiresum

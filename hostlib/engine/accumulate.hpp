@@ -5,14 +5,13 @@
 
 namespace wiresum {
 
-enum class Combine : uint8_t { kReplace, kSum, kMax };
+enum class Combine : uint8_t { kReplace, kSum, kProduct, kMin, kMax, kAnd, kOr, kXor };
 
-void widen(Dtype element, const uint8_t* from, Dtype accumulator, uint8_t* to, size_t count);
+// Divides by `divisor` on the way, integers towards zero. Only an accumulator can be divided.
+void convert(Dtype source, const uint8_t* from, Dtype target, uint8_t* to, size_t count,
+             int divisor);
 
-void combine(Combine how, Dtype accumulator, uint8_t* into, const uint8_t* from, size_t count);
-
-// Divides by `divisor` on the way: integers towards zero.
-void narrow(Dtype accumulator, const uint8_t* from, Dtype element, uint8_t* to, size_t count,
-            int divisor);
+// Integers wrap around. The minimum or maximum of anything and NaN is NaN.
+void combine(Combine how, Dtype dtype, uint8_t* into, const uint8_t* from, size_t count);
 
 }  // namespace wiresum

@@ -16,23 +16,40 @@ constexpr Time kRollCallLead = 2s;
 }  // namespace
 
 Core::Core(int rank, int size, Time timeout, std::optional<Job> job)
-    : rank_(rank), timeout_(timeout), peers_(size) {
+    : rank_(rank),
+      timeout_(timeout),
+      peers_(size),
+      mail_(size),
+      transfers_(rank, size, mail_, outcomes_) {
   if (job) stream_.emplace(std::move(*job), outbox_, counters_);
   peers_.at(rank).releases = true;
 }
 
-void Core::receive(Frame frame) {
+void Core::submit(uint64_t ticket, Call call) {
+  if (failure_) {
+    outcomes_.emplace_back(ticket, *failure_);
+  } else if (auto* collective = std::get_if<Collective>(&call)) {
+    queued_.emplace_back(ticket, std::move(*collective));
+  } else {
+    transfers_.submit(ticket, std::get<Transfer>(std::move(call)));
+  }
+}
+
+void Core::receive(Frame frame, Time now) {
   if (failure_) return;
   Peer& peer = peers_.at(frame.peer);
   const uint64_t call = frame.header.call;
   switch (frame.header.kind) {
-    case FrameKind::kData: return mail_.deliver(std::move(frame));
-    case FrameKind::kRollCall:
-      if (call < finished_ + queued_.size() + (running_ ? 1 : 0)) {
-        mail_.send(frame.peer, FrameKind::kPresent, call);
-      }
-      return;
-    case FrameKind::kPresent: peer.present = peer.present || call == finished_; return;
+    case FrameKind::kData:
+    case FrameKind::kReady: return mail_.deliver(std::move(frame));
+    case FrameKind::kPiece:
+    case FrameKind::kGrant: transferred_ = now; [[fallthrough]];
+    case FrameKind::kOffer:
+    case FrameKind::kRefusal:
+    case FrameKind::kSettled: return transfers_.receive(std::move(frame));
+    case FrameKind::kRollCall: return answer_roll_call(frame.peer, call, now);
+    case FrameKind::kPresent: peer.present = peer.present || call == finished_; [[fallthrough]];
+    case FrameKind::kBusy: return hear_of_progress(Time(frame.header.index), now);
     case FrameKind::kLeaving: peer.calls = call; return;
     case FrameKind::kReleased: peer.releases = true; return;
     case FrameKind::kFailed: return fail(BodyReader(frame.body).outcome());
@@ -57,54 +74,85 @@ void Core::fail(const Outcome& outcome) {
   tell_all(FrameKind::kFailed, body);
   failure_ = outcome;
   if (stream_) stream_->abandon();
-  if (running_) end(outcome);
+  running_.reset();
+  for (const auto& [ticket, call] : std::exchange(queued_, {})) {
+    outcomes_.emplace_back(ticket, outcome);
+  }
+  transfers_.fail(outcome);
 }
 
 void Core::advance(Time now) {
   watch_at_ = kNever;
-  run_calls(now);
-  if (running_) watch_peers(now);
-  if (failure_) {
-    outcomes_.insert(outcomes_.end(), queued_.size(), *failure_);
-    queued_.clear();
-    return;
-  }
+  loop_back(now);
+  run_collectives(now);
+  if (running_) watch_collective(now);
+  watch_transfers(now);
+  if (failure_) return;
   release_peers();
-  if (closing_ && !running_) leave(now);
+  if (closing_ != kNever && !running_ && !transfers_.sending()) leave(now);
 }
 
-void Core::run_calls(Time now) {
-  while (!failure_ && (running_ || !queued_.empty())) {
-    bool progressed = !running_;
+// A rank may send to itself.
+void Core::loop_back(Time now) {
+  std::deque<Frame>& outgoing = frames();
+  for (size_t i = 0; i < outgoing.size();) {
+    if (outgoing[i].peer != rank_) {
+      ++i;
+      continue;
+    }
+    Frame frame = std::move(outgoing[i]);
+    outgoing.erase(outgoing.begin() + ptrdiff_t(i));
+    receive(std::move(frame), now);
+  }
+}
+
+void Core::run_collectives(Time now) {
+  while (!queued_.empty()) {
+    auto& [ticket, call] = queued_.front();
+    const bool begins = !running_;
     if (!running_) {
-      running_.emplace(std::move(queued_.front()), finished_, rank_, int(peers_.size()), mail_,
+      running_.emplace(std::move(call), finished_, rank_, int(peers_.size()), mail_,
                        stream_ ? &*stream_ : nullptr);
-      queued_.pop_front();
     }
     // A leader's own contribution can complete a block, and that can free the next chunk.
+    bool moved = false;
     do {
-      progressed |= std::exchange(blocks_seen_, counters_.blocks) != counters_.blocks;
-      progressed |= running_->advance();
+      moved |= std::exchange(blocks_seen_, counters_.blocks) != counters_.blocks;
+      moved |= running_->advance();
       if (stream_) stream_->advance(now);
     } while (blocks_seen_ != counters_.blocks);
 
-    if (progressed) {
+    if (moved) moved_ = now;
+    if (moved || begins) {
       progressed_ = now;
       roll_called_ = false;
     }
-    if (!running_->outcome()) return;
-    end(*running_->outcome());
+    const std::optional<Outcome>& outcome = running_->outcome();
+    if (!outcome) return;
+    outcomes_.emplace_back(ticket, *outcome);
+    running_.reset();
+    queued_.pop_front();
+    mail_.forget_before(++finished_);
   }
 }
 
-void Core::end(const Outcome& outcome) {
-  outcomes_.push_back(outcome);
-  running_.reset();
-  ++finished_;
+Time Core::roll_call_after() const { return timeout_ - std::min(timeout_ / 2, kRollCallLead); }
+
+void Core::answer_roll_call(int peer, uint64_t call, Time now) {
+  const bool present = call < finished_ + queued_.size();
+  const FrameKind kind = present ? FrameKind::kPresent : FrameKind::kBusy;
+  if (present || running_) mail_.send(peer, kind, call, (now - moved_).count());
 }
 
-void Core::watch_peers(Time now) {
-  const Time roll_call_at = progressed_ + timeout_ - std::min(timeout_ / 2, kRollCallLead);
+// A rank with little to do in a call may have to wait long for those that have much.
+void Core::hear_of_progress(Time idle, Time now) {
+  if (idle >= roll_call_after() || now - idle <= progressed_) return;
+  progressed_ = now - idle;
+  roll_called_ = false;
+}
+
+void Core::watch_collective(Time now) {
+  const Time roll_call_at = progressed_ + roll_call_after();
   if (!roll_called_ && now >= roll_call_at) {
     roll_called_ = true;
     for (Peer& peer : peers_) peer.present = false;
@@ -115,18 +163,63 @@ void Core::watch_peers(Time now) {
   std::vector<int> missing;
   for (int rank = 0; rank < int(peers_.size()); ++rank) {
     const Peer& peer = peers_[rank];
-    if (peer.disconnected != kNever) {
+    // One that left in good order after this call has sent all that it had to.
+    if (peer.disconnected != kNever && peer.calls.value_or(0) <= finished_) {
       const Time lost_at =
           std::max(peer.disconnected, progressed_) + std::min(kGrace, timeout_ / 2);
-      const char* cause = peer.calls ? "it closed its communicator without making this call"
-                                     : "its connection ended";
-      if (now >= lost_at) return fail({Status::kPeerLost, {rank}, {cause}});
+      if (now >= lost_at) return fail(loss_of(rank));
       next = std::min(next, lost_at);
     }
     if (now >= progressed_ + timeout_ && !peer.present && rank != rank_) missing.push_back(rank);
   }
   if (now >= progressed_ + timeout_) return fail({Status::kTimeout, missing, {}});
   watch_at_ = next;
+}
+
+void Core::watch_transfers(Time now) {
+  std::optional<Outcome> trouble;
+  std::map<uint64_t, Time> still_awaited;
+  transfers_.each([&](uint64_t ticket, int peer, bool sending) {
+    if (!trouble) trouble = obstacle(peer, sending);
+    Time since = closing_;
+    if (const auto found = awaited_.find(ticket); found != awaited_.end()) {
+      since = std::min(since, found->second);
+      still_awaited.insert(*found);
+    }
+    if (since == kNever) return;
+    const Time limit = std::max({since, transferred_, moved_}) + timeout_;
+    watch_at_ = std::min(watch_at_, limit);
+    if (now < limit || trouble) return;
+    trouble = Outcome{Status::kTimeout, {}, {}};
+    for (int rank = 0; rank < int(peers_.size()); ++rank) {
+      if (rank == peer || (peer == kAnyRank && rank != rank_)) trouble->ranks.push_back(rank);
+    }
+  });
+  awaited_ = std::move(still_awaited);
+  if (trouble) fail(*trouble);
+}
+
+// Why a transfer with this rank can never end. One that is leaving may still receive.
+std::optional<Outcome> Core::obstacle(int rank, bool sending) const {
+  if (rank != kAnyRank) {
+    const Peer& peer = peers_.at(rank);
+    if (peer.disconnected != kNever || (peer.calls && !sending)) return loss_of(rank);
+    return {};
+  }
+  size_t leaving = 0;
+  for (int other = 0; other < int(peers_.size()); ++other) {
+    const Peer& peer = peers_[other];
+    if (peer.calls ? ++leaving == peers_.size() - 1 : peer.disconnected != kNever) {
+      return loss_of(other);
+    }
+  }
+  return {};
+}
+
+Outcome Core::loss_of(int rank) const {
+  const char* cause = peers_.at(rank).calls ? "it closed its communicator without making this call"
+                                            : "its connection ended";
+  return {Status::kPeerLost, {rank}, {cause}};
 }
 
 void Core::release_peers() {
@@ -145,7 +238,7 @@ void Core::leave(Time now) {
   }
   released_ = now >= left_ + timeout_ ||
               std::all_of(peers_.begin(), peers_.end(), [](const Peer& p) { return p.releases; });
-  if (!released_) watch_at_ = left_ + timeout_;
+  if (!released_) watch_at_ = std::min(watch_at_, left_ + timeout_);
 }
 
 void Core::tell_all(FrameKind kind, const Bytes& body) {

@@ -1,8 +1,9 @@
-// One rank, without I/O: it runs calls in order, and knows when a peer is lost or missing.
+// One rank, without I/O: it runs collectives in order, and knows when a peer is lost or missing.
 // Sockets drive it in a worker, and a simulated network in the tests.
 #pragma once
 
 #include "execution.hpp"
+#include "transfers.hpp"
 
 namespace wiresum {
 
@@ -10,42 +11,53 @@ class Core {
  public:
   Core(int rank, int size, Time timeout, std::optional<Job> job);
 
-  void submit(Call call) { queued_.push_back(std::move(call)); }
-  void receive(Frame frame);
+  // `ticket` is the caller's name for the call, and is new each time.
+  void submit(uint64_t ticket, Call call);
+
+  // A transfer may be posted long before its peer's. It can time out only once it is awaited.
+  void await(uint64_t ticket, Time now) { awaited_.emplace(ticket, now); }
+
+  void receive(Frame frame, Time now);
   void receive(const uint8_t* datagram, size_t size, Time now);
   void disconnected(int peer, Time now);
 
   // Ends the communicator here and, by a frame, on every other rank.
   void fail(const Outcome& outcome);
 
-  // Finishes the queued calls, then serves results until no peer can need them.
-  void close() { closing_ = true; }
-  bool closed() const { return closing_ && queued_.empty() && (failure_ || released_); }
+  // Finishes the calls, then serves results until no peer can need them.
+  void close(Time now) { closing_ = std::min(closing_, now); }
+  bool closed() const { return closing_ != kNever && transfers_.idle() && (failure_ || released_); }
 
   void advance(Time now);
   Time deadline() const { return std::min(watch_at_, stream_ ? stream_->deadline() : kNever); }
 
   std::deque<Frame>& frames() { return mail_.outgoing(); }
   Outbox& datagrams() { return outbox_; }
-  std::deque<Outcome>& outcomes() { return outcomes_; }  // in the order of the calls
+  Outcomes& outcomes() { return outcomes_; }
   Counters& counters() { return counters_; }
   int window() const { return stream_ ? stream_->window() : 0; }
 
  private:
   struct Peer {
     bool present = false;           // it answered the last roll call
-    std::optional<uint64_t> calls;  // how many it made, once it is leaving
+    std::optional<uint64_t> calls;  // how many collectives it made, once it is leaving
     bool released = false;          // it was told that it may leave
     bool releases = false;          // it said that this rank may
     Time disconnected = kNever;
   };
 
-  void run_calls(Time now);
-  void watch_peers(Time now);
+  void loop_back(Time now);
+  void run_collectives(Time now);
+  void answer_roll_call(int peer, uint64_t call, Time now);
+  void hear_of_progress(Time idle, Time now);
+  void watch_collective(Time now);
+  void watch_transfers(Time now);
+  std::optional<Outcome> obstacle(int rank, bool sending) const;
+  Outcome loss_of(int rank) const;
   void release_peers();
   void leave(Time now);
-  void end(const Outcome& outcome);
   void tell_all(FrameKind kind, const Bytes& body = {});
+  Time roll_call_after() const;
 
   int rank_;
   Time timeout_;
@@ -54,19 +66,23 @@ class Core {
   Outbox outbox_;
   Counters counters_;
   std::optional<Stream> stream_;
-
-  std::deque<Call> queued_;
-  std::optional<Execution> running_;
-  uint64_t finished_ = 0;  // calls, and so the number of the one that runs
-  std::deque<Outcome> outcomes_;
+  Outcomes outcomes_;
   std::optional<Outcome> failure_;
 
-  Time progressed_{};
+  std::deque<std::pair<uint64_t, Collective>> queued_;  // with tickets; the first may be running
+  std::optional<Execution> running_;
+  uint64_t finished_ = 0;  // collectives, and so the number of the one that runs
+  Time moved_{};           // when a collective last moved data here
+  Time progressed_{};      // or began here, or moved data on a peer
   uint64_t blocks_seen_ = 0;
   bool roll_called_ = false;
-  Time watch_at_ = kNever;
 
-  bool closing_ = false;
+  Transfers transfers_;
+  std::map<uint64_t, Time> awaited_;  // since when
+  Time transferred_{};
+
+  Time watch_at_ = kNever;
+  Time closing_ = kNever;
   Time left_ = kNever;
   bool released_ = false;
 };

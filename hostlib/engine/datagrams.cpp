@@ -1,10 +1,9 @@
-#include "sockets.hpp"
+#include "datagrams.hpp"
 
 #include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <array>
-#include <cerrno>
 
 namespace wiresum {
 namespace {
@@ -18,16 +17,6 @@ constexpr size_t kBatchesAtOnce = 64;
 // Questions pile up behind a socket that stays full. The protocol takes their loss.
 constexpr size_t kLongestOutbox = 2 * kHorizon;
 
-bool would_block() { return errno == EAGAIN || errno == EINTR; }
-
-// What is left of a frame's header and body after `done` bytes.
-std::array<iovec, 2> remainder(Frame& frame, size_t done) {
-  const size_t of_header = std::min(done, sizeof(FrameHeader));
-  const size_t of_body = done - of_header;
-  return {{{reinterpret_cast<uint8_t*>(&frame.header) + of_header, sizeof(FrameHeader) - of_header},
-           {frame.body.data() + of_body, frame.body.size() - of_body}}};
-}
-
 msghdr message_of(iovec* parts, size_t count) {
   msghdr message{};
   message.msg_iov = parts;
@@ -36,58 +25,6 @@ msghdr message_of(iovec* parts, size_t count) {
 }
 
 }  // namespace
-
-void Connection::enqueue(Frame frame) {
-  if (socket_.get() >= 0) unsent_.push_back(std::move(frame));
-}
-
-void Connection::flush(Counters& counters) {
-  while (sending()) {
-    auto parts = remainder(unsent_.front(), sent_);
-    const msghdr message = message_of(parts.data(), parts.size());
-    const ssize_t size = sendmsg(socket_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (size < 0) {
-      // If the connection broke, reading will tell, after the peer's last words.
-      if (!would_block()) unsent_.clear();
-      return;
-    }
-    counters.bytes_sent += size;
-    sent_ += size;
-    if (sent_ == sizeof(FrameHeader) + unsent_.front().body.size()) {
-      unsent_.pop_front();
-      sent_ = 0;
-    }
-  }
-}
-
-bool Connection::drain(Counters& counters, const std::function<void(Frame)>& deliver) {
-  for (;;) {
-    auto parts = remainder(incoming_, received_);
-    msghdr message = message_of(parts.data(), parts.size());
-    const ssize_t size = recvmsg(socket_.get(), &message, MSG_DONTWAIT);
-    if (size < 0 && would_block()) return true;
-    if (size <= 0) {
-      socket_.close();
-      unsent_.clear();
-      return false;
-    }
-    counters.bytes_received += size;
-    received_ += size;
-    if (received_ == sizeof(FrameHeader)) {
-      if (incoming_.header.size > kMaxFrameBody) {
-        socket_.close();
-        unsent_.clear();
-        throw std::runtime_error("rank " + std::to_string(peer_) + " sent an oversized message");
-      }
-      incoming_.body.resize(incoming_.header.size);
-    }
-    if (received_ == sizeof(FrameHeader) + incoming_.body.size()) {
-      incoming_.peer = peer_;
-      received_ = 0;
-      deliver(std::exchange(incoming_, {}));
-    }
-  }
-}
 
 DatagramSocket::DatagramSocket(int fd) : socket_(fd), buffers_(kBatch * kLargestDatagram) {
   sockaddr_in bound{};

@@ -9,7 +9,7 @@
 
 namespace wiresum {
 
-// kInt128 is never a tensor's type. It accumulates integers whose mean is wanted.
+// kInt128 is never a tensor's type. It accumulates 64-bit integers whose mean is wanted.
 enum class Dtype : uint8_t {
   kInt8,
   kInt16,
@@ -27,6 +27,11 @@ enum class Dtype : uint8_t {
 };
 
 using Int128 = __int128_t;
+
+// 2^exponent, for an exponent that a normal double can have.
+inline double power(int exponent) {
+  return bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
+}
 
 // A 16-bit IEEE float with `Fraction` stored bits of significand.
 template <int Fraction>
@@ -70,10 +75,6 @@ class Half {
   static constexpr int kBias = (1 << (14 - Fraction)) - 1;
   static constexpr uint32_t kInfinity = 0x7fffU >> Fraction << Fraction;
 
-  static double power(int exponent) {
-    return bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
-  }
-
   uint16_t bits_ = 0;
 };
 
@@ -104,24 +105,14 @@ auto with_element(Dtype dtype, Visitor visitor) {
   }
 }
 
-// The same for the types that hosts add in. Integers are unsigned, so that they wrap.
+// The same for whatever hosts combine in.
 template <typename Visitor>
 auto with_accumulator(Dtype dtype, Visitor visitor) {
-  switch (dtype) {
-    case Dtype::kUint8: return visitor(uint8_t{});
-    case Dtype::kUint16: return visitor(uint16_t{});
-    case Dtype::kUint32: return visitor(uint32_t{});
-    case Dtype::kUint64: return visitor(uint64_t{});
-    case Dtype::kInt128: return visitor(Int128{});
-    case Dtype::kFloat32: return visitor(float{});
-    case Dtype::kFloat64: return visitor(double{});
-    default: throw std::invalid_argument("not the dtype of an accumulator");
-  }
+  return dtype == Dtype::kInt128 ? visitor(Int128{}) : with_element(dtype, visitor);
 }
 
 inline size_t size_of(Dtype dtype) {
-  if (dtype == Dtype::kInt128) return sizeof(Int128);
-  return with_element(dtype, [](auto element) { return sizeof(element); });
+  return with_accumulator(dtype, [](auto value) { return sizeof(value); });
 }
 
 }  // namespace wiresum

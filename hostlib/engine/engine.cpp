@@ -14,16 +14,21 @@ using namespace std::chrono_literals;
 // How long the last frames may take to leave, once the core has closed.
 constexpr Time kLinger = 1s;
 
+constexpr size_t kReadBuffer = 64 << 10;
+
 Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
 }  // namespace
 
-Engine::Engine(int rank, const std::vector<int>& connections, int datagrams, Time timeout,
+Engine::Engine(int rank, const std::vector<Link>& links, int datagrams, Time timeout,
                std::optional<Job> job)
-    : core_(rank, int(connections.size()), timeout, std::move(job)),
+    : core_(rank, int(links.size()), timeout, std::move(job)),
       datagrams_(datagrams),
+      buffer_(kReadBuffer),
       doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  for (const int fd : connections) connections_.emplace_back(int(connections_.size()), fd);
+  for (int peer = 0; peer < int(links.size()); ++peer) {
+    connections_.emplace_back(peer, open_channel(links[peer], rank < peer, core_.counters()));
+  }
   if (doorbell_.get() < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
   thread_ = std::thread([this] { run(); });
 }
@@ -38,20 +43,28 @@ Engine::~Engine() {
   thread_.join();
 }
 
-uint64_t Engine::submit(Call call) {
-  const std::lock_guard lock(mutex_);
-  if (closing_) throw std::invalid_argument("the communicator is closed");
-  submitted_.push_back(std::move(call));
-  wake();
-  return calls_++;
-}
-
-bool Engine::wait(uint64_t call, Time patience) {
+void Engine::submit(uint64_t ticket, Call call) {
   std::unique_lock lock(mutex_);
-  return changed_.wait_for(lock, patience, [&] { return finished_ > call; });
+  if (closing_) throw std::invalid_argument("the communicator is closed");
+  unfinished_.insert(ticket);
+  submitted_.emplace_back(ticket, std::move(call));
+  lock.unlock();  // or the engine would wake only to wait for it
+  wake();
 }
 
-std::vector<Outcome> Engine::take_outcomes() {
+bool Engine::wait(uint64_t ticket, Time patience) {
+  std::unique_lock lock(mutex_);
+  if (changed_.wait_for(lock, patience, [&] { return unfinished_.count(ticket) == 0; })) {
+    return true;
+  }
+  if (patience > Time::zero()) {
+    awaited_.push_back(ticket);
+    wake();
+  }
+  return false;
+}
+
+Outcomes Engine::take_outcomes() {
   const std::lock_guard lock(mutex_);
   return std::exchange(outcomes_, {});
 }
@@ -114,16 +127,17 @@ void Engine::take_orders() {
   const std::lock_guard lock(mutex_);
   eventfd_t rings = 0;
   eventfd_read(doorbell_.get(), &rings);
-  for (Call& call : std::exchange(submitted_, {})) core_.submit(std::move(call));
+  for (auto& [ticket, call] : std::exchange(submitted_, {})) core_.submit(ticket, std::move(call));
+  for (const uint64_t ticket : std::exchange(awaited_, {})) core_.await(ticket, now());
   if (abort_) core_.fail(*abort_);
-  if (closing_) core_.close();
+  if (closing_) core_.close(now());
 }
 
 void Engine::receive() {
   for (size_t peer = 0; peer < connections_.size(); ++peer) {
     if ((polled_[peer].revents & ~POLLOUT) == 0) continue;
-    const auto deliver = [this](Frame frame) { core_.receive(std::move(frame)); };
-    if (!connections_[peer].drain(core_.counters(), deliver)) core_.disconnected(int(peer), now());
+    const auto deliver = [this](Frame frame) { core_.receive(std::move(frame), now()); };
+    if (!connections_[peer].drain(buffer_, deliver)) core_.disconnected(int(peer), now());
   }
   if ((polled_[connections_.size()].revents & ~POLLOUT) != 0) {
     datagrams_.drain(core_.counters(), [this](const uint8_t* data, size_t size) {
@@ -138,19 +152,20 @@ void Engine::send() {
     connection.enqueue(std::move(frame));
   }
   core_.frames().clear();
-  for (Connection& connection : connections_) connection.flush(core_.counters());
+  for (Connection& connection : connections_) connection.flush();
   datagrams_.flush(core_.datagrams(), core_.counters());
 }
 
 void Engine::publish() {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   counters_ = core_.counters();
   window_ = core_.window();
-  std::deque<Outcome>& outcomes = core_.outcomes();
-  if (outcomes.empty()) return;
-  finished_ += outcomes.size();
-  std::move(outcomes.begin(), outcomes.end(), std::back_inserter(outcomes_));
-  outcomes.clear();
+  if (core_.outcomes().empty()) return;
+  for (auto& [ticket, outcome] : std::exchange(core_.outcomes(), {})) {
+    unfinished_.erase(ticket);
+    outcomes_.emplace_back(ticket, std::move(outcome));
+  }
+  lock.unlock();
   changed_.notify_all();
 }
 

@@ -3,28 +3,30 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <set>
 #include <thread>
 
+#include "connection.hpp"
 #include "core.hpp"
-#include "sockets.hpp"
+#include "datagrams.hpp"
 
 namespace wiresum {
 
 class Engine {
  public:
-  // Takes over the descriptors: a connection to each rank but this one, and -1 where there is none.
-  Engine(int rank, const std::vector<int>& connections, int datagrams, Time timeout,
+  // Takes over the descriptors: a link to each rank but this one, and the UDP socket or -1.
+  Engine(int rank, const std::vector<Link>& links, int datagrams, Time timeout,
          std::optional<Job> job);
   ~Engine();
 
-  // Returns the call's number. The tensor's memory must stay until the call has finished.
-  uint64_t submit(Call call);
+  // The ticket is new each time. The tensors' memory must stay until the call has finished.
+  void submit(uint64_t ticket, Call call);
 
   // Waits up to `patience` for a call to finish, and returns whether it has.
-  bool wait(uint64_t call, Time patience);
+  bool wait(uint64_t ticket, Time patience);
 
-  // Hands over the outcomes that are new since the last time, in the order of their calls.
-  std::vector<Outcome> take_outcomes();
+  // Hands over the outcomes that are new since the last time.
+  Outcomes take_outcomes();
 
   // Starts to close: in order, or at once with the outcome that every unfinished call will have.
   void close(std::optional<Outcome> abort);
@@ -43,17 +45,18 @@ class Engine {
 
   // The engine's thread alone touches these.
   Core core_;
-  std::vector<Connection> connections_;
+  std::deque<Connection> connections_;
   DatagramSocket datagrams_;
   std::vector<pollfd> polled_;
+  Bytes buffer_;
 
   Descriptor doorbell_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Call> submitted_;
-  uint64_t calls_ = 0;
-  uint64_t finished_ = 0;
-  std::vector<Outcome> outcomes_;
+  std::vector<std::pair<uint64_t, Call>> submitted_;
+  std::vector<uint64_t> awaited_;
+  std::set<uint64_t> unfinished_;
+  Outcomes outcomes_;
   Counters counters_;
   int window_ = 0;
   bool closing_ = false;

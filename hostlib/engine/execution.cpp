@@ -1,145 +1,187 @@
 #include "execution.hpp"
 
+#include <utility>
+
 namespace wiresum {
+namespace {
 
-bool Execution::advance() {
-  bool progressed = false;
-  while (!outcome_) {
-    while (has_room()) begin_chunk();
-    const std::vector<Step>& steps = schedule().steps;
-    for (Chunk& chunk : chunks_) {
-      for (; chunk.step < steps.size() && run(steps[chunk.step], chunk); ++chunk.step) {
-        progressed = true;
-        if (outcome_) return true;
-      }
-    }
-    if (has_room()) continue;
-    if (!chunks_.empty() && chunks_.front().step < steps.size()) break;
+// Enough to keep a link busy during the opening round, and too little to hold its verdict up.
+constexpr size_t kBytesBeforeVerdict = 96 << 10;
 
-    if (!chunks_.empty()) {
-      chunks_.pop_front();
-    } else if (phase_ + 1 < call_.schedules.size()) {
-      ++phase_;
-      begun_ = 0;
-    } else {
-      outcome_.emplace();
-    }
-  }
-  return progressed;
+}  // namespace
+
+Execution::Execution(Collective call, uint64_t number, int rank, int size, Mail& mail,
+                     Stream* stream)
+    : call_(std::move(call)),
+      schedule_(*call_.schedule),
+      number_(number),
+      mail_(mail),
+      stream_(stream),
+      opening_(call_, number, rank, size, mail) {
+  if (!call_.copy_input) return;
+  const Tensor& input = call_.input;
+  const uint8_t* values = input.read(0, input.count(), spares_[0]);
+  input_copy_.assign(values, values + input.count() * size_of(input.dtype()));
+  call_.input = Tensor(input_copy_, input.dtype());
 }
 
-// Chunks that begin together share the links, and the first ends no sooner than the last. So a
-// deep pipeline fills only once its first chunk has reached its last step.
+bool Execution::advance() {
+  const bool was_agreed = agreed();
+  opening_.advance();
+  const std::optional<Outcome>& verdict = opening_.verdict();
+  if (verdict && verdict->status != Status::kDone) {
+    outcome_ = verdict;
+    return true;
+  }
+
+  bool progressed = !was_agreed;
+  for (;;) {
+    while (has_room()) begin_chunk();
+    for (Chunk& chunk : chunks_) progressed |= run_steps(chunk);
+    while (!chunks_.empty() && chunks_.front().step == schedule_.steps().size()) retire_chunk();
+    if (!has_room()) break;
+  }
+  if (chunks_.empty()) outcome_ = verdict;
+  return progressed && agreed();
+}
+
+// Chunks that begin together share the links, and the first ends no sooner than the last. So the
+// deep pipeline before the switches fills only once its first chunk has reached them.
 bool Execution::has_room() const {
   constexpr size_t kFirstChunks = 4;
-  const bool filling = begun_ == kFirstChunks && chunks_.size() == kFirstChunks &&
-                       chunks_.front().step + 1 < schedule().steps.size();
-  return begun_ < schedule().repeat && chunks_.size() < schedule().depth && !filling;
+  const bool filling = schedule_.uses_network() && streamed_ == 0 && begun_ == kFirstChunks;
+  return begun_ < schedule_.chunks() && chunks_.size() < schedule_.depth() && !filling;
 }
 
 void Execution::begin_chunk() {
-  Chunk& chunk = chunks_.emplace_back();
-  chunk.tag = next_tag_++;
-  chunk.first = std::min(begun_++ * schedule().stride, call_.tensor.count());
-  chunk.count = std::min(schedule().stride, call_.tensor.count() - chunk.first);
-  chunk.scratch.resize(schedule().scratch * size_of(schedule().accumulator));
+  if (retired_.empty()) {
+    Chunk& fresh = retired_.emplace_back();
+    for (const auto& [dtype, count] : schedule_.scratches()) {
+      fresh.scratches.emplace_back(fresh.memory.emplace_back(count * size_of(dtype)), dtype);
+    }
+  }
+  chunks_.splice(chunks_.end(), retired_, retired_.begin());
+  chunks_.back().index = begun_++;
+  chunks_.back().step = 0;
+}
+
+void Execution::retire_chunk() {
+  const size_t wanted = chunks_.front().index + lead();
+  chunks_.front().segments.clear();
+  retired_.splice(retired_.end(), chunks_, chunks_.begin());
+  if (wanted >= schedule_.chunks()) return;
+
+  std::vector<int> senders;
+  for (const Step& step : schedule_.steps()) {
+    if (step.action == Action::kReceive && step.runs_in(wanted)) senders.push_back(step.peer);
+  }
+  std::sort(senders.begin(), senders.end());
+  senders.erase(std::unique(senders.begin(), senders.end()), senders.end());
+  for (const int peer : senders) mail_.send(peer, FrameKind::kReady, number_, wanted + 1);
+}
+
+bool Execution::run_steps(Chunk& chunk) {
+  const std::vector<Step>& steps = schedule_.steps();
+  const size_t before = chunk.step;
+  for (; chunk.step < steps.size(); ++chunk.step) {
+    const Step& step = steps[chunk.step];
+    if (step.runs_in(chunk.index) && !run(step, chunk)) break;
+  }
+  return chunk.step != before;
 }
 
 bool Execution::run(const Step& step, Chunk& chunk) {
-  const Tensor& tensor = call_.tensor;
+  if (!agreed() && (step.target.buffer == kOutput || step.in_network())) return false;
   switch (step.action) {
-    case Action::kLoad:
-      widen(tensor.dtype(), tensor.read(chunk.first, chunk.count, spare_), schedule().accumulator,
-            chunk.scratch.data(), chunk.count);
-      return true;
-    case Action::kStore:
-      tensor.write(chunk.first, chunk.count, spare_, [&](uint8_t* values) {
-        narrow(schedule().accumulator, chunk.scratch.data(), tensor.dtype(), values, chunk.count,
-               call_.divisor);
-      });
-      return true;
-    case Action::kSend: send(step.peer, {}, step, chunk); return true;
-    case Action::kReceive:
-      if (const auto body = mail_.take(step.peer, number_, chunk.tag)) {
-        BodyReader reader(*body);
-        take_in(reader, step.combine, step, chunk);
-        return true;
-      }
-      return false;
-    case Action::kOpen:
-      return rank_ == 0 ? chair_opening(step, chunk) : attend_opening(step, chunk);
-    case Action::kSummarize:
-      summarize(tensor.dtype(), tensor.read(chunk.first, chunk.count, spare_), chunk.count, size_,
-                chunk.scratch.data());
-      return true;
-    case Action::kNetworkSum: return sum_in_network(chunk);
+    case Action::kCopy: copy(step, chunk); return true;
+    case Action::kSend: return send(step, chunk);
+    case Action::kReceive: return receive(step, chunk);
+    case Action::kAgree: return agreed();
+    case Action::kSummarize: make_summary(step, chunk); return true;
+    default: return use_network(chunk);
   }
-  return false;
 }
 
-// Rank 0 hears everyone in rank order, so the sum that rides along has one order too.
-bool Execution::chair_opening(const Step& step, Chunk& chunk) {
-  std::vector<std::string>& digests = chunk.digests;
-  if (digests.empty()) digests.push_back(call_.digest);
-  while (digests.size() < size_t(size_)) {
-    const auto body = mail_.take(int(digests.size()), number_, chunk.tag);
-    if (!body) return false;
-    BodyReader reader(*body);
-    digests.push_back(reader.text());
-    if (digests.back() == call_.digest) take_in(reader, step.combine, step, chunk);
-  }
-
-  if (std::count(digests.begin(), digests.end(), call_.digest) != size_) {
-    outcome_ = Outcome{Status::kMismatch, {}, digests};
-  }
-  Bytes verdict;
-  append_outcome(verdict, outcome_.value_or(Outcome{}));
-  for (int peer = 1; peer < size_; ++peer) send(peer, verdict, step, chunk);
+bool Execution::send(const Step& step, const Chunk& chunk) {
+  if (!agreed() && bytes_sent_ >= kBytesBeforeVerdict) return false;
+  if (chunk.index >= lead() && !mail_.is_ready(step.peer, number_, chunk.index)) return false;
+  const Slice source = slice(step.source, step, chunk);
+  mail_.send_data(step.peer, number_, chunk.index, source.read(spares_[0]), source.bytes());
+  bytes_sent_ += source.bytes();
   return true;
 }
 
-bool Execution::attend_opening(const Step& step, Chunk& chunk) {
-  if (chunk.digests.empty()) {
-    chunk.digests.push_back(call_.digest);
-    Bytes digest;
-    append_text(digest, call_.digest);
-    send(0, std::move(digest), step, chunk);
-  }
-  const auto body = mail_.take(0, number_, chunk.tag);
-  if (!body) return false;
-  BodyReader reader(*body);
-  if (Outcome verdict = reader.outcome(); verdict.status == Status::kDone) {
-    take_in(reader, Combine::kReplace, step, chunk);
-  } else {
-    outcome_ = std::move(verdict);
-  }
-  return true;
+bool Execution::receive(const Step& step, const Chunk& chunk) {
+  const Slice target = slice(step.target, step, chunk);
+  return mail_.take(step.peer, number_, chunk.index, target.bytes(), [&](const uint8_t* from) {
+    target.write(spares_[0], [&](uint8_t* into) {
+      combine(step.combine, target.dtype(), into, from, target.count);
+    });
+  });
 }
 
-bool Execution::sum_in_network(Chunk& chunk) {
+void Execution::copy(const Step& step, const Chunk& chunk) {
+  const Slice source = slice(step.source, step, chunk);
+  const Slice target = slice(step.target, step, chunk);
+  const uint8_t* from = source.read(spares_[0]);
+  const auto converted = [&](uint8_t* to) {
+    convert(source.dtype(), from, target.dtype(), to, target.count, step.divisor);
+  };
+  if (step.combine == Combine::kReplace) return target.write(spares_[1], converted);
+
+  if (source.dtype() != target.dtype()) {
+    spares_[1].resize(target.bytes());
+    converted(spares_[1].data());
+    from = spares_[1].data();
+  }
+  target.write(spares_[0], [&](uint8_t* into) {
+    combine(step.combine, target.dtype(), into, from, target.count);
+  });
+}
+
+void Execution::make_summary(const Step& step, const Chunk& chunk) {
+  const Slice source = slice(step.source, step, chunk);
+  slice(step.summary, step, chunk).write(spares_[1], [&](uint8_t* summary) {
+    summarize(source.dtype(), source.read(spares_[0]), source.count, stream().hosts(), summary);
+  });
+}
+
+// A chunk's steps in the switches start together, and the first of them waits for all.
+bool Execution::use_network(Chunk& chunk) {
+  const std::vector<Step>& steps = schedule_.steps();
+  if (chunk.index == streamed_) {
+    if (streamed_++ == 0) stream().steer_by(steps[chunk.step].peer);
+    for (size_t i = chunk.step; i < steps.size(); ++i) {
+      if (steps[i].in_network() && steps[i].runs_in(chunk.index)) add_segment(steps[i], chunk);
+    }
+  }
+  while (!chunk.segments.empty() && chunk.segments.front().finished()) chunk.segments.pop_front();
+  return chunk.index < streamed_ && chunk.segments.empty();
+}
+
+void Execution::add_segment(const Step& step, Chunk& chunk) {
+  const Slice source = slice(step.source, step, chunk);
+  const Slice target = slice(step.target, step, chunk);
+  const Dtype dtype = (source.count > 0 ? source : target).dtype();
+  const Lanes lanes = step.action == Action::kNetworkBroadcast
+                          ? Lanes(dtype)
+                          : Lanes(dtype, slice(step.summary, step, chunk).read(spares_[0]),
+                                  stream().hosts(), step.divisor);
+  stream().add(
+      chunk.segments.emplace_back(step.action, step.peer, source, target, lanes, stream().words()));
+}
+
+Stream& Execution::stream() const {
   if (stream_ == nullptr) throw std::logic_error("no switch aggregates for this communicator");
-  if (!chunk.segment && chunk.first == streamed_) {
-    const Lanes lanes(call_.tensor.dtype(), chunk.scratch.data(), size_, call_.divisor);
-    stream_->add(
-        chunk.segment.emplace(call_.tensor, chunk.first, chunk.count, lanes, stream_->words()));
-    streamed_ += chunk.count;
+  return *stream_;
+}
+
+Slice Execution::slice(const Span& span, const Step& step, const Chunk& chunk) const {
+  if (span.buffer >= kScratch) {
+    return {&chunk.scratches.at(span.buffer - kScratch), span.offset, span.count};
   }
-  return chunk.segment && chunk.segment->summed();
-}
-
-uint8_t* Execution::region(const Step& step, Chunk& chunk) const {
-  return chunk.scratch.data() + step.offset * size_of(schedule().accumulator);
-}
-
-void Execution::send(int peer, Bytes preface, const Step& step, Chunk& chunk) {
-  const uint8_t* data = region(step, chunk);
-  preface.insert(preface.end(), data, data + region_bytes(step));
-  mail_.send(peer, FrameKind::kData, number_, chunk.tag, std::move(preface));
-}
-
-void Execution::take_in(BodyReader& reader, Combine how, const Step& step, Chunk& chunk) const {
-  combine(how, schedule().accumulator, region(step, chunk), reader.bytes(region_bytes(step)),
-          step.count);
+  return {span.buffer == kInput ? &call_.input : &call_.output,
+          span.offset + (chunk.index - step.first) * step.stride, span.count};
 }
 
 }  // namespace wiresum

@@ -1,25 +1,23 @@
-// Runs one call's schedules, as far as the messages that have arrived allow.
+// Runs one collective's schedule, as far as the messages that have arrived allow.
 #pragma once
 
 #include <list>
 
-#include "frame.hpp"
+#include "opening.hpp"
 #include "stream.hpp"
 
 namespace wiresum {
 
+// The opening round runs beside the steps. Until its verdict they may read the input and send a
+// little, but neither write the output nor use the switches.
 class Execution {
  public:
   // `stream` is null where no switch aggregates.
-  Execution(Call call, uint64_t number, int rank, int size, Mail& mail, Stream* stream)
-      : call_(std::move(call)),
-        number_(number),
-        rank_(rank),
-        size_(size),
-        mail_(mail),
-        stream_(stream) {}
+  Execution(Collective call, uint64_t number, int rank, int size, Mail& mail, Stream* stream);
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
 
-  // Returns whether any step was finished.
+  // Returns whether the call, once agreed on, has moved forward.
   bool advance();
 
   // Set once the call is over.
@@ -27,45 +25,48 @@ class Execution {
 
  private:
   struct Chunk {
-    uint64_t tag = 0;  // counts on through the call's schedules
-    size_t first = 0;
-    size_t count = 0;
-    Bytes scratch;
+    size_t index = 0;
     size_t step = 0;
-    std::vector<std::string> digests;  // those heard so far in the opening round
-    std::optional<Segment> segment;
+    std::vector<Bytes> memory;
+    std::vector<Tensor> scratches;  // views of that
+    std::deque<Segment> segments;
   };
 
-  const Schedule& schedule() const { return call_.schedules[phase_]; }
+  // A sender may be this many chunks ahead of the oldest that its receiver has not finished.
+  size_t lead() const { return 2 * schedule_.depth(); }
+  bool agreed() const { return opening_.verdict().has_value(); }
+
   bool has_room() const;
   void begin_chunk();
+  void retire_chunk();
+  bool run_steps(Chunk& chunk);
 
   // Each returns false if it must wait.
   bool run(const Step& step, Chunk& chunk);
-  bool chair_opening(const Step& step, Chunk& chunk);
-  bool attend_opening(const Step& step, Chunk& chunk);
-  bool sum_in_network(Chunk& chunk);
+  bool send(const Step& step, const Chunk& chunk);
+  bool receive(const Step& step, const Chunk& chunk);
+  bool use_network(Chunk& chunk);
 
-  uint8_t* region(const Step& step, Chunk& chunk) const;
-  size_t region_bytes(const Step& step) const {
-    return step.count * size_of(schedule().accumulator);
-  }
-  void send(int peer, Bytes preface, const Step& step, Chunk& chunk);
-  void take_in(BodyReader& reader, Combine how, const Step& step, Chunk& chunk) const;
+  void copy(const Step& step, const Chunk& chunk);
+  void make_summary(const Step& step, const Chunk& chunk);
+  void add_segment(const Step& step, Chunk& chunk);
+  Stream& stream() const;
+  Slice slice(const Span& span, const Step& step, const Chunk& chunk) const;
 
-  Call call_;
+  Collective call_;
+  const Schedule& schedule_;
   uint64_t number_;
-  int rank_;
-  int size_;
   Mail& mail_;
   Stream* stream_;
+  Opening opening_;
 
-  size_t phase_ = 0;
-  size_t begun_ = 0;     // chunks of this schedule
-  size_t streamed_ = 0;  // elements handed to the stream, which must come in order
-  uint64_t next_tag_ = 0;
-  std::list<Chunk> chunks_;
-  Bytes spare_;
+  std::list<Chunk> chunks_;   // under way, oldest first
+  std::list<Chunk> retired_;  // kept for their memory
+  size_t begun_ = 0;
+  size_t streamed_ = 0;  // chunks handed to the stream, which must come in order
+  size_t bytes_sent_ = 0;
+  Bytes input_copy_;
+  std::array<Bytes, 2> spares_;
   std::optional<Outcome> outcome_;
 };
 

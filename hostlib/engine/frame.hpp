@@ -1,20 +1,27 @@
 // Messages between two ranks, over a reliable and ordered transport.
 #pragma once
 
-#include <deque>
-#include <map>
-#include <optional>
-#include <tuple>
-
-#include "schedule.hpp"
+#include "call.hpp"
 
 namespace wiresum {
 
 enum class FrameKind : uint32_t {
-  kData,      // for a step of `chunk` in `call`
-  kRollCall,  // who has entered `call`?
-  kPresent,   // I have, and wait like you
-  kLeaving,   // I close, having finished the calls before `call`
+  // Of the collective number `call`:
+  kData,   // bytes for the steps of chunk `index`
+  kReady,  // you may send the chunks before `index`
+
+  // Of the sender's transfer number `call`:
+  kOffer,    // I have a tensor with the tag `index`; the body describes it
+  kPiece,    // its next elements
+  kGrant,    // you may send the elements before `index`
+  kRefusal,  // the body is the outcome: my receive does not fit it
+  kSettled,  // I no longer hold `index` bytes that you sent unasked
+
+  // Of the communicator:
+  kRollCall,  // who has made the collective `call`?
+  kPresent,   // I have, and last moved data `index` nanoseconds ago
+  kBusy,      // I am in an earlier one, and last moved data `index` nanoseconds ago
+  kLeaving,   // I close, having finished my sends and the collectives before `call`
   kReleased,  // I have finished those too, so your results are no longer needed
   kFailed,    // the body is the outcome that ended my communicator
 };
@@ -23,7 +30,7 @@ struct FrameHeader {
   uint32_t size;  // of the body
   FrameKind kind;
   uint64_t call;
-  uint64_t chunk;
+  uint64_t index;
 };
 
 // Far above any chunk. A longer frame means that the stream is not ours.
@@ -35,23 +42,7 @@ struct Frame {
   Bytes body;
 };
 
-// Frames to send, and data that has arrived before the step that takes it. No rank can be more
-// than a schedule's depth ahead of another, so both are bounded.
-class Mail {
- public:
-  void send(int peer, FrameKind kind, uint64_t call, uint64_t chunk = 0, Bytes body = {});
-  void deliver(Frame frame);
-
-  // The oldest such message, if it has come.
-  std::optional<Bytes> take(int peer, uint64_t call, uint64_t chunk);
-
-  std::deque<Frame>& outgoing() { return outgoing_; }
-
- private:
-  std::deque<Frame> outgoing_;
-  std::multimap<std::tuple<int, uint64_t, uint64_t>, Bytes> arrived_;
-};
-
+void append_number(Bytes& body, uint64_t number);
 void append_text(Bytes& body, const std::string& text);
 void append_outcome(Bytes& body, const Outcome& outcome);
 
@@ -60,12 +51,12 @@ class BodyReader {
  public:
   explicit BodyReader(const Bytes& body) : body_(body) {}
 
-  const uint8_t* bytes(size_t size);
+  uint64_t number() { return load<uint64_t>(bytes(sizeof(uint64_t))); }
   std::string text();
   Outcome outcome();
 
  private:
-  uint32_t number() { return load<uint32_t>(bytes(sizeof(uint32_t))); }
+  const uint8_t* bytes(size_t size);
 
   const Bytes& body_;
   size_t position_ = 0;

@@ -12,7 +12,7 @@ namespace wiresum {
 constexpr uint64_t kHorizon = 512;
 
 struct Job {
-  int rank = 0;
+  int rank = 0;  // here a rank is a host: each takes part through one of its processes
   std::vector<uint32_t> addresses;  // of each rank
   std::vector<Bytes> patterns;      // this host's header and contributor bit, towards each leader
   uint32_t leaf = 0;                // the address of this host's switch
@@ -23,7 +23,6 @@ struct Job {
   Time flush_timeout{};  // the longest that a leaf holds a block
 
   int size() const { return static_cast<int>(addresses.size()); }
-  int leader_of(uint64_t sequence) const { return static_cast<int>(sequence % addresses.size()); }
 
   // Switches share a /16. So even a damaged id cannot send a packet out of the fabric.
   uint32_t switch_address(uint16_t id) const { return (leaf & 0xffff0000U) | id; }
@@ -46,11 +45,12 @@ using Outbox = std::deque<Datagram>;
 struct Counters {
   uint64_t bytes_sent = 0;
   uint64_t bytes_received = 0;
-  uint64_t blocks = 0;      // results received
-  uint64_t requests = 0;    // sent as a leader, to hosts whose contribution was missing
-  uint64_t queries = 0;     // sent to leaders, for a missing result
-  uint64_t repairs = 0;     // contributions and results sent again
-  uint64_t collisions = 0;  // contributions that came by bypass
+  uint64_t bytes_shared = 0;  // sent through shared memory
+  uint64_t blocks = 0;        // results received
+  uint64_t requests = 0;      // sent as a leader, to hosts whose contribution was missing
+  uint64_t queries = 0;       // sent to leaders, for a missing result
+  uint64_t repairs = 0;       // contributions and results sent again
+  uint64_t collisions = 0;    // contributions that came by bypass
   uint64_t restorations = 0;
   uint64_t discarded = 0;  // damaged, stray, stale or repeated datagrams
 };

@@ -41,9 +41,6 @@ class Scale {
   double operator()(double value) const { return value * first_ * second_; }
 
  private:
-  static double power(int exponent) {
-    return bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
-  }
   double first_;
   double second_;
 };
@@ -241,6 +238,8 @@ Lanes::Lanes(Dtype element, const uint8_t* summary, int hosts, int divisor)
   });
 }
 
+Lanes::Lanes(Dtype element) : element_(element), lane_bits_(int(8 * size_of(element))) {}
+
 size_t Lanes::stripe_elements() const { return kWordBytes * 8 / lane_bits_; }
 
 // Calls visit(element, stripe, offset of its values, their count, offset of its words).
@@ -265,6 +264,10 @@ int Lanes::shift_of(size_t stripe) const {
 
 WIRESUM_KERNEL
 void Lanes::pack(size_t stripe, const uint8_t* values, size_t count, uint8_t* words) const {
+  if (summary_ == nullptr) {
+    std::memcpy(words, values, count * size_of(element_));
+    return;
+  }
   each_stripe(count, [&](auto e, size_t i, size_t from, size_t length, size_t to) {
     using T = decltype(e);
     if constexpr (kIsFloat<T>) {
@@ -282,6 +285,10 @@ void Lanes::pack(size_t stripe, const uint8_t* values, size_t count, uint8_t* wo
 
 WIRESUM_KERNEL
 void Lanes::unpack(size_t stripe, const uint8_t* words, size_t count, uint8_t* values) const {
+  if (summary_ == nullptr) {
+    std::memcpy(values, words, count * size_of(element_));
+    return;
+  }
   each_stripe(count, [&](auto e, size_t i, size_t to, size_t length, size_t from) {
     using T = decltype(e);
     if constexpr (kIsFloat<T>) {

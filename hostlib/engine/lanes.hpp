@@ -19,6 +19,9 @@ class Lanes {
   // `summary` is the agreed one, and outlives this.
   Lanes(Dtype element, const uint8_t* summary, int hosts, int divisor);
 
+  // For elements that nobody adds to. They travel as they are.
+  explicit Lanes(Dtype element);
+
   size_t stripe_elements() const;
   size_t stripe_words() const { return paired_ ? 2 : 1; }
 
@@ -33,9 +36,9 @@ class Lanes {
   int shift_of(size_t stripe) const;
 
   Dtype element_;
-  const uint8_t* summary_;
-  int hosts_;
-  int divisor_;
+  const uint8_t* summary_ = nullptr;
+  int hosts_ = 1;
+  int divisor_ = 1;
   int lane_bits_ = 64;
   bool paired_ = false;
 };

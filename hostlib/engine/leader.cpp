@@ -4,8 +4,9 @@
 
 namespace wiresum {
 
-const Packet* Leader::add_own(Packet contribution, Time now) {
+const Packet* Leader::add_own(Packet contribution, std::optional<Packet> result, Time now) {
   Tally& tally = tallies_[contribution.header().sequence];
+  tally.result = std::move(result);
   if (tally.sum && tally.sum->header().words != contribution.header().words) tally.sum.reset();
   return absorb(tally, std::move(contribution), now);
 }
@@ -58,7 +59,8 @@ void Leader::distribute(const Tally& tally) {
 }
 
 Packet& Leader::send(const Tally& tally, Kind kind, uint32_t address) {
-  Packet& packet = outbox_.emplace_back(Datagram{address, *tally.sum}).packet;
+  const Packet& result = tally.result ? *tally.result : *tally.sum;
+  Packet& packet = outbox_.emplace_back(Datagram{address, result}).packet;
   packet.header().kind = kind;
   packet.header().window = static_cast<uint16_t>(pace_.window());
   packet.header().uplink = load<Header>(job_.patterns[job_.rank].data()).uplink;

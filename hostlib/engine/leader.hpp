@@ -1,4 +1,4 @@
-// A host as the leader of every n-th block: it tallies partial sums and sends out the result.
+// A host as the leader of a block: it tallies partial sums and sends out the result.
 #pragma once
 
 #include <map>
@@ -12,8 +12,8 @@ class Leader {
   Leader(const Job& job, const Pace& pace, Outbox& outbox, Counters& counters)
       : job_(job), pace_(pace), outbox_(outbox), counters_(counters) {}
 
-  // Both return the block's result if this completed it.
-  const Packet* add_own(Packet contribution, Time now);
+  // Both return the block's sum if this completed it. A `result` is sent out instead of that sum.
+  const Packet* add_own(Packet contribution, std::optional<Packet> result, Time now);
   const Packet* add(Packet partial, Time now);
 
   // Sends a result again, if there is one yet.
@@ -28,6 +28,7 @@ class Leader {
  private:
   struct Tally {
     std::optional<Packet> sum;
+    std::optional<Packet> result;
     bool has_tree = false;                    // slots wait for the result
     std::map<uint16_t, uint64_t> collisions;  // the ports that each switch must copy it to
     std::vector<int> repairers;               // hosts that no tree may lead to

@@ -1,7 +1,9 @@
 // wiresum._engine. Times are seconds here, and schedules and jobs are read from named tuples.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "engine.hpp"
@@ -45,45 +47,78 @@ std::optional<Job> to_job(nb::handle job) {
              from_seconds(field<double>(job, "flush_timeout"))};
 }
 
-Schedule to_schedule(nb::handle plan) {
-  Schedule schedule{{},
-                    field<size_t>(plan, "repeat"),
-                    field<size_t>(plan, "stride"),
-                    field<size_t>(plan, "depth"),
-                    field<Dtype>(plan, "accumulator"),
-                    field<size_t>(plan, "scratch")};
-  for (const nb::handle planned : plan.attr("steps")) {
-    const Step step{field<Action>(planned, "action"), field<int>(planned, "peer"),
-                    field<size_t>(planned, "offset"), field<size_t>(planned, "length"),
-                    field<Combine>(planned, "combine")};
-    const bool whole_chunk = step.action == Action::kLoad || step.action == Action::kStore;
-    if ((whole_chunk ? schedule.stride : step.offset + step.count) > schedule.scratch) {
-      throw std::invalid_argument("a step reaches beyond its schedule's scratch");
-    }
-    schedule.steps.push_back(step);
-  }
-  return schedule;
+// By position, since an alltoallv brings a new schedule with every call.
+template <typename T>
+T item(nb::handle tuple, size_t index) {
+  return nb::cast<T>(nb::cast<nb::tuple>(tuple)[index]);
 }
 
-// `array` is a NumPy array of any dtype as wide as `dtype`. The caller keeps it alive.
-Call to_call(std::string digest, nb::handle array, Dtype dtype, int divisor, nb::handle schedules) {
-  const auto shape = field<std::vector<size_t>>(array, "shape");
-  const auto strides = field<std::vector<ptrdiff_t>>(array, "strides");
+Span to_span(nb::handle span) {
+  return {item<size_t>(span, 0), item<size_t>(span, 1), item<size_t>(span, 2)};
+}
+
+// The engine's thread may be the last to hold a schedule, so Python must not own it.
+struct Compiled {
+  std::shared_ptr<const Schedule> schedule;
+};
+
+Compiled compile(nb::handle schedule) {
+  std::vector<Step> steps;
+  for (const nb::handle step : schedule.attr("steps")) {
+    steps.push_back({item<Action>(step, 0), item<int>(step, 1), to_span(step[2]), to_span(step[3]),
+                     to_span(step[4]), item<Combine>(step, 5), item<int>(step, 6),
+                     item<size_t>(step, 7), item<size_t>(step, 8), item<size_t>(step, 9)});
+  }
+  std::vector<Scratch> scratches;
+  for (const nb::handle scratch : schedule.attr("scratches")) {
+    scratches.push_back({item<Dtype>(scratch, 0), item<size_t>(scratch, 1)});
+  }
+  return {std::make_shared<const Schedule>(std::move(steps), std::move(scratches),
+                                           field<size_t>(schedule, "depth"))};
+}
+
+// `array` is None, or a NumPy array of any dtype as wide as `dtype`. The caller keeps it alive.
+Tensor to_tensor(nb::handle array, Dtype dtype) {
+  if (array.is_none()) return {nullptr, dtype, {{0, ptrdiff_t(size_of(dtype))}}};
+  Py_buffer view;
+  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_STRIDES) != 0) throw nb::python_error();
+  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&view, PyBuffer_Release);
+  if (size_t(view.itemsize) != size_of(dtype)) throw std::invalid_argument("not of this dtype");
   std::vector<Axis> axes;
-  axes.reserve(shape.size());
-  for (size_t i = 0; i < shape.size(); ++i) axes.push_back({shape[i], strides[i]});
-  const auto address = nb::cast<uintptr_t>(array.attr("__array_interface__")["data"][0]);
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): NumPy gives addresses as integers
-  Call call{std::move(digest), Tensor(reinterpret_cast<void*>(address), dtype, axes), divisor, {}};
-  for (const nb::handle plan : schedules) call.schedules.push_back(to_schedule(plan));
-  if (call.schedules.empty()) throw std::invalid_argument("a call needs a schedule");
+  axes.reserve(view.ndim);
+  for (int i = 0; i < view.ndim; ++i) axes.push_back({size_t(view.shape[i]), view.strides[i]});
+  return {view.buf, dtype, axes};
+}
+
+Collective to_collective(std::string digest, const Compiled& compiled, Dtype dtype,
+                         nb::handle input, nb::handle output, bool copy_input,
+                         std::vector<uint64_t> counts) {
+  Collective call{std::move(digest),        compiled.schedule, to_tensor(input, dtype),
+                  to_tensor(output, dtype), copy_input,        std::move(counts)};
+  if (call.input.count() < call.schedule->extent(kInput) ||
+      call.output.count() < call.schedule->extent(kOutput)) {
+    throw std::invalid_argument("the schedule reaches beyond a tensor");
+  }
   return call;
+}
+
+Transfer to_transfer(std::string digest, Dtype dtype, nb::handle array, bool sending, int peer,
+                     uint64_t tag) {
+  return {std::move(digest), to_tensor(array, dtype), sending, peer, tag};
+}
+
+std::vector<Link> to_links(const std::vector<std::pair<int, int>>& pairs) {
+  std::vector<Link> links;
+  links.reserve(pairs.size());
+  for (const auto& [socket, memory] : pairs) links.push_back({socket, memory});
+  return links;
 }
 
 nb::dict to_stats(const Counters& counters, int window) {
   nb::dict stats;
   stats["bytes_sent"] = counters.bytes_sent;
   stats["bytes_received"] = counters.bytes_received;
+  stats["bytes_shared"] = counters.bytes_shared;
   stats["blocks"] = counters.blocks;
   stats["requests"] = counters.requests;
   stats["queries"] = counters.queries;
@@ -113,18 +148,25 @@ void bind_vocabulary(nb::module_& module) {
   nb::enum_<Combine>(module, "Combine")
       .value("REPLACE", Combine::kReplace)
       .value("SUM", Combine::kSum)
-      .value("MAX", Combine::kMax);
+      .value("PRODUCT", Combine::kProduct)
+      .value("MIN", Combine::kMin)
+      .value("MAX", Combine::kMax)
+      .value("AND", Combine::kAnd)
+      .value("OR", Combine::kOr)
+      .value("XOR", Combine::kXor);
   nb::enum_<Action>(module, "Action")
-      .value("LOAD", Action::kLoad)
-      .value("STORE", Action::kStore)
+      .value("COPY", Action::kCopy)
       .value("SEND", Action::kSend)
       .value("RECEIVE", Action::kReceive)
-      .value("OPEN", Action::kOpen)
+      .value("AGREE", Action::kAgree)
       .value("SUMMARIZE", Action::kSummarize)
-      .value("NETWORK_SUM", Action::kNetworkSum);
+      .value("NETWORK_ALLREDUCE", Action::kNetworkAllreduce)
+      .value("NETWORK_REDUCE", Action::kNetworkReduce)
+      .value("NETWORK_BROADCAST", Action::kNetworkBroadcast);
   nb::enum_<Status>(module, "Status")
       .value("DONE", Status::kDone)
       .value("MISMATCH", Status::kMismatch)
+      .value("UNPAIRED", Status::kUnpaired)
       .value("PEER_LOST", Status::kPeerLost)
       .value("TIMEOUT", Status::kTimeout)
       .value("BROKEN", Status::kBroken);
@@ -133,10 +175,15 @@ void bind_vocabulary(nb::module_& module) {
       .def_ro("status", &Outcome::status)
       .def_ro("ranks", &Outcome::ranks)
       .def_ro("notes", &Outcome::notes);
-  nb::class_<Call>(module, "Call").def(nb::new_(&to_call));
+  nb::class_<Compiled>(module, "Compiled").def(nb::new_(&compile));
+  nb::class_<Collective>(module, "Collective")
+      .def(nb::new_(&to_collective), "digest"_a, "schedule"_a, "dtype"_a, "input"_a.none(),
+           "output"_a.none(), "copy_input"_a, "counts"_a);
+  nb::class_<Transfer>(module, "Transfer").def(nb::new_(&to_transfer));
   module.def("size_of", &size_of);
   module.def("summary_dtype", &summary_dtype);
   module.def("summary_length", &summary_length);
+  module.attr("ANY_RANK") = kAnyRank;
   module.attr("HORIZON") = kHorizon;
 }
 
@@ -145,16 +192,17 @@ void bind_engine(nb::module_& module) {
   nb::class_<Engine>(module, "Engine")
       .def(
           "__init__",
-          [](Engine* engine, int rank, const std::vector<int>& connections, int datagrams,
+          [](Engine* engine, int rank, const std::vector<std::pair<int, int>>& links, int datagrams,
              double timeout, nb::handle job) {
-            new (engine) Engine(rank, connections, datagrams, from_seconds(timeout), to_job(job));
+            new (engine)
+                Engine(rank, to_links(links), datagrams, from_seconds(timeout), to_job(job));
           },
-          "rank"_a, "connections"_a, "datagrams"_a, "timeout"_a, "job"_a.none())
+          "rank"_a, "links"_a, "datagrams"_a, "timeout"_a, "job"_a.none())
       .def("submit", &Engine::submit)
       .def(
           "wait",
-          [](Engine& engine, uint64_t call, double patience) {
-            return engine.wait(call, from_seconds(patience));
+          [](Engine& engine, uint64_t ticket, double patience) {
+            return engine.wait(ticket, from_seconds(patience));
           },
           without_gil)
       .def("take_outcomes", &Engine::take_outcomes)
@@ -183,9 +231,9 @@ void bind_core(nb::module_& module) {
           "rank"_a, "size"_a, "timeout"_a, "job"_a.none())
       .def("submit", &Core::submit)
       .def("receive_frame",
-           [](Core& core, int sender, Frame frame) {
+           [](Core& core, int sender, Frame frame, int64_t now) {
              frame.peer = sender;
-             core.receive(std::move(frame));
+             core.receive(std::move(frame), Time(now));
            })
       .def("receive_datagram",
            [](Core& core, const nb::bytes& datagram, int64_t now) {
@@ -193,7 +241,7 @@ void bind_core(nb::module_& module) {
            })
       .def("disconnected",
            [](Core& core, int peer, int64_t now) { core.disconnected(peer, Time(now)); })
-      .def("close", &Core::close)
+      .def("close", [](Core& core, int64_t now) { core.close(Time(now)); })
       .def("closed", &Core::closed)
       .def("advance", [](Core& core, int64_t now) { core.advance(Time(now)); })
       .def("deadline",
@@ -215,11 +263,7 @@ void bind_core(nb::module_& module) {
              }
              return datagrams;
            })
-      .def("take_outcomes",
-           [](Core& core) {
-             const auto outcomes = std::exchange(core.outcomes(), {});
-             return std::vector(outcomes.begin(), outcomes.end());
-           })
+      .def("take_outcomes", [](Core& core) { return std::exchange(core.outcomes(), {}); })
       .def("stats", [](Core& core) { return to_stats(core.counters(), core.window()); });
 }
 

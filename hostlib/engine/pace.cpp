@@ -29,7 +29,7 @@ void Pace::measured(Time round_trip) {
     round_least_ = std::min(round_least_, round_trip);
   }
   if (round_samples_ < window_) return;
-  if (job_.rank == 0) steer();
+  if (job_.rank == steerer_) steer();
   round_samples_ = 0;
   round_least_ = kNever;
 }

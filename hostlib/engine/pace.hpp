@@ -14,7 +14,9 @@ class Pace {
   int window() const { return window_; }
 
   // Hosts with different windows would drift apart and miss each other in the switches. So
-  // only rank 0 steers, and the others follow what its results announce.
+  // only one leader steers, and the others follow what its results announce.
+  int steerer() const { return steerer_; }
+  void steer_by(int rank) { steerer_ = rank; }
   void follow(int window);
   void measured(Time round_trip);
 
@@ -30,6 +32,7 @@ class Pace {
 
   const Job& job_;
   int window_;
+  int steerer_ = 0;
   std::array<Time, 16> round_trips_{};
   size_t samples_ = 0;
 

@@ -1,5 +1,6 @@
 #include "packet.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace wiresum {
@@ -88,6 +89,13 @@ bool Packet::overlaps(const Packet& other) const {
     if ((mask(i) & other.mask(i)) != 0) return true;
   }
   return false;
+}
+
+void Packet::include_all(int hosts) {
+  uint8_t* masks = &bytes_[sizeof(Header)];
+  std::fill(masks, payload(), 0xff);
+  if (hosts % 64 != 0) store_big(masks, 0, (uint64_t{1} << (hosts % 64)) - 1);
+  header().count = static_cast<uint16_t>(hosts);
 }
 
 void Packet::add(const Packet& other) {

@@ -60,6 +60,9 @@ class Packet {
   // Sets the check, once the payload is in place.
   void seal() { header().check = residue(); }
 
+  // Makes it stand for the contributions of all.
+  void include_all(int hosts);
+
   // What a switch does. The two have as many words, and no contributor in common.
   void add(const Packet& other);
 

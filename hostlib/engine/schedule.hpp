@@ -1,47 +1,79 @@
 // What Python plans and the engine runs. wiresum/_schedule.py describes each step.
 #pragma once
 
-#include <string>
+#include <array>
 
 #include "accumulate.hpp"
-#include "tensor.hpp"
 
 namespace wiresum {
 
-enum class Action : uint8_t { kLoad, kStore, kSend, kReceive, kOpen, kSummarize, kNetworkSum };
+enum class Action : uint8_t {
+  kCopy,
+  kSend,
+  kReceive,
+  kAgree,
+  kSummarize,
+  kNetworkAllreduce,
+  kNetworkReduce,
+  kNetworkBroadcast,
+};
+
+// A step's buffers, by number. Each chunk has its own of those from kScratch on.
+constexpr size_t kInput = 0;
+constexpr size_t kOutput = 1;
+constexpr size_t kScratch = 2;
+
+struct Span {
+  size_t buffer;
+  size_t offset;  // elements
+  size_t count;
+};
 
 struct Step {
   Action action;
   int peer;
-  size_t offset;  // in the chunk's scratch, in elements
-  size_t count;
+  Span source;
+  Span target;
+  Span summary;
   Combine combine;
-};
-
-// The steps run in order for each of `repeat` chunks of the tensor, `depth` chunks at a time.
-struct Schedule {
-  std::vector<Step> steps;
-  size_t repeat;
-  size_t stride;  // tensor elements in a chunk
-  size_t depth;
-  Dtype accumulator;
-  size_t scratch;  // accumulators for each chunk
-};
-
-// One collective. Its first schedule holds the opening round, in which digests are compared.
-struct Call {
-  std::string digest;
-  Tensor tensor;
   int divisor;
-  std::vector<Schedule> schedules;
+  size_t first;   // chunk
+  size_t repeat;  // chunks
+  size_t stride;  // elements by which spans of the input and output move on with each
+
+  bool runs_in(size_t chunk) const { return chunk >= first && chunk - first < repeat; }
+  bool in_network() const { return action >= Action::kNetworkAllreduce; }
 };
 
-enum class Status : uint8_t { kDone, kMismatch, kPeerLost, kTimeout, kBroken };
+struct Scratch {
+  Dtype dtype;
+  size_t count;
+};
 
-struct Outcome {
-  Status status = Status::kDone;
-  std::vector<int> ranks;          // who is lost, or missing
-  std::vector<std::string> notes;  // every rank's digest after a mismatch; else the cause
+// The steps run in order for each chunk, `depth` chunks at a time.
+class Schedule {
+ public:
+  // Throws if a step reaches beyond a scratch.
+  Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth);
+
+  const std::vector<Step>& steps() const { return steps_; }
+  const std::vector<Scratch>& scratches() const { return scratches_; }
+  size_t depth() const { return depth_; }
+  size_t chunks() const { return chunks_; }
+  bool uses_network() const { return uses_network_; }
+
+  // The elements that kInput or kOutput must have.
+  size_t extent(size_t buffer) const { return extents_.at(buffer); }
+
+ private:
+  void cover(const Step& step, const Span& span);
+
+  std::vector<Step> steps_;
+  std::vector<Scratch> scratches_;
+  size_t depth_;
+  size_t chunks_ = 0;
+  bool uses_network_ = false;
+  std::array<size_t, kScratch> extents_{};
 };
 
 }  // namespace wiresum

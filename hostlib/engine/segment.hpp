@@ -1,52 +1,68 @@
-// A stretch of a tensor with one agreed summary, cut into blocks of one packet each.
+// What one step gives to the switches or takes from them, cut into blocks of one packet each.
 #pragma once
 
 #include <algorithm>
 
 #include "lanes.hpp"
+#include "schedule.hpp"
 #include "tensor.hpp"
 
 namespace wiresum {
 
+// The hosts take turns to lead the blocks of an allreduce. One host leads all those of a reduce,
+// whose results have no words, and of a broadcast, whose contributions have none.
 class Segment {
  public:
-  Segment(const Tensor& tensor, size_t first, size_t count, const Lanes& lanes, size_t max_words)
-      : tensor_(tensor),
-        first_(first),
-        count_(count),
+  Segment(Action action, int root, Slice source, Slice target, const Lanes& lanes, size_t max_words)
+      : action_(action),
+        root_(root),
+        source_(source),
+        target_(target),
+        count_(std::max(source.count, target.count)),
         lanes_(lanes),
         block_stripes_(max_words / lanes.stripe_words()),
         missing_(blocks()) {}
 
   size_t blocks() const { return ceil_div(count_, block_elements()); }
-  bool summed() const { return missing_ == 0; }
+  bool finished() const { return missing_ == 0; }
+  void finish_block() { --missing_; }
 
-  size_t words(size_t block) const {
-    return ceil_div(length(block), lanes_.stripe_elements()) * lanes_.stripe_words();
+  int leader(uint64_t sequence, int hosts) const {
+    return action_ == Action::kNetworkAllreduce ? int(sequence % hosts) : root_;
+  }
+  size_t contribution_words(size_t block) const {
+    return action_ == Action::kNetworkBroadcast ? 0 : words(block);
+  }
+  size_t result_words(size_t block) const {
+    return action_ == Action::kNetworkReduce ? 0 : words(block);
   }
 
   // A block's elements change only when its result comes, so until then it can be packed again.
   void pack(size_t block, uint8_t* words) {
-    const uint8_t* values = tensor_.read(start(block), length(block), spare_);
-    lanes_.pack(block * block_stripes_, values, length(block), words);
+    const Slice part = source_.part(block * block_elements(), length(block));
+    lanes_.pack(block * block_stripes_, part.read(spare_), part.count, words);
   }
 
   void unpack(size_t block, const uint8_t* words) {
-    tensor_.write(start(block), length(block), spare_, [&](uint8_t* values) {
-      lanes_.unpack(block * block_stripes_, words, length(block), values);
+    const Slice part = target_.part(block * block_elements(), length(block));
+    part.write(spare_, [&](uint8_t* values) {
+      lanes_.unpack(block * block_stripes_, words, part.count, values);
     });
-    --missing_;
   }
 
  private:
   size_t block_elements() const { return block_stripes_ * lanes_.stripe_elements(); }
-  size_t start(size_t block) const { return first_ + block * block_elements(); }
   size_t length(size_t block) const {
     return std::min(block_elements(), count_ - block * block_elements());
   }
+  size_t words(size_t block) const {
+    return ceil_div(length(block), lanes_.stripe_elements()) * lanes_.stripe_words();
+  }
 
-  const Tensor& tensor_;
-  size_t first_;
+  Action action_;
+  int root_;
+  Slice source_;
+  Slice target_;
   size_t count_;
   Lanes lanes_;
   size_t block_stripes_;

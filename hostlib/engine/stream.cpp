@@ -23,41 +23,47 @@ void Stream::receive(const uint8_t* data, size_t size, Time now) {
     return;
   }
 
-  // The check does not cover the kind, so each kind is held to what only it can look like.
+  // The check does not cover the kind, so each kind is held to what only it can look like. A
+  // question that turns into a contribution has the wrong length, or says just what one would.
   const Header header = packet->header();
-  const bool leading = job_.leader_of(header.sequence) == job_.rank;
-  const bool question = header.words == 0;
-  const bool complete = header.count == job_.size();
+  const bool question = header.words == 0 && header.count == 1;
   const Kind kind = header.kind;
-  if (leading && !question &&
-      (kind == Kind::kContribution || kind == Kind::kBypass || kind == Kind::kRepair)) {
+  if (kind == Kind::kContribution || kind == Kind::kBypass || kind == Kind::kRepair) {
     finish(leader_.add(std::move(*packet), now), now);
-  } else if (leading && question && kind == Kind::kQuery) {
+  } else if (question && kind == Kind::kQuery) {
     leader_.answer(header.sequence, packet->first_contributor(), now);
-  } else if (!leading && question && kind == Kind::kRequest) {
+  } else if (question && kind == Kind::kRequest) {
     repair(header.sequence, now);
-  } else if (!leading && complete && (kind == Kind::kResult || kind == Kind::kReply)) {
-    const int leader = job_.leader_of(header.sequence);
-    if (leader == 0) pace_.follow(header.window);
-    if (kind == Kind::kResult) uplinks_[leader] = header.uplink;
-    finish(&*packet, now);
+  } else if (header.count == job_.size() && (kind == Kind::kResult || kind == Kind::kReply)) {
+    take_result(*packet, now);
   } else {
     ++counters_.discarded;
   }
+}
+
+void Stream::take_result(const Packet& result, Time now) {
+  const Header& header = result.header();
+  const auto found = unanswered_.find(header.sequence);
+  if (found == unanswered_.end() ||
+      found->second.segment->result_words(found->second.index) != header.words) {
+    ++counters_.discarded;
+    return;
+  }
+  const int leader = found->second.leader;
+  if (leader == pace_.steerer()) pace_.follow(header.window);
+  if (header.kind == Kind::kResult) uplinks_[leader] = header.uplink;
+  finish(&result, now);
 }
 
 void Stream::finish(const Packet* result, Time now) {
   if (result == nullptr) return;
   const uint64_t sequence = result->header().sequence;
   const auto found = unanswered_.find(sequence);
-  if (found == unanswered_.end() ||
-      found->second.segment->words(found->second.index) != result->header().words) {
-    ++counters_.discarded;
-    return;
-  }
+  if (found == unanswered_.end()) return;
   const Block block = found->second;
   unanswered_.erase(found);
-  block.segment->unpack(block.index, result->payload());
+  if (result->header().words > 0) block.segment->unpack(block.index, result->payload());
+  block.segment->finish_block();
   ++counters_.blocks;
   pace_.measured(now - block.first_sent);
   // Every host sent this block, so each had all the results a horizon before it.
@@ -82,7 +88,8 @@ Time Stream::deadline() const {
 
 void Stream::send_next(Time now) {
   const uint64_t sequence = next_sequence_++;
-  const Block block{waiting_.front(), next_index_, now, now, now + pace_.patience(0)};
+  const int leader = waiting_.front()->leader(sequence, job_.size());
+  const Block block{waiting_.front(), next_index_, leader, now, now, now + pace_.patience(0)};
   unanswered_.emplace(sequence, block);
   if (++next_index_ == block.segment->blocks()) {
     waiting_.pop_front();
@@ -90,9 +97,8 @@ void Stream::send_next(Time now) {
   }
 
   Packet packet = contribution(Kind::kContribution, sequence, block);
-  const int leader = job_.leader_of(sequence);
   if (leader == job_.rank) {
-    finish(leader_.add_own(std::move(packet), now), now);
+    finish(leader_.add_own(std::move(packet), result_apart(sequence, block), now), now);
   } else {
     outbox_.push_back({job_.addresses[leader], std::move(packet)});
   }
@@ -100,30 +106,41 @@ void Stream::send_next(Time now) {
 
 void Stream::ask(uint64_t sequence, Block& block, Time now) {
   block.ask_at = now + pace_.patience(++block.asked);
-  const int leader = job_.leader_of(sequence);
-  if (leader == job_.rank) {
+  if (block.leader == job_.rank) {
     leader_.request_missing(sequence);
   } else {
     ++counters_.queries;
-    outbox_.push_back({job_.addresses[leader], job_.question(Kind::kQuery, sequence)});
+    outbox_.push_back({job_.addresses[block.leader], job_.question(Kind::kQuery, sequence)});
   }
 }
 
 // A block that is not sent yet must wait its turn. Sending it now would break the window rule.
 void Stream::repair(uint64_t sequence, Time now) {
   const auto found = unanswered_.find(sequence);
-  if (found == unanswered_.end() || found->second.last_sent > now - pace_.crossing()) return;
-  found->second.last_sent = now;
+  if (found == unanswered_.end()) return;
+  Block& block = found->second;
+  if (block.leader == job_.rank || block.last_sent > now - pace_.crossing()) return;
+  block.last_sent = now;
   ++counters_.repairs;
-  outbox_.push_back({job_.addresses[job_.leader_of(sequence)],
-                     contribution(Kind::kRepair, sequence, found->second)});
+  outbox_.push_back({job_.addresses[block.leader], contribution(Kind::kRepair, sequence, block)});
 }
 
 Packet Stream::contribution(Kind kind, uint64_t sequence, const Block& block) const {
-  const int leader = job_.leader_of(sequence);
-  Packet packet(job_.patterns[leader], kind, sequence, block.segment->words(block.index));
-  packet.header().uplink = uplinks_[leader];
-  block.segment->pack(block.index, packet.payload());
+  const size_t words = block.segment->contribution_words(block.index);
+  Packet packet(job_.patterns[block.leader], kind, sequence, words);
+  packet.header().uplink = uplinks_[block.leader];
+  if (words > 0) block.segment->pack(block.index, packet.payload());
+  packet.seal();
+  return packet;
+}
+
+// The result, where it is not the sum: a broadcast's words, or a reduce's bare receipt.
+std::optional<Packet> Stream::result_apart(uint64_t sequence, const Block& block) const {
+  const size_t words = block.segment->result_words(block.index);
+  if (words == block.segment->contribution_words(block.index)) return {};
+  Packet packet(job_.patterns[job_.rank], Kind::kResult, sequence, words);
+  packet.include_all(job_.size());
+  if (words > 0) block.segment->pack(block.index, packet.payload());
   packet.seal();
   return packet;
 }

@@ -11,8 +11,11 @@ class Stream {
  public:
   Stream(Job job, Outbox& outbox, Counters& counters);
 
-  // Every host adds the same segments in the same order. Each lives until it is summed.
+  // Every host adds the same segments in the same order. Each lives until it is finished.
   void add(Segment& segment) { waiting_.push_back(&segment); }
+
+  // The leader whose results carry the window. It must lead blocks of the segments to come.
+  void steer_by(int rank) { pace_.steer_by(rank); }
 
   // Lets go of every segment, after a failure.
   void abandon();
@@ -24,12 +27,14 @@ class Stream {
   Time deadline() const;
 
   int window() const { return pace_.window(); }
+  int hosts() const { return job_.size(); }
   size_t words() const { return job_.words; }
 
  private:
   struct Block {
     Segment* segment;
     size_t index;
+    int leader;
     Time first_sent;
     Time last_sent;
     Time ask_at;
@@ -39,8 +44,10 @@ class Stream {
   void send_next(Time now);
   void ask(uint64_t sequence, Block& block, Time now);
   void repair(uint64_t sequence, Time now);
+  void take_result(const Packet& result, Time now);
   void finish(const Packet* result, Time now);
   Packet contribution(Kind kind, uint64_t sequence, const Block& block) const;
+  std::optional<Packet> result_apart(uint64_t sequence, const Block& block) const;
 
   Job job_;
   Outbox& outbox_;

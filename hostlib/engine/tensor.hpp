@@ -13,6 +13,8 @@ struct Axis {
 class Tensor {
  public:
   Tensor(void* data, Dtype dtype, const std::vector<Axis>& axes);
+  Tensor(Bytes& bytes, Dtype dtype)
+      : Tensor(bytes.data(), dtype, {{bytes.size() / size_of(dtype), ptrdiff_t(size_of(dtype))}}) {}
 
   Dtype dtype() const { return dtype_; }
   size_t count() const { return count_; }
@@ -40,6 +42,23 @@ class Tensor {
   size_t element_;
   size_t count_ = 1;
   std::vector<Axis> axes_;  // innermost first, merged where they continue each other
+};
+
+// Elements of a tensor that follow each other.
+struct Slice {
+  const Tensor* tensor;
+  size_t first;
+  size_t count;
+
+  Dtype dtype() const { return tensor->dtype(); }
+  size_t bytes() const { return count * size_of(dtype()); }
+  Slice part(size_t offset, size_t length) const { return {tensor, first + offset, length}; }
+  const uint8_t* read(Bytes& spare) const { return tensor->read(first, count, spare); }
+
+  template <typename Fill>
+  void write(Bytes& spare, Fill fill) const {
+    tensor->write(first, count, spare, fill);
+  }
 };
 
 }  // namespace wiresum

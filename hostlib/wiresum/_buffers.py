@@ -1,7 +1,8 @@
 """Whatever a caller passes, as a NumPy view of the same memory."""
 
+import functools
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -11,24 +12,75 @@ from ._errors import BadTypeError, BadValueError
 
 DTYPES = {dtype.name: dtype for dtype in Dtype if dtype is not Dtype.int128}
 
+_ARITHMETIC = "sum", "avg", "min", "max", "product"
+_BITWISE = "band", "bor", "bxor"
+OPS = _ARITHMETIC + _BITWISE
 
-def writable_view(buffer: object) -> tuple[npt.NDArray[Any], Dtype]:
+
+class Element(NamedTuple):
+    """A caller's dtype, and how the engine sees it."""
+
+    name: str
+    dtype: Dtype
+    ops: tuple[str, ...]
+    parts: int = 1
+
+    def describe(self, count: int) -> str:
+        return f"{count:,} {self.name}"
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+ELEMENTS = {
+    element.name: element
+    for element in [
+        *(Element(name, t, _ARITHMETIC if "float" in name else OPS) for name, t in DTYPES.items()),
+        Element("bool", Dtype.uint8, ("min", "max", *_BITWISE)),
+        Element("complex64", Dtype.float32, ("sum", "avg"), parts=2),
+        Element("complex128", Dtype.float64, ("sum", "avg"), parts=2),
+    ]
+}
+
+
+class View(NamedTuple):
+    array: npt.NDArray[Any]
+    element: Element
+    length: int  # in the caller's elements
+
+
+def view_of(buffer: object, writable: bool) -> View:
     array, name = _view(buffer)
-    if name not in DTYPES or not array.dtype.isnative:
+    element = ELEMENTS.get(name)
+    if element is None or not array.dtype.isnative:
         raise BadTypeError(
-            f"cannot sum elements of dtype {array.dtype}; use one of {', '.join(DTYPES)}, "
+            f"cannot use elements of dtype {array.dtype}; use one of {', '.join(ELEMENTS)}, "
             "in this machine's byte order"
         )
-    if not array.flags.writeable:
-        raise BadValueError("the buffer is read-only, but allreduce works in place; pass a copy")
-    if _may_overlap(array):
+    if writable and not array.flags.writeable:
+        raise BadValueError("the buffer is read-only, but this call writes to it; pass a copy")
+    if writable and _may_overlap(array):
         raise BadValueError("the buffer's elements share memory with each other; pass a copy")
-    return array, DTYPES[name]
+    parts = array if element.parts == 1 else array[..., np.newaxis].view(element.dtype.name)
+    return View(parts, element, array.size)
+
+
+def is_row(row: View, whole: View, index: int) -> bool:
+    """Whether the one is exactly this row of the other, in the same memory."""
+    if not (row.array.flags.c_contiguous and whole.array.flags.c_contiguous):
+        return False
+    return row.array.ctypes.data == whole.array.ctypes.data + index * row.array.nbytes
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy takes microseconds to tell."""
+    return dtype.name
 
 
 def _view(buffer: Any) -> tuple[npt.NDArray[Any], str]:
     if isinstance(buffer, np.ndarray):
-        return buffer, buffer.dtype.name
+        return buffer, _name_of(buffer.dtype)
     torch = sys.modules.get("torch")
     try:
         if torch is not None and isinstance(buffer, torch.Tensor):
@@ -44,7 +96,7 @@ def _view(buffer: Any) -> tuple[npt.NDArray[Any], str]:
             f"cannot use this {type(buffer).__name__} as a buffer; pass a NumPy array, or "
             f"something with the buffer protocol or DLPack on the CPU ({error})"
         ) from error
-    return array, array.dtype.name
+    return array, _name_of(array.dtype)
 
 
 def _may_overlap(array: npt.NDArray[Any]) -> bool:

@@ -1,13 +1,13 @@
 """The calls that the engine has been given, and the buffers that they keep alive."""
 
+import itertools
 import math
 import os
 import threading
 import time
-from collections import deque
 from dataclasses import dataclass
 
-from ._engine import Call, Engine, Outcome, Status
+from ._engine import Collective, Engine, Outcome, Status, Transfer
 from ._errors import BadValueError, Error, error_for
 
 # Python runs signal handlers only between waits, so this is how long Ctrl-C can take.
@@ -17,8 +17,9 @@ _SLICE = 0.05
 @dataclass
 class Ticket:
     memory: object  # the engine writes to it until the call has finished
-    number: int = -1
+    number: int
     error: Error | None = None
+    source: int | None = None  # of a receive that has finished
 
 
 class Calls:
@@ -28,18 +29,21 @@ class Calls:
         self._timeout = timeout
         self._process = os.getpid()
         self._lock = threading.RLock()
-        self._unfinished: deque[Ticket] = deque()
+        self._unfinished: dict[int, Ticket] = {}
+        self._numbers = itertools.count()
         self._closed = False
 
-    def submit(self, call: Call, memory: object) -> Ticket:
+    def submit(self, call: Collective | Transfer, memory: object) -> Ticket:
         self._require_own_process()
-        ticket = Ticket(memory)
+        ticket = Ticket(memory, next(self._numbers))
         with self._lock:
             if self._closed:
                 raise BadValueError("the communicator is closed")
-            self._collect()
-            self._unfinished.append(ticket)
-            ticket.number = self._engine.submit(call)
+            if self._unfinished:
+                self._collect()
+            # Listed first, so that an interrupt cannot leave the engine with memory that is freed.
+            self._unfinished[ticket.number] = ticket
+            self._engine.submit(ticket.number, call)
         return ticket
 
     def wait(self, ticket: Ticket, patience: float = math.inf) -> bool:
@@ -75,9 +79,11 @@ class Calls:
 
     def _collect(self) -> None:
         with self._lock:
-            for outcome in self._engine.take_outcomes():
-                ticket = self._unfinished.popleft()
+            for number, outcome in self._engine.take_outcomes():
+                ticket = self._unfinished.pop(number)
                 ticket.error, ticket.memory = error_for(outcome, self._timeout), None
+                if ticket.error is None and outcome.ranks:
+                    ticket.source = outcome.ranks[0]
 
     def _require_own_process(self) -> None:
         if os.getpid() != self._process:

@@ -1,73 +1,68 @@
 """The interface that workers call."""
 
 import contextlib
-import numbers
+import dataclasses
+import json
 import weakref
 from collections import Counter
+from collections.abc import Iterable
 from types import TracebackType
-from typing import Any, Generic, Literal, Self, TypeVar, overload
+from typing import Any, Literal, Self, TypeVar, overload
 
 import numpy as np
 
-from . import _algorithms
-from ._buffers import writable_view
-from ._calls import Calls, Ticket
-from ._engine import Call, Dtype, Engine
-from ._errors import BadValueError, Error, TimeoutError
+from . import _algorithms, _arguments
+from ._buffers import OPS, View, is_row, view_of
+from ._calls import Calls
+from ._dispatcher import Tuning, load_tuning
+from ._engine import ANY_RANK, Collective, Compiled, Dtype, Engine, Transfer
+from ._errors import BadValueError, MismatchError
 from ._hello import NoNetworkError, find_switches
+from ._layout import Layout
 from ._mesh import Mesh
+from ._planner import Plan, Planner, algorithms_of
 from ._rendezvous import World
+from ._schedule import BARRIER
+from ._work import Work
+
+__all__ = ["ALGORITHMS", "OPS", "Communicator", "algorithms_of", "from_store", "init"]
 
 _Buffer = TypeVar("_Buffer")
 
-OPS = ("sum", "avg")
-ALGORITHMS = ("auto", "network", "ring", "recursive")
-_LONGEST_TIMEOUT = 1e7  # seconds; the engine's clock must hold it
+_CHOICES = {name: ("auto", *algorithms_of(name)) for name in _algorithms.ALGORITHMS}
+ALGORITHMS = tuple(dict.fromkeys(name for names in _CHOICES.values() for name in names))
 
-
-class Work(Generic[_Buffer]):
-    """A call that is under way. Leave its buffer alone until `wait` has returned."""
-
-    def __init__(self, owner: "Communicator", ticket: Ticket, result: _Buffer) -> None:
-        self._owner = owner
-        self._ticket = ticket
-        self._result = result
-
-    def is_completed(self) -> bool:
-        """Whether `wait` would return, or raise, at once."""
-        return self._owner._calls.wait(self._ticket, 0)
-
-    def wait(self, timeout: float | None = None) -> _Buffer:
-        """Returns the buffer, or raises the call's error. After `timeout`, the call goes on."""
-        calls = self._owner._calls
-        if not (calls.wait(self._ticket) if timeout is None else calls.wait(self._ticket, timeout)):
-            raise TimeoutError(f"the call is still under way after {timeout:g} s")
-        if self._ticket.error is not None:
-            raise self._ticket.error
-        return self._result
+_BARRIER = Collective("barrier", Compiled(BARRIER), Dtype.uint8, None, None, False, ())
+_INT64 = range(-(1 << 63), 1 << 63)
+_TAGS = range(1 << 63)
+_NOTE_BYTES = 256  # room for what a rank tells the others during a split
 
 
 class Communicator:
-    """All the ranks of a job. Each must make the same calls in the same order.
+    """A group of ranks. Each must call the same collectives in the same order.
 
-    Get one from `init`.
+    Get one from `init` or `split`. A call returns the buffer that it fills, or with
+    `async_op=True` a `Work` that does.
     """
 
-    def __init__(self, world: World, timeout: float) -> None:
-        self._world = world
+    def __init__(self, world: World, timeout: float, tuning: Tuning | None = None) -> None:
+        self._world, self._timeout, self._tuning = world, timeout, tuning or load_tuning()
+        self._ranks = range(world.size)
         self._used: Counter[str] = Counter()
-        self._no_network: str | None = None
-        descriptor, job = -1, None
+        self._latest: dict[str, str] = {}
+        datagrams = job = no_network = None
         with contextlib.closing(Mesh(world, timeout)) as mesh:
+            layout = Layout(mesh.hosts)
             if world.size > 1:
                 mesh.connect()
+                _require_one_tuning(mesh.exchange(self._tuning.fingerprint))
                 try:
-                    datagrams, job = find_switches(mesh)
-                    descriptor = datagrams.detach()
+                    layout, datagrams, job = find_switches(mesh)
                 except NoNetworkError as reason:
-                    self._no_network = str(reason)
+                    layout, no_network = Layout(mesh.hosts), str(reason)
+            descriptor = datagrams.detach() if datagrams else -1
             self._engine = Engine(world.rank, mesh.detach(), descriptor, timeout, job)
-        self._block_words = job.words if job else 0
+        self._planner = Planner(world.rank, layout, self._tuning, no_network)
         self._calls = Calls(self._engine, world.rank, timeout)
         # A rank that exits without closing may still hold results that others lack.
         weakref.finalize(self, self._calls.close)
@@ -93,23 +88,112 @@ class Communicator:
     def allreduce(
         self, x: _Buffer, op: str = "sum", algorithm: str = "auto", *, async_op: bool = False
     ) -> _Buffer | Work[_Buffer]:
-        """Replaces `x` with the sum, or the mean, of every rank's `x`, and returns it."""
-        _require_one_of(OPS, op, "op")
-        _require_one_of(ALGORITHMS, algorithm, "algorithm")
-        array, dtype = writable_view(x)
-        if algorithm == "network" and self._no_network:
-            raise Error(f'algorithm="network" cannot be used: {self._no_network}')
+        """Replaces `x` with the reduction of every rank's `x`."""
+        view = view_of(x, writable=True)
+        plan = self._plan("allreduce", view.length, view, algorithm, _arguments.operation(op))
+        work = self._start("allreduce", plan, view, view, x)
+        return work if async_op else work.wait()
 
-        average = op == "avg"
-        shape = _algorithms.Shape(
-            self.rank, self.size, array.size, dtype, average, self._block_words
-        )
-        chosen = _algorithms.choose(shape) if algorithm == "auto" else algorithm
-        digest = f"allreduce with {array.size:,} {dtype.name}, op={op}, algorithm={algorithm}"
-        schedules = _algorithms.allreduce(chosen, shape)
-        call = Call(digest, array, dtype, self.size if average else 1, schedules)
-        work = Work(self, self._calls.submit(call, array), x)
-        self._used[chosen] += 1
+    def reduce(
+        self,
+        x: Any,
+        root: int = 0,
+        op: str = "sum",
+        algorithm: str = "auto",
+        *,
+        async_op: bool = False,
+    ) -> Any:
+        """Replaces the root's `x` with the reduction of every rank's. The others' stay."""
+        root = _arguments.integer(root, "root", self._ranks)
+        view = view_of(x, writable=self.rank == root)
+        plan = self._plan("reduce", view.length, view, algorithm, _arguments.operation(op), root)
+        work = self._start("reduce", plan, view, view if self.rank == root else None, x)
+        return work if async_op else work.wait()
+
+    def broadcast(
+        self, x: Any, root: int = 0, algorithm: str = "auto", *, async_op: bool = False
+    ) -> Any:
+        """Replaces `x` with the root's."""
+        root = _arguments.integer(root, "root", self._ranks)
+        view = view_of(x, writable=self.rank != root)
+        plan = self._plan("broadcast", view.length, view, algorithm, root=root)
+        work = self._start("broadcast", plan, view, None if self.rank == root else view, x)
+        return work if async_op else work.wait()
+
+    def allgather(
+        self, out: Any, x: Any, algorithm: str = "auto", *, async_op: bool = False
+    ) -> Any:
+        """Fills `out` with every rank's `x`, in rank order."""
+        row = view_of(x, writable=False)
+        whole, overlap = self._whole(out, "out", row)
+        plan = self._plan("allgather", row.length, row, algorithm)
+        work = self._start("allgather", plan, row, whole, out, overlap)
+        return work if async_op else work.wait()
+
+    def reduce_scatter(
+        self, out: Any, x: Any, op: str = "sum", algorithm: str = "auto", *, async_op: bool = False
+    ) -> Any:
+        """Fills rank i's `out` with the i-th part of the reduction of every rank's `x`."""
+        row = view_of(out, writable=True)
+        whole, overlap = self._whole(x, "x", row)
+        plan = self._plan("reduce_scatter", row.length, row, algorithm, _arguments.operation(op))
+        work = self._start("reduce_scatter", plan, whole, row, out, overlap)
+        return work if async_op else work.wait()
+
+    def gather(
+        self, out: Any, x: Any, root: int = 0, algorithm: str = "auto", *, async_op: bool = False
+    ) -> Any:
+        """Fills the root's `out` with every rank's `x`. The others' `out` is not looked at."""
+        root, row = _arguments.integer(root, "root", self._ranks), view_of(x, writable=False)
+        whole, overlap = self._whole(out, "out", row) if self.rank == root else (None, False)
+        plan = self._plan("gather", row.length, row, algorithm, root=root)
+        work = self._start("gather", plan, row, whole, out, overlap)
+        return work if async_op else work.wait()
+
+    def scatter(
+        self, out: Any, x: Any, root: int = 0, algorithm: str = "auto", *, async_op: bool = False
+    ) -> Any:
+        """Fills rank i's `out` with the i-th part of the root's `x`. No other is looked at."""
+        root, row = _arguments.integer(root, "root", self._ranks), view_of(out, writable=True)
+        whole, overlap = self._whole(x, "x", row) if self.rank == root else (None, False)
+        plan = self._plan("scatter", row.length, row, algorithm, root=root)
+        work = self._start("scatter", plan, whole, row, out, overlap)
+        return work if async_op else work.wait()
+
+    def alltoall(self, out: Any, x: Any, algorithm: str = "auto", *, async_op: bool = False) -> Any:
+        """Sends the i-th part of `x` to rank i, and fills the i-th part of `out` from rank i."""
+        source, target = view_of(x, writable=False), view_of(out, writable=True)
+        _arguments.same_dtype(target, source)
+        length, rest = divmod(source.length, self.size)
+        if rest:
+            raise BadValueError(
+                f"x has {source.length:,} elements, which {self.size} ranks cannot share evenly; "
+                "use alltoallv"
+            )
+        _arguments.rows(target, "out", self.size, length)
+        plan = self._plan("alltoall", length, source, algorithm)
+        overlap = np.may_share_memory(source.array, target.array)
+        work = self._start("alltoall", plan, source, target, out, overlap)
+        return work if async_op else work.wait()
+
+    def alltoallv(
+        self,
+        out: Any,
+        x: Any,
+        send_counts: Iterable[int],
+        recv_counts: Iterable[int],
+        algorithm: str = "auto",
+        *,
+        async_op: bool = False,
+    ) -> Any:
+        """An `alltoall` whose parts have these lengths, and lie side by side from the start."""
+        source, target = view_of(x, writable=False), view_of(out, writable=True)
+        _arguments.same_dtype(target, source)
+        sent = _arguments.counts(send_counts, "send_counts", self.size, source)
+        received = _arguments.counts(recv_counts, "recv_counts", self.size, target)
+        plan = self._plan("alltoallv", 0, source, algorithm, counts=(sent, received))
+        overlap = np.may_share_memory(source.array, target.array)
+        work = self._start("alltoallv", plan, source, target, out, overlap, sent + received)
         return work if async_op else work.wait()
 
     @overload
@@ -120,13 +204,46 @@ class Communicator:
 
     def barrier(self, *, async_op: bool = False) -> Work[None] | None:
         """Returns once every rank has called it."""
-        call = Call("barrier", np.empty(0, np.uint8), Dtype.uint8, 1, [_algorithms.BARRIER])
-        work = Work(self, self._calls.submit(call, None), None)
+        work = self._submit(_BARRIER, None, None)
         return work if async_op else work.wait()
 
+    def send(self, x: Any, dst: int, tag: int = 0, *, async_op: bool = False) -> Any:
+        """Sends `x` to the next `recv` of rank `dst` for this rank and tag."""
+        work = self._transfer(x, True, _arguments.integer(dst, "dst", self._ranks), tag)
+        return work if async_op else work.wait()
+
+    def recv(self, x: Any, src: int | None, tag: int = 0, *, async_op: bool = False) -> Any:
+        """Fills `x` from the next `send` with this tag by rank `src`, or by any if it is None."""
+        peer = ANY_RANK if src is None else _arguments.integer(src, "src", self._ranks)
+        work = self._transfer(x, False, peer, tag)
+        return work if async_op else work.wait()
+
+    def split(self, color: int | None, key: int = 0) -> "Communicator | None":
+        """A communicator of the ranks that give this color, ordered by key and then by rank.
+
+        Every rank calls it. One that gives None joins no group, and gets None.
+        """
+        own = None if color is None else _arguments.integer(color, "color", _INT64)
+        wishes = self._share([own, _arguments.integer(key, "key", _INT64)])
+        alike = [rank for rank in self._ranks if wishes[rank][0] == own]
+        members = sorted(alike, key=lambda rank: wishes[rank][1])
+
+        def meeting(card: object, _: object = None) -> list[Any]:
+            cards = self._share(card)
+            return [cards[rank] for rank in members]
+
+        if own is None or len(members) == 1:
+            meeting(None)
+        if own is None:
+            return None
+        rank, size = members.index(self.rank), len(members)
+        world = dataclasses.replace(self._world, rank=rank, size=size, meeting=meeting)
+        return Communicator(world, self._timeout, self._tuning)
+
     def stats(self) -> dict[str, Any]:
-        """This rank's counts since `init`. docs/api.md lists the keys."""
-        return {**self._engine.stats(), "algorithms": dict(self._used)}
+        """This rank's counts since it joined. docs/api.md lists the keys."""
+        choices = {"algorithms": dict(self._used), "choices": dict(self._latest)}
+        return {**self._engine.stats(), **choices}
 
     def close(self) -> None:
         """Finishes the calls under way, and waits until no other rank needs their results."""
@@ -146,10 +263,71 @@ class Communicator:
     def __repr__(self) -> str:
         return f"<wiresum.Communicator rank {self.rank} of {self.size}>"
 
+    def _whole(self, buffer: object, name: str, row: View) -> tuple[View, bool]:
+        """The buffer that has a row for each rank, and whether `row` overlaps another's."""
+        whole = view_of(buffer, writable=name == "out")
+        _arguments.same_dtype(*((whole, row) if name == "out" else (row, whole)))
+        _arguments.rows(whole, name, self.size, row.length)
+        shared = np.may_share_memory(whole.array, row.array)
+        return whole, shared and not is_row(row, whole, self.rank)
 
-def _require_one_of(choices: tuple[str, ...], value: object, name: str) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise BadValueError(f"{name}={value!r} is not available; use one of {', '.join(choices)}")
+    def _plan(
+        self,
+        collective: str,
+        length: int,
+        view: View,
+        algorithm: str,
+        op: str = "",
+        root: int | None = None,
+        counts: tuple[tuple[int, ...], ...] = (),
+    ) -> Plan:
+        _arguments.one_of(_CHOICES[collective], algorithm, "algorithm", f" for {collective}")
+        return self._planner.plan(collective, length, view.element, algorithm, op, root, counts)
+
+    def _start(
+        self,
+        collective: str,
+        plan: Plan,
+        source: View | None,
+        target: View | None,
+        result: _Buffer,
+        overlap: bool = False,
+        counts: tuple[int, ...] = (),
+    ) -> Work[_Buffer]:
+        arrays = source.array if source else None, target.array if target else None
+        call = Collective(plan.digest, plan.schedule, plan.dtype, *arrays, overlap, counts)
+        work = self._submit(call, arrays, result)
+        self._used[plan.algorithm] += 1
+        self._latest[collective] = plan.algorithm
+        return work
+
+    def _transfer(self, x: _Buffer, sending: bool, peer: int, tag: int) -> Work[_Buffer]:
+        array, element, length = view_of(x, writable=not sending)
+        tag = _arguments.integer(tag, "tag", _TAGS)
+        call = Transfer(element.describe(length), element.dtype, array, sending, peer, tag)
+        return self._submit(call, array, x)
+
+    def _submit(
+        self, call: Collective | Transfer, memory: object, result: _Buffer
+    ) -> Work[_Buffer]:
+        return Work(self, self._calls, self._calls.submit(call, memory), result)
+
+    def _share(self, note: object) -> list[Any]:
+        """Every rank's note, for `split`."""
+        own = view_of(json.dumps(note).encode().ljust(_NOTE_BYTES), writable=False)
+        notes = view_of(np.empty((self.size, _NOTE_BYTES), np.uint8), writable=True)
+        plan = self._plan("allgather", own.length, own, "recursive")
+        call = Collective("split", plan.schedule, plan.dtype, own.array, notes.array, False, ())
+        self._submit(call, (own, notes), None).wait()
+        return [json.loads(row.tobytes()) for row in notes.array]
+
+
+def _require_one_tuning(fingerprints: list[str]) -> None:
+    if odd := [rank for rank, other in enumerate(fingerprints) if other != fingerprints[0]]:
+        raise MismatchError(
+            f"rank {odd[0]} has another tuning than rank 0, so they would choose different "
+            "algorithms; give WIRESUM_TUNING the same file on every rank"
+        )
 
 
 def init(timeout: float = 30.0) -> Communicator:
@@ -157,6 +335,11 @@ def init(timeout: float = 30.0) -> Communicator:
 
     `timeout` is how many seconds this, or any later call, may go without progress.
     """
-    if not isinstance(timeout, numbers.Real) or not 0 < float(timeout) <= _LONGEST_TIMEOUT:
-        raise BadValueError(f"timeout={timeout!r} must be seconds, above 0 and at most 10^7")
-    return Communicator(World.from_environment(), float(timeout))
+    timeout = _arguments.seconds(timeout)
+    return Communicator(World.from_environment(), timeout)
+
+
+def from_store(store: Any, rank: int, size: int, timeout: float) -> Communicator:
+    """Joins the ranks that share a torch store."""
+    timeout = _arguments.seconds(timeout)
+    return Communicator(World.in_store(store, rank, size), timeout)

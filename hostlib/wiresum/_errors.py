@@ -52,6 +52,12 @@ def error_for(outcome: Outcome, timeout: float) -> Error | None:
             return None
         case Status.MISMATCH:
             return MismatchError(f"the ranks disagree: {_disagreement(outcome.notes)}")
+        case Status.UNPAIRED:
+            (sender, receiver), (sent, expected) = outcome.ranks, outcome.notes
+            return MismatchError(
+                f"the ranks disagree: rank {sender} sends {sent} to rank {receiver}, "
+                f"which expects {expected}"
+            )
         case Status.PEER_LOST:
             return PeerLostError(f"lost {name_ranks(outcome.ranks)}: {outcome.notes[0]}")
         case Status.TIMEOUT if outcome.ranks:

@@ -5,16 +5,23 @@ import contextlib
 import os
 import socket
 import time
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
+from ._addresses import route_to
 from ._errors import BadValueError
-from ._mesh import Mesh, route_to
+from ._layout import Layout
+from ._mesh import Mesh
 from ._placement import Job, Seat, block_words, plan_job
 from .wire import Block, Kind, Placement
 
 _IP_MTU, _SO_NO_CHECK = 14, 11  # Linux's, which the socket module does not name
 _PORT_TRIES = 16
 _HELLO_TRIES, _HELLO_INTERVAL = 40, 0.05
+
+# Rails move in step. With ids more than a window apart, they never want the same slot.
+_RAIL_SPACING = 67
 
 
 class NoNetworkError(Exception):
@@ -29,38 +36,47 @@ def socket_buffer() -> int:
     return int(text)
 
 
-def find_switches(mesh: Mesh) -> tuple[socket.socket, Job]:
-    if len(set(mesh.addresses)) < mesh.size:
-        raise NoNetworkError("several ranks share one address, so no switch lies between them")
-    datagrams = _bind_common_port(mesh)
+def find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, Job | None]:
+    """Each rail is a job of its own to the switches. A rank that is on none gets no socket."""
+    rails = list(zip(*mesh.hosts, strict=False))
+    if len(mesh.hosts) == 1:
+        raise NoNetworkError("all ranks are on one host, so no switch lies between them")
+    if any(len({mesh.addresses[rank] for rank in rail}) < len(rail) for rail in rails):
+        raise NoNetworkError("several hosts share one address, so no switch lies between them")
+    rail = next((rail for rail in rails if mesh.rank in rail), ())
+    datagrams = _bind_common_port(mesh, rail)
     try:
-        answers = mesh.exchange(_take_seat(mesh, datagrams))
-        if None in answers:  # perhaps a link was down, and the exchange has just waited that out
-            answers = mesh.exchange(_take_seat(mesh, datagrams))
-        if None in answers:
-            raise NoNetworkError(f"no aggregating switch answered rank {answers.index(None)}")
-        seats = [Seat(*answer) for answer in answers]
-        if block_words(seats) < 2:
+        seats = _take_seats(mesh, rail, datagrams, [rank for rail in rails for rank in rail])
+        words = block_words(list(seats.values()), len(mesh.hosts))
+        if words < 2:
             raise NoNetworkError("the MTU is too small for a block of two words")
-        return datagrams, plan_job(mesh.job, mesh.rank, seats)
+        places = tuple((seats[rank].pod, seats[rank].leaf) for rank in rails[0])
+        layout = Layout(mesh.hosts, places, words)
+        if not rail:
+            datagrams.close()
+            return layout, None, None
+        job = (mesh.job + _RAIL_SPACING * rails.index(rail)) % (1 << 64)
+        sharing = max(Counter(seat.address for seat in seats.values()).values())
+        own = [seats[rank] for rank in rail]
+        return layout, datagrams, plan_job(job, rail.index(mesh.rank), own, words, sharing)
     except BaseException:
         datagrams.close()
         raise
 
 
-def _bind_common_port(mesh: Mesh) -> socket.socket:
-    """A switch copies one result to every host, so they all listen on one port."""
-    address = mesh.addresses[mesh.rank]
+def _bind_common_port(mesh: Mesh, rail: Sequence[int]) -> socket.socket:
+    """A switch copies one result to every host, so a rail's ranks all listen on one port."""
+    address, first = mesh.addresses[mesh.rank], rail[0] if rail else mesh.rank
     for _ in range(_PORT_TRIES):
         with contextlib.ExitStack() as stack:
             datagrams = stack.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
             for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
                 datagrams.setsockopt(socket.SOL_SOCKET, option, socket_buffer())
             datagrams.setsockopt(socket.SOL_SOCKET, _SO_NO_CHECK, 1)
-            if mesh.rank == 0:
+            if mesh.rank == first:
                 datagrams.bind((address, 0))
-            port = mesh.exchange(datagrams.getsockname()[1])[0]
-            if mesh.rank != 0:
+            port = mesh.exchange(datagrams.getsockname()[1])[first]
+            if mesh.rank != first:
                 with contextlib.suppress(OSError):
                     datagrams.bind((address, port))
             if all(mesh.exchange(datagrams.getsockname()[1] == port)):
@@ -69,8 +85,19 @@ def _bind_common_port(mesh: Mesh) -> socket.socket:
     raise NoNetworkError("no UDP port is free on all the hosts")
 
 
-def _take_seat(mesh: Mesh, datagrams: socket.socket) -> Seat | None:
-    neighbour = mesh.addresses[(mesh.rank + 1) % mesh.size]
+def _take_seats(
+    mesh: Mesh, rail: Sequence[int], datagrams: socket.socket, seated: Sequence[int]
+) -> dict[int, Seat]:
+    # Twice, since perhaps a link was down, and the first exchange has just waited that out.
+    for _ in range(2):
+        answers = mesh.exchange(_take_seat(mesh, rail, datagrams) if rail else None)
+        if not (unanswered := [rank for rank in seated if answers[rank] is None]):
+            return {rank: Seat(*answers[rank]) for rank in seated}
+    raise NoNetworkError(f"no aggregating switch answered rank {min(unanswered)}")
+
+
+def _take_seat(mesh: Mesh, rail: Sequence[int], datagrams: socket.socket) -> Seat | None:
+    neighbour = mesh.addresses[rail[(rail.index(mesh.rank) + 1) % len(rail)]]
     placement = _say_hello(datagrams, neighbour, mesh.job)
     if placement is None:
         return None

@@ -1,14 +1,18 @@
-"""A TCP connection from every rank to every other."""
+"""A link from every rank to every other: TCP between hosts, and shared memory inside one."""
 
 import builtins
 import contextlib
+import os
 import resource
 import secrets
 import socket
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from ._errors import Error, PeerLostError, TimeoutError, name_ranks
+from ._addresses import chosen_address, route_to
+from ._errors import PeerLostError, TimeoutError, name_ranks
+from ._layout import group_by_host
 from ._messages import Deadline, accept_rank, receive_message, send_message
 from ._rendezvous import World, meet
 
@@ -16,16 +20,16 @@ from ._rendezvous import World, meet
 _TCP_RTO_MIN_US = 45
 _LEAST_RETRANSMISSION = 20_000
 
+# A rank's links inside its host share this much memory. Each has a ring in either direction.
+_SHARED_BYTES = 4 << 20
+_LEAST_LINK, _MOST_LINK = 128 << 10, 1 << 20
+_PAGE = 4096
 
-def route_to(address: str) -> socket.socket:
-    """A socket that has sent nothing, but knows the local address and MTU towards another."""
-    probe = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-    try:
-        probe.connect((address, 9))
-    except OSError as error:
-        probe.close()
-        raise Error(f"there is no route to {address}: {error.strerror}") from error
-    return probe
+
+def _open_descriptors() -> int:
+    with contextlib.suppress(OSError):
+        return sum(1 for _ in Path("/proc/self/fd").iterdir())
+    return 0
 
 
 def _allow_descriptors(count: int) -> None:
@@ -40,33 +44,46 @@ class Mesh:
     def __init__(self, world: World, timeout: float) -> None:
         self.rank, self.size = world.rank, world.size
         self.addresses: list[str] = []
+        self.hosts: tuple[tuple[int, ...], ...] = ((0,),)
         self.job = 0  # the communicator's id: random, and the same on every rank
         self._world = world
         self._timeout = timeout
         self._peers: dict[int, socket.socket] = {}
+        self._memories: dict[int, int] = {}
 
     def connect(self) -> None:
-        _allow_descriptors(self.size + 512)
-        with route_to(self._world.master[0]) as probe:
-            address = probe.getsockname()[0]
-        with socket.create_server((address, 0), backlog=self.size) as listener:
-            card = {"at": listener.getsockname(), "job": secrets.randbits(64)}
+        _allow_descriptors(_open_descriptors() + 2 * self.size + 512)
+        if (address := chosen_address()) is None:
+            with route_to(self._world.master[0]) as probe:
+                address = probe.getsockname()[0]
+        with (
+            socket.create_server((address, 0), backlog=self.size) as far,
+            socket.socket(socket.AF_UNIX) as near,
+        ):
+            near.bind("")  # to a fresh name in the network namespace, which needs no file
+            near.listen(self.size)
+            card = {
+                "at": far.getsockname(),
+                "near": near.getsockname().hex(),
+                "host": self._world.host,
+                "job": secrets.randbits(64),
+            }
             cards = meet(self._world, card, Deadline(self._timeout))
             self.addresses = [card["at"][0] for card in cards]
+            self.hosts = group_by_host(card["host"] for card in cards)
             self.job = cards[0]["job"]
+
             deadline = Deadline(self._timeout)
+            local = next(host for host in self.hosts if self.rank in host)
             for peer in range(self.rank):
                 with self._blaming([peer]):
-                    connection = socket.create_connection(tuple(cards[peer]["at"]), deadline.left())
-                    self._adopt(peer, connection)
-                    send_message(connection, {"rank": self.rank, "job": self.job}, deadline)
-            while missing := [p for p in range(self.rank + 1, self.size) if p not in self._peers]:
-                with self._blaming(missing):
-                    connection, greeting = accept_rank(listener, deadline, rank=int, job=int)
-                if greeting["job"] == self.job and greeting["rank"] in missing:
-                    self._adopt(greeting["rank"], connection)
-                else:
-                    connection.close()
+                    if peer in local:
+                        self._call_near(peer, cards[peer]["near"], len(local) - 1, deadline)
+                    else:
+                        self._call_far(peer, tuple(cards[peer]["at"]), deadline)
+            later = range(self.rank + 1, self.size)
+            self._answer(far, [peer for peer in later if peer not in local], deadline)
+            self._answer(near, [peer for peer in later if peer in local], deadline)
 
     def exchange(self, value: object) -> list[Any]:
         """Every rank's value, in rank order."""
@@ -84,13 +101,51 @@ class Mesh:
                 send_message(self._peers[peer], values, deadline)
         return values
 
-    def detach(self) -> list[int]:
-        """A descriptor for each rank, and -1 for this one."""
-        return [-1 if p == self.rank else self._peers.pop(p).detach() for p in range(self.size)]
+    def detach(self) -> list[tuple[int, int]]:
+        """For each rank the descriptors of a socket and of shared memory, or -1."""
+        return [
+            (self._peers.pop(peer).detach(), self._memories.pop(peer, -1))
+            if peer != self.rank
+            else (-1, -1)
+            for peer in range(self.size)
+        ]
 
     def close(self) -> None:
         for connection in self._peers.values():
             connection.close()
+        for memory in self._memories.values():
+            os.close(memory)
+
+    def _call_far(self, peer: int, address: tuple[str, int], deadline: Deadline) -> None:
+        source = (self.addresses[self.rank], 0) if chosen_address() else None
+        self._adopt(peer, socket.create_connection(address, deadline.left(), source))
+        send_message(self._peers[peer], {"rank": self.rank, "job": self.job}, deadline)
+
+    def _call_near(self, peer: int, name: str, neighbours: int, deadline: Deadline) -> None:
+        connection = self._peers[peer] = socket.socket(socket.AF_UNIX)
+        connection.settimeout(deadline.left())
+        connection.connect(bytes.fromhex(name))
+        send_message(connection, {"rank": self.rank, "job": self.job}, deadline)
+        memory = self._memories[peer] = os.memfd_create("wiresum")
+        size = min(max(_LEAST_LINK, _SHARED_BYTES // neighbours), _MOST_LINK)
+        os.ftruncate(memory, size - size % _PAGE)
+        socket.send_fds(connection, [b"!"], [memory])
+
+    def _answer(self, listener: socket.socket, callers: list[int], deadline: Deadline) -> None:
+        while missing := [peer for peer in callers if peer not in self._peers]:
+            with self._blaming(missing):
+                connection, greeting = accept_rank(listener, deadline, rank=int, job=int)
+            peer = greeting["rank"]
+            if greeting["job"] != self.job or peer not in missing:
+                connection.close()
+            elif listener.family != socket.AF_UNIX:
+                self._adopt(peer, connection)
+            else:
+                self._peers[peer] = connection
+                with self._blaming([peer]):
+                    if not (memories := socket.recv_fds(connection, 1, 1)[1]):
+                        raise ConnectionError("its shared memory did not come")
+                self._memories[peer] = memories[0]
 
     def _adopt(self, peer: int, connection: socket.socket) -> None:
         self._peers[peer] = connection

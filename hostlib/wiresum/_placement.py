@@ -48,12 +48,13 @@ def _masks(hosts: int) -> int:
     return -(-hosts // (8 * MASK_BYTES))
 
 
-def block_words(seats: Sequence[Seat]) -> int:
-    overhead = _IP_AND_UDP_BYTES + len(Block(masks=_masks(len(seats))))
+def block_words(seats: Sequence[Seat], hosts: int) -> int:
+    overhead = _IP_AND_UDP_BYTES + len(Block(masks=_masks(hosts)))
     return min(MAX_WORDS, (min(seat.mtu for seat in seats) - overhead) // WORD_BYTES)
 
 
-def plan_job(job: int, rank: int, seats: Sequence[Seat]) -> Job:
+def plan_job(job: int, rank: int, seats: Sequence[Seat], words: int, sharing: int = 1) -> Job:
+    """`sharing` is how many such jobs of the communicator go through one NIC."""
     size, own = len(seats), seats[rank]
     on_leaf = Counter(seat.leaf for seat in seats)
     in_pod = Counter(seat.pod for seat in seats)
@@ -66,10 +67,9 @@ def plan_job(job: int, rank: int, seats: Sequence[Seat]) -> Job:
         header.expected = rising + falling
         return bytes(header)
 
-    words = block_words(seats)
     # The kernel may charge a datagram twice its size, and a whole window can arrive at once.
     buffered = min(seat.socket_buffer for seat in seats) // (2 * words * WORD_BYTES + 1024)
-    most = max(1, min(_MOST_WINDOW * MAX_WORDS // words, buffered, HORIZON // 2))
+    most = max(1, min(_MOST_WINDOW * MAX_WORDS // words // sharing, buffered, HORIZON // 2))
     rate = min(_FASTEST_RATE, *(seat.rate or _FASTEST_RATE for seat in seats))
     return Job(
         rank=rank,

@@ -2,15 +2,18 @@
 
 import builtins
 import contextlib
+import functools
 import itertools
 import json
 import os
 import socket
 import sys
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
+from ._addresses import address_of_store, this_host
 from ._errors import BadValueError, Error, MismatchError, PeerLostError, TimeoutError, name_ranks
 from ._messages import Deadline, accept_rank, receive_message, send_message
 from .wire import MAX_HOSTS
@@ -26,6 +29,17 @@ class World:
     rank: int
     size: int
     master: tuple[str, int]
+    host: str = field(default_factory=this_host)
+    meeting: Callable[[object, Deadline], list[Any]] | None = None  # instead of at the master's
+
+    @classmethod
+    def in_store(cls, store: Any, rank: int, size: int) -> "World":
+        """Of ranks that share a torch store, which they may have met in before."""
+        if size > MAX_HOSTS:
+            raise BadValueError(f"{size} ranks are too many; the most is {MAX_HOSTS}")
+        prefix = f"wiresum/meeting{store.add(f'wiresum/meetings/{rank}', 1)}"
+        meeting = functools.partial(_meet_in_store, store, prefix, rank, size)
+        return cls(rank, size, (address_of_store(store), 0), meeting=meeting)
 
     @classmethod
     def from_environment(cls) -> "World":
@@ -59,8 +73,11 @@ def _number(name: str, valid: range) -> int:
 
 def meet(world: World, card: object, deadline: Deadline) -> list[Any]:
     """Every rank's card, in rank order."""
+    if world.meeting is not None:
+        return world.meeting(card, deadline)
     if (store := _torch_store(world)) is not None:
-        return _meet_in_store(store, world, card, deadline)
+        prefix = f"wiresum/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{next(_meetings)}"
+        return _meet_in_store(store, prefix, world.rank, world.size, card, deadline)
     return _host(world, card, deadline) if world.rank == 0 else _attend(world, card, deadline)
 
 
@@ -83,10 +100,11 @@ def _torch_store(world: World) -> Any:
     return None
 
 
-def _meet_in_store(store: Any, world: World, card: object, deadline: Deadline) -> list[Any]:
-    prefix = f"wiresum/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{next(_meetings)}"
-    keys = [f"{prefix}/{rank}" for rank in range(world.size)]
-    store.set(keys[world.rank], json.dumps(card))
+def _meet_in_store(
+    store: Any, prefix: str, rank: int, size: int, card: object, deadline: Deadline
+) -> list[Any]:
+    keys = [f"{prefix}/{peer}" for peer in range(size)]
+    store.set(keys[rank], json.dumps(card))
     while not store.check(keys):
         if time.monotonic() > deadline.at:
             raise _absent([r for r, key in enumerate(keys) if not store.check([key])], deadline)

@@ -18,10 +18,8 @@ def inputs_of(size, count=3000, dtype="float32"):
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5])
-@pytest.mark.parametrize(
-    ("count", "used"), [(0, "opening"), (1, "opening"), (3000, "recursive"), (700_001, "ring")]
-)
-def test_auto_picks_a_host_algorithm(on_ranks, size, count, used):
+@pytest.mark.parametrize("count", [0, 1, 256, 3000, 700_001])
+def test_auto_picks_one_host_algorithm_on_all_ranks(on_ranks, size, count):
     inputs = inputs_of(size, count)
 
     def work(comm):
@@ -29,7 +27,10 @@ def test_auto_picks_a_host_algorithm(on_ranks, size, count, used):
         assert comm.allreduce(x) is x
         return x, comm.stats()
 
-    for x, stats in on_ranks(size, work):
+    results = on_ranks(size, work)
+    used = results[0][1]["choices"]["allreduce"]
+    assert used == "opening" if count <= 256 else used != "network"
+    for x, stats in results:
         assert_sum(x, inputs, algorithm=used)
         assert stats["algorithms"] == {used: 1}
 
@@ -37,7 +38,7 @@ def test_auto_picks_a_host_algorithm(on_ranks, size, count, used):
 def test_network_says_why_it_cannot(on_ranks):
     for error in on_ranks(2, lambda comm: comm.allreduce(np.ones(4), algorithm="network")):
         assert isinstance(error, wiresum.Error)
-        assert "share one address" in str(error)
+        assert "on one host" in str(error)
 
 
 def test_elements_pair_up_by_index_whatever_the_memory_order(on_ranks):
@@ -99,10 +100,12 @@ def read_only():
         (np.lib.stride_tricks.as_strided(np.ones(4), (3, 2), (8, 8)), {}, ValueError, "share"),
         ([1.0, 2.0], {}, TypeError, "list"),
         (np.ones(4, bool), {}, TypeError, "bool"),
-        (np.ones(4, np.complex64), {}, TypeError, "complex64"),
+        (np.ones(4, np.complex64), {"op": "max"}, TypeError, "complex64"),
+        (np.ones(4), {"op": "bxor"}, TypeError, "float64"),
+        (np.ones(4, "U1"), {}, TypeError, "dtype <U1"),
         (np.ones(4, ">f4"), {}, TypeError, "byte order"),
         (np.ones(4), {"op": "mean"}, ValueError, "sum, avg"),
-        (np.ones(4), {"algorithm": "fast"}, ValueError, "auto, network"),
+        (np.ones(4), {"algorithm": "fast"}, ValueError, "allreduce; use one of auto,"),
     ],
 )
 def test_bad_arguments_are_refused_and_harm_nothing(on_ranks, buffer, options, kind, words):

@@ -93,22 +93,22 @@ def test_more_than_64_hosts_use_several_masks():
 
 def test_a_partial_sum_that_claims_to_be_a_result_is_refused():
     network = LossyNetwork()
-    flipped = []
+    senders = []
 
     def flip(sender, receiver, frame):
-        if sender == "h1" and frame[KIND] == Kind.CONTRIBUTION and not flipped:
-            flipped.append(frame)
-            return frame[:KIND] + bytes([Kind.RESULT]) + frame[KIND + 1 :]
+        if sender in ("h0", "h1") and frame[KIND] == Kind.CONTRIBUTION:
+            senders.append(int(sender[1]))
+            if len(senders) == 2:
+                return frame[:KIND] + bytes([Kind.RESULT]) + frame[KIND + 1 :]
         return frame
 
-    # Once h0's contribution to block 2 holds the slot, this is copied to h0 as its result.
+    # The first contribution to block 2 holds the slot, so the second is copied to it as a result.
     network.tamper = lambda *hop: (
         flip(*hop) if Block(hop[2][HEADER_BYTES:]).sequence == 2 else hop[2]
     )
     inputs = blocks_of(network, 8)
     assert_sum(network.allreduce(inputs), inputs)
-    assert flipped
-    assert network.cores[0].stats()["discarded"] > 0
+    assert network.cores[senders[0]].stats()["discarded"] > 0
 
 
 def test_swapped_words_are_noticed():
@@ -164,7 +164,7 @@ def test_a_leader_does_not_close_while_a_rank_lacks_its_result():
     closed_early = []
 
     def close():
-        network.cores[0].close()
+        network.cores[0].close(network.now)
         network.advance(0)
 
     network.after(100 * MILLISECOND, close)

@@ -1,0 +1,54 @@
+// What a rank is asked to do, and how that can end. The caller keeps the tensors' memory alive.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+
+#include "schedule.hpp"
+#include "tensor.hpp"
+
+namespace wiresum {
+
+// A call that every rank makes, in the same order.
+struct Collective {
+  std::string digest;  // the ranks must agree on it
+  std::shared_ptr<const Schedule> schedule;
+  Tensor input;
+  Tensor output;
+  bool copy_input;               // it overlaps the output in a way that the schedule cannot bear
+  std::vector<uint64_t> counts;  // of an alltoallv: to each rank, then from each rank
+};
+
+constexpr int kAnyRank = -1;
+
+// A send or a receive.
+struct Transfer {
+  std::string digest;  // both ends must agree on it
+  Tensor tensor;
+  bool sending;
+  int peer;
+  uint64_t tag;
+};
+
+using Call = std::variant<Collective, Transfer>;
+
+enum class Status : uint8_t { kDone, kMismatch, kUnpaired, kPeerLost, kTimeout, kBroken };
+
+// status     ranks               notes
+// kDone      a receive's source
+// kMismatch                      every rank's digest
+// kUnpaired  sender, receiver    what each of the two has in mind
+// kPeerLost  the lost one        the cause
+// kTimeout   the missing ones
+// kBroken                        the cause
+struct Outcome {
+  Status status = Status::kDone;
+  std::vector<int> ranks;
+  std::vector<std::string> notes;
+};
+
+// Outcomes, each with the ticket that its call was submitted under.
+using Outcomes = std::vector<std::pair<uint64_t, Outcome>>;
+
+}  // namespace wiresum

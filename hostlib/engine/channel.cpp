@@ -1,0 +1,157 @@
+#include "channel.hpp"
+
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <system_error>
+
+#include "descriptor.hpp"
+
+namespace wiresum {
+namespace {
+
+class SocketChannel : public Channel {
+ public:
+  SocketChannel(int socket, Counters& counters) : socket_(socket), counters_(counters) {}
+
+  std::optional<size_t> write(iovec* parts, size_t count) override {
+    msghdr message{};
+    message.msg_iov = parts;
+    message.msg_iovlen = count;
+    const ssize_t size = sendmsg(socket_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (size < 0) return would_block() ? std::optional<size_t>(0) : std::nullopt;
+    counters_.bytes_sent += size;
+    return size;
+  }
+
+  std::optional<size_t> read(uint8_t* to, size_t wanted) override {
+    const ssize_t size = recv(socket_.get(), to, wanted, MSG_DONTWAIT);
+    if (size <= 0) return size < 0 && would_block() ? std::optional<size_t>(0) : std::nullopt;
+    counters_.bytes_received += size;
+    return size;
+  }
+
+  pollfd interest(bool writing) const override {
+    return {socket_.get(), short(POLLIN | (writing ? POLLOUT : 0)), 0};
+  }
+
+ private:
+  Descriptor socket_;
+  Counters& counters_;
+};
+
+// The start of each half of the memory, which is a ring with one writer and one reader.
+struct Ring {
+  alignas(64) std::atomic<uint64_t> written;  // bytes, ever
+  std::atomic<bool> writer_waits;
+  alignas(64) std::atomic<uint64_t> read;
+  std::atomic<bool> reader_awake;
+
+  uint8_t* bytes() { return reinterpret_cast<uint8_t*>(this + 1); }
+};
+
+// The socket carries no data. A byte on it wakes the peer, and its end tells that the peer is gone.
+class SharedChannel : public Channel {
+ public:
+  SharedChannel(Link link, bool lower, Counters& counters)
+      : socket_(link.socket), counters_(counters) {
+    const Descriptor file(link.memory);
+    struct stat status {};
+    fstat(file.get(), &status);
+    size_ = status.st_size;
+    memory_ = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+    if (memory_ == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
+    capacity_ = size_ / 2 - sizeof(Ring);
+    out_ = static_cast<Ring*>(memory_);
+    in_ = reinterpret_cast<Ring*>(out_->bytes() + capacity_);
+    if (lower) std::swap(in_, out_);
+  }
+  ~SharedChannel() override { munmap(memory_, size_); }
+
+  // Each side sets its flag before it looks at the other's count, so no wake-up is lost.
+  std::optional<size_t> write(iovec* parts, size_t count) override {
+    size_t wanted = 0;
+    for (size_t i = 0; i < count; ++i) wanted += parts[i].iov_len;
+    const uint64_t start = out_->written;
+    if (wanted > room(start)) out_->writer_waits = true;
+    const size_t size = std::min(wanted, room(start));
+
+    for (size_t i = 0, done = 0; done < size; ++i) {
+      const auto* from = static_cast<const uint8_t*>(parts[i].iov_base);
+      const size_t part = std::min(parts[i].iov_len, size - done);
+      each_run(*out_, start + done, part, [&](uint8_t* ring, size_t offset, size_t length) {
+        std::memcpy(ring, from + offset, length);
+      });
+      done += part;
+    }
+    out_->written = start + size;
+    if (size > 0 && !out_->reader_awake.exchange(true)) wake_peer();
+    counters_.bytes_shared += size;
+    return size;
+  }
+
+  std::optional<size_t> read(uint8_t* to, size_t wanted) override {
+    const uint64_t start = in_->read;
+    bool gone = false;
+    if (wanted > in_->written - start) {
+      gone = !take_wake_ups();
+      in_->reader_awake = false;
+    }
+    const size_t size = std::min({wanted, capacity_, size_t(in_->written - start)});
+    if (size == 0 && gone) return {};
+
+    each_run(*in_, start, size, [&](const uint8_t* ring, size_t offset, size_t length) {
+      std::memcpy(to + offset, ring, length);
+    });
+    in_->read = start + size;
+    if (size > 0 && in_->writer_waits.exchange(false)) wake_peer();
+    return size;
+  }
+
+  pollfd interest(bool /*writing*/) const override { return {socket_.get(), POLLIN, 0}; }
+
+ private:
+  size_t room(uint64_t written) const {
+    return capacity_ - std::min<size_t>(capacity_, written - out_->read);
+  }
+
+  // Calls visit(address, offset in the range, length) for the part before the ring's end, and
+  // after.
+  template <typename Visit>
+  void each_run(Ring& ring, uint64_t position, size_t size, Visit visit) const {
+    const size_t first = std::min(size, capacity_ - position % capacity_);
+    if (first > 0) visit(ring.bytes() + position % capacity_, 0, first);
+    if (first < size) visit(ring.bytes(), first, size - first);
+  }
+
+  void wake_peer() const { send(socket_.get(), "!", 1, MSG_DONTWAIT | MSG_NOSIGNAL); }
+
+  // Returns false once the peer is gone.
+  bool take_wake_ups() const {
+    std::array<char, 64> bytes{};
+    const ssize_t size = recv(socket_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
+    return size > 0 || (size < 0 && would_block());
+  }
+
+  Descriptor socket_;
+  Counters& counters_;
+  void* memory_;
+  size_t size_;
+  size_t capacity_;  // of each ring
+  Ring* out_;
+  Ring* in_;
+};
+
+}  // namespace
+
+std::unique_ptr<Channel> open_channel(Link link, bool lower, Counters& counters) {
+  if (link.socket < 0) return nullptr;
+  if (link.memory < 0) return std::make_unique<SocketChannel>(link.socket, counters);
+  return std::make_unique<SharedChannel>(link, lower, counters);
+}
+
+}  // namespace wiresum

@@ -1,0 +1,94 @@
+#include "connection.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace wiresum {
+namespace {
+
+constexpr size_t kFramesAtOnce = 32;
+
+size_t length_of(const Frame& frame) { return sizeof(FrameHeader) + frame.body.size(); }
+
+// What is left of a frame's header and body after `done` bytes.
+std::array<iovec, 2> remainder(Frame& frame, size_t done) {
+  const size_t of_header = std::min(done, sizeof(FrameHeader));
+  const size_t of_body = done - of_header;
+  return {{{reinterpret_cast<uint8_t*>(&frame.header) + of_header, sizeof(FrameHeader) - of_header},
+           {frame.body.data() + of_body, frame.body.size() - of_body}}};
+}
+
+}  // namespace
+
+void Connection::enqueue(Frame frame) {
+  if (channel_) unsent_.push_back(std::move(frame));
+}
+
+void Connection::flush() {
+  while (sending()) {
+    std::array<iovec, 2 * kFramesAtOnce> parts{};
+    const size_t frames = std::min(kFramesAtOnce, unsent_.size());
+    for (size_t i = 0; i < frames; ++i) {
+      std::copy_n(remainder(unsent_[i], i == 0 ? sent_ : 0).begin(), 2, &parts[2 * i]);
+    }
+    const std::optional<size_t> size = channel_->write(parts.data(), 2 * frames);
+    // If the connection broke, reading will tell, after the peer's last words.
+    if (!size) return unsent_.clear();
+
+    size_t whole = 0;
+    for (sent_ += *size; sending() && sent_ >= length_of(unsent_.front()); ++whole) {
+      sent_ -= length_of(unsent_.front());
+      unsent_.pop_front();
+    }
+    if (whole < frames) return;
+  }
+}
+
+bool Connection::drain(Bytes& buffer, const std::function<void(Frame)>& deliver) {
+  for (;;) {
+    // A long body is read into its place. Short frames come through the buffer, many at once.
+    const bool direct = missing().iov_len >= buffer.size();
+    const iovec into = direct ? missing() : iovec{buffer.data(), buffer.size()};
+    const auto size = channel_->read(static_cast<uint8_t*>(into.iov_base), into.iov_len);
+    if (!size) {
+      end();
+      return false;
+    }
+    if (direct) took(*size, deliver);
+    for (size_t done = 0; !direct && done < *size;) {
+      const iovec part = missing();
+      const size_t length = std::min(part.iov_len, *size - done);
+      std::memcpy(part.iov_base, &buffer[done], length);
+      done += length;
+      took(length, deliver);
+    }
+    if (*size < into.iov_len) return true;
+  }
+}
+
+// The rest of the incoming frame's header, or else of its body.
+iovec Connection::missing() {
+  return remainder(incoming_, received_)[received_ < sizeof(FrameHeader) ? 0 : 1];
+}
+
+void Connection::took(size_t size, const std::function<void(Frame)>& deliver) {
+  received_ += size;
+  if (received_ == sizeof(FrameHeader)) {
+    if (incoming_.header.size > kMaxFrameBody) {
+      end();
+      throw std::runtime_error("rank " + std::to_string(peer_) + " sent an oversized message");
+    }
+    incoming_.body.resize(incoming_.header.size);
+  }
+  if (received_ < length_of(incoming_)) return;
+  incoming_.peer = peer_;
+  received_ = 0;
+  deliver(std::exchange(incoming_, {}));
+}
+
+void Connection::end() {
+  channel_.reset();
+  unsent_.clear();
+}
+
+}  // namespace wiresum

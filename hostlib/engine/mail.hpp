@@ -1,0 +1,61 @@
+// Frames to send, and a collective's data that has arrived before the step that takes it.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <tuple>
+
+#include "frame.hpp"
+
+namespace wiresum {
+
+// What one peer sends for one chunk is a stream of bytes, so each end may cut it up in its own way.
+class Mail {
+ public:
+  explicit Mail(int size) : ready_(size) {}
+
+  void send(int peer, FrameKind kind, uint64_t call, uint64_t index = 0, Bytes body = {});
+  void send_data(int peer, uint64_t call, uint64_t chunk, const uint8_t* data, size_t size);
+  std::deque<Frame>& outgoing() { return outgoing_; }
+
+  // Takes a frame of kData or kReady.
+  void deliver(Frame frame);
+
+  // Hands the stream's next `size` bytes to `use`, if they have come.
+  template <typename Use>
+  bool take(int peer, uint64_t call, uint64_t chunk, size_t size, Use use) {
+    const auto found = arrived_.find({call, peer, chunk});
+    if (found == arrived_.end()) return false;
+    auto& [bytes, taken] = found->second;
+    if (bytes.size() - taken < size) return false;
+    use(bytes.data() + taken);
+    taken += size;
+    if (taken == bytes.size()) arrived_.erase(found);
+    return true;
+  }
+
+  // For a stream that is one frame.
+  std::optional<Bytes> take_all(int peer, uint64_t call, uint64_t chunk);
+
+  // Whether the peer has asked for this chunk.
+  bool is_ready(int peer, uint64_t call, uint64_t chunk) const {
+    return ready_.at(peer).call == call && chunk < ready_.at(peer).index;
+  }
+
+  // Ranks that disagreed leave data behind, and more may be on its way.
+  void forget_before(uint64_t call);
+
+ private:
+  struct Parcel {
+    Bytes bytes;
+    size_t taken = 0;
+  };
+
+  std::deque<Frame> outgoing_;
+  std::map<std::tuple<uint64_t, int, uint64_t>, Parcel> arrived_;  // by call, peer and chunk
+  std::vector<FrameHeader> ready_;                                 // each peer's latest
+  uint64_t forgotten_ = 0;
+};
+
+}  // namespace wiresum

@@ -1,0 +1,37 @@
+#include "schedule.hpp"
+
+#include <algorithm>
+
+namespace wiresum {
+
+Schedule::Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth)
+    : steps_(std::move(steps)), scratches_(std::move(scratches)), depth_(depth) {
+  if (depth_ == 0) throw std::invalid_argument("a schedule needs a depth");
+  for (const Step& step : steps_) {
+    if (step.repeat == 0) throw std::invalid_argument("a step never runs");
+    if (step.combine != Combine::kReplace && step.target.buffer < kScratch) {
+      throw std::invalid_argument("a step combines outside the scratch");
+    }
+    if (step.action == Action::kCopy && step.source.count != step.target.count) {
+      throw std::invalid_argument("a step copies between spans of different lengths");
+    }
+    if (step.target.buffer == kInput && step.target.count > 0) {
+      throw std::invalid_argument("a step writes to the input");
+    }
+    for (const Span& span : {step.source, step.target, step.summary}) cover(step, span);
+    chunks_ = std::max(chunks_, step.first + step.repeat);
+    uses_network_ = uses_network_ || step.in_network();
+  }
+}
+
+void Schedule::cover(const Step& step, const Span& span) {
+  if (span.count == 0) return;
+  const size_t end = span.offset + span.count;
+  if (span.buffer < kScratch) {
+    extents_[span.buffer] = std::max(extents_[span.buffer], end + (step.repeat - 1) * step.stride);
+  } else if (end > scratches_.at(span.buffer - kScratch).count) {
+    throw std::invalid_argument("a step reaches beyond its schedule's scratch");
+  }
+}
+
+}  // namespace wiresum

@@ -1,0 +1,79 @@
+"""The exchange in which the switches add and copy. Its group is one rank of every host."""
+
+from collections.abc import Iterator, Sequence
+
+from .._engine import Action, Combine, size_of, summary_dtype, summary_length
+from .._schedule import NOTHING, Span
+from ..wire import WORD_BYTES
+from .exchanges import Exchange, Group, Host, Pieces, Recursive
+
+
+def block_elements(block_words: int) -> int:
+    """So many fill whole blocks, even in the narrowest lanes."""
+    return block_words * WORD_BYTES // 2
+
+
+def _in_turns(pieces: Pieces, length: int) -> Iterator[tuple[int, int, Span]]:
+    """Each piece's owner, and a start and part of it, a little from each owner in turn.
+
+    An owner's link is idle for its own part. With turns shorter than the window, none stays idle.
+    """
+    for start in range(0, max(piece.length for piece in pieces), length):
+        for owner, piece in enumerate(pieces):
+            if start < piece.length:
+                yield owner, start, piece.part(start, length)
+
+
+class Switches(Exchange):
+    def hosts(self) -> Sequence[Host]:
+        return self.shape.layout.hosts
+
+    def ranks(self) -> Group:
+        return range(self.shape.size)
+
+    def allreduce(self, group: Group, source: Span, target: Span) -> None:
+        if source.length:
+            self._sum(Action.NETWORK_ALLREDUCE, group, [(0, 0, source)], target)
+
+    def reduce_scatter(self, group: Group, pieces: Pieces, target: Span) -> None:
+        parts = list(_in_turns(pieces, block_elements(self.shape.layout.block_words)))
+        if parts:
+            self._sum(Action.NETWORK_REDUCE, group, parts, target)
+
+    def allgather(self, group: Group, pieces: Pieces) -> None:
+        length = self.shape.layout.block_words * WORD_BYTES // size_of(self.shape.dtype)
+        for owner, _, part in _in_turns(pieces, length):
+            own = group[owner] == self.shape.rank
+            source, target = (part, NOTHING) if own else (NOTHING, part)
+            self.chunk.step(Action.NETWORK_BROADCAST, owner, source, target)
+
+    def _sum(
+        self, action: Action, group: Group, parts: Sequence[tuple[int, int, Span]], target: Span
+    ) -> None:
+        shape, chunk = self.shape, self.chunk
+        sources = [source for _, _, source in parts]
+        dtype = chunk.dtype_of(sources[0])
+        widened = dtype is not shape.dtype
+        total = chunk.scratch(dtype, target.length) if widened else target
+        divisor = 1 if widened else shape.divisor
+        for (leader, start, source), summary in zip(
+            parts, self._agree(group, sources), strict=True
+        ):
+            own = action is Action.NETWORK_ALLREDUCE or group[leader] == shape.rank
+            into = total.part(start, source.length) if own else NOTHING
+            chunk.step(action, leader, source, into, summary, divisor=divisor)
+        if widened:
+            chunk.copy(total, target, divisor=shape.divisor)
+
+    def _agree(self, group: Group, sources: Pieces) -> Pieces:
+        """For each source, the summary that covers every host's."""
+        chunk, dtype = self.chunk, self.chunk.dtype_of(sources[0])
+        lengths = [summary_length(dtype, source.length) for source in sources]
+        whole = chunk.scratch(summary_dtype(dtype), sum(lengths))
+        summaries = whole.divide(lengths)
+        for source, summary in zip(sources, summaries, strict=True):
+            chunk.step(Action.SUMMARIZE, source=source, summary=summary)
+        rounds, pieces = Recursive(self.shape, chunk), whole.cut(len(group))
+        rounds.combine(group, pieces, Combine.MAX)
+        rounds.allgather(group, pieces)
+        return summaries

@@ -1,0 +1,103 @@
+"""From a call's arguments to its digest, its algorithm and this rank's schedule."""
+
+import functools
+from typing import NamedTuple
+
+from . import _algorithms
+from ._algorithms.shape import Shape
+from ._buffers import Element
+from ._dispatcher import Case, Tuning
+from ._engine import Compiled, Dtype, size_of
+from ._errors import BadTypeError, Error
+from ._layout import Layout
+
+# Up to here a sum rides in the opening round. Fixed, so that its bits are the same everywhere.
+OPENING_BYTES = 1024
+
+# Beyond this, rank 0's link is so much the bottleneck that it is not worth measuring.
+_MOST_OPENING_BYTES = 16 << 10
+
+_TWO_LEVELS = ["hierarchical-ring", "hierarchical-recursive"]
+
+
+def algorithms_of(collective: str) -> tuple[str, ...]:
+    """What `algorithm` may be, beside "auto"."""
+    names = tuple(_algorithms.ALGORITHMS.get(collective, ()))
+    return (*names, "hierarchical") if _TWO_LEVELS[0] in names else names
+
+
+def case_of(shape: Shape) -> Case:
+    widening = size_of(shape.accumulator) // size_of(shape.dtype)
+    return Case(max(1, shape.nbytes), shape.size, len(shape.layout.hosts), widening)
+
+
+def candidates(shape: Shape) -> list[str]:
+    """What "auto" chooses among."""
+    if shape.op and shape.rows == 1 and shape.nbytes <= OPENING_BYTES:
+        return ["opening"]
+    unfit = set()
+    if shape.nbytes > _MOST_OPENING_BYTES:
+        unfit.add("opening")
+    if not shape.layout.block_words or _algorithms.beyond_switches(shape):
+        unfit.add("network")
+    if len(shape.layout.hosts) in (1, shape.size):
+        unfit.update(_TWO_LEVELS)
+    return [name for name in _algorithms.ALGORITHMS[shape.collective] if name not in unfit]
+
+
+class Plan(NamedTuple):
+    digest: str
+    algorithm: str  # as `stats` names it
+    schedule: Compiled
+    dtype: Dtype
+
+
+class Planner:
+    def __init__(self, rank: int, layout: Layout, tuning: Tuning, no_network: str | None) -> None:
+        self.layout = layout
+        self._rank = rank
+        self._no_network = no_network
+        self._choose = functools.lru_cache(maxsize=1024)(tuning.choose)
+        self.plan = functools.lru_cache(maxsize=512)(self._plan)
+
+    def _plan(
+        self,
+        collective: str,
+        count: int,
+        element: Element,
+        algorithm: str,
+        op: str = "",
+        root: int | None = None,
+        counts: tuple[tuple[int, ...], ...] = (),
+    ) -> Plan:
+        """`count` is of one row. An alltoallv has `counts` instead: those sent, those received."""
+        if op and op not in element.ops:
+            raise BadTypeError(
+                f"op={op} does not apply to {element.name}; use one of {', '.join(element.ops)}"
+            )
+        scaled = (tuple(each * element.parts for each in side) for side in counts)
+        elements = count * element.parts
+        shape = Shape(
+            collective, self._rank, self.layout, elements, element.dtype, op, root or 0, *scaled
+        )
+        chosen = self._resolve(algorithm, shape)
+        digest = [f"{collective} with {element.name if counts else element.describe(count)}"]
+        digest += [f"op={op}"] * bool(op) + [f"root={root}"] * (root is not None)
+        return Plan(
+            ", ".join([*digest, f"algorithm={algorithm}"]),
+            chosen if algorithm == "auto" else algorithm,
+            Compiled(_algorithms.schedule(chosen, shape)),
+            element.dtype,
+        )
+
+    def _resolve(self, algorithm: str, shape: Shape) -> str:
+        obstacle = self._no_network or _algorithms.beyond_switches(shape)
+        if algorithm == "network" and obstacle:
+            raise Error(f'algorithm="network" cannot be used: {obstacle}')
+        if algorithm == "hierarchical":
+            options = _TWO_LEVELS if obstacle else ["network"]
+        else:
+            options = candidates(shape) if algorithm == "auto" else [algorithm]
+        if len(options) == 1:
+            return options[0]
+        return self._choose(shape.collective, case_of(shape), tuple(options))
