@@ -6,13 +6,22 @@ BIN := .venv/bin
 BUILT := build/installed
 NATIVE := $(wildcard hostlib/engine/* softswitch/runtime/* softswitch/*/include/* lab/cables/*)
 
-.PHONY: run test setup experiments soak lint p4 traces clean
+.PHONY: run test setup torch conformance ddp-step experiments soak lint p4 traces clean
 
 run: setup
 	$(BIN)/wiresum demo --switch $(SWITCH) $(ARGS)
 
 test: setup
 	$(BIN)/pytest $(ARGS)
+
+# torch's own test suite, on the backend "wiresum"; ARGS names some of its tests.
+conformance: torch
+	$(BIN)/python -m tests.torch_backend.conformance $(ARGS)
+
+# A communication-bound DDP step on 8 hosts, beside gloo's.
+ddp-step: torch
+	$(BIN)/wiresum run --switch embedded --link-rate 100Mbit -- \
+	    $(BIN)/python benchmarks/ddp_step.py $(ARGS)
 
 experiments: setup
 	for file in experiments/*.toml; do $(BIN)/wiresum experiment $$file $(ARGS) || exit; done
@@ -23,6 +32,10 @@ soak: setup
 setup:
 	@scripts/system-packages
 	@$(MAKE) --no-print-directory --silent $(BUILT)
+
+# Apart from setup, since it takes gigabytes. The tests that need it skip without it.
+torch: setup
+	@$(BIN)/pip install --quiet torch==2.13.0
 
 $(BIN)/pip:
 	@echo "Making .venv"

@@ -1,0 +1,66 @@
+"""Whole programs, from their imports to the interpreter's exit."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+pytest.importorskip("torch", reason="torch is not installed")
+
+from tests.torch_backend.ranks import LOOPBACK, PATIENCE
+
+# It never names the package, meets twice in torchrun's one store, and never cleans up.
+ONE_STRING = """
+import os, torch, torch.distributed as dist
+
+dist.init_process_group("wiresum")
+dist.barrier()
+dist.destroy_process_group()
+dist.init_process_group("wiresum")
+x = torch.full([100_000], dist.get_rank() + 1)
+future = dist.all_reduce(x, async_op=True).get_future()
+future.then(lambda _: os.write(1, f"the sum is {x.unique().item()}\\n".encode()))
+"""
+
+# Rank 0 fails with calls under way that rank 1 never makes.
+UNCAUGHT = """
+import sys, wiresum.torch, torch, torch.distributed as dist
+
+rank = int(sys.argv[2])
+dist.init_process_group("wiresum", f"file://{sys.argv[1]}", rank=rank, world_size=2)
+dist.barrier()
+if rank == 1:
+    dist.recv(torch.empty(1), 0)
+dist.all_reduce(torch.ones(9), async_op=True).get_future()
+dist.irecv(torch.empty(1), 1).get_future()
+raise KeyError("the script's own bug")
+"""
+
+
+def test_plain_torchrun_needs_one_string():
+    launch = ["--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    worker = ["--local-addr=127.0.0.1", "--no-python", sys.executable, "-c", ONE_STRING]
+    command = [sys.executable, "-m", "torch.distributed.run", *launch, *worker]
+    output = subprocess.check_output(command, text=True, timeout=PATIENCE)
+    assert output == "the sum is 3\n" * 2
+
+
+def test_an_uncaught_exception_ends_every_rank_with_a_traceback(tmp_path):
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-c", UNCAUGHT, tmp_path / "store", str(rank)],
+            env=os.environ | LOOPBACK,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in range(2)
+    ]
+    try:
+        errors = [process.communicate(timeout=PATIENCE)[1] for process in ranks]
+    finally:
+        for process in ranks:
+            process.kill()
+    assert [process.returncode for process in ranks] == [1, 1], errors
+    assert "the script's own bug" in errors[0].splitlines()[-1]
+    assert "PeerLostError: lost rank 0" in errors[1].splitlines()[-1]
