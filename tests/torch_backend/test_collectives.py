@@ -60,6 +60,15 @@ def unusual_tensors(rank):
     assert_close(nothing, [torch.empty(0)] * SIZE)
 
 
+def tensors_stay_resizable(rank):
+    dist.all_reduce(x := data(rank, 4))
+    dist.all_gather_single(out := torch.empty(4 * SIZE), x)
+    dist.reduce_scatter_single(x, out)
+    assert_close(x, total(4) * SIZE)
+    for storage in (x.untyped_storage(), out.untyped_storage()):
+        assert storage.resize_(0).nbytes() == 0
+
+
 def even_and_uneven_lists(rank):
     for lengths in ([4, 4, 4], [5, 0, 2]):
         dist.all_gather(outs := [torch.empty(n, 2) for n in lengths], data(rank, lengths[rank], 2))
@@ -111,6 +120,17 @@ def batched_sends(rank):
     for work in dist.batch_isend_irecv(operations):
         work.wait()
     assert_close(received, data(left, 500_000))
+
+
+def objects(rank):
+    dist.broadcast_object_list(shared := [{"from": rank}], src=1)
+    dist.scatter_object_list(own := [None], ["x" * r for r in RANKS], src=2)
+    assert (shared, own) == ([{"from": 1}], ["x" * rank])
+    if rank == 0:
+        dist.send_object_list([range(7)], dst=1)
+    if rank == 1:
+        dist.recv_object_list(received := [None], src=0)
+        assert received == [range(7)]
 
 
 def futures(rank):
@@ -186,6 +206,7 @@ def refusals(rank):
             x, [x, x[:2], x], dst=rank
         ),
         "cannot split 4 rows equally among 3": lambda: dist.all_to_all_single(x, x),
+        "negative bit": lambda: dist.all_reduce(torch.complex(x, x).conj().imag),
         "exactly one tensor": lambda: dist.group.WORLD.allreduce([x, x]),
     }
     for words, call in refused.items():
@@ -214,10 +235,12 @@ def an_abort_fails_the_calls_under_way(rank):
     [
         every_op,
         unusual_tensors,
+        tensors_stay_resizable,
         even_and_uneven_lists,
         all_to_all,
         coalesced,
         batched_sends,
+        objects,
         futures,
         a_barrier_ends_earlier_calls,
         a_wait_that_times_out_leaves_the_call_running,

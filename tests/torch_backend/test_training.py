@@ -118,6 +118,19 @@ def test_ranks_with_uneven_inputs_join():
     assert not torch.equal(first, nn.utils.parameters_to_vector(network().parameters()))
 
 
+def losses_eager_and_compiled(rank):
+    def with_buffers():  # which DDP broadcasts in its forward pass
+        return DistributedDataParallel(nn.Sequential(nn.BatchNorm1d(13), network()))
+
+    models = with_buffers(), torch.compile(with_buffers(), backend="eager")
+    return [train(model, rank, 3) for model in models]
+
+
+def test_a_compiled_model_trains_alike():
+    for eager, compiled in on_ranks(2, losses_eager_and_compiled):
+        torch.testing.assert_close(compiled, eager)
+
+
 def losses_with_power_sgd(rank):
     losses = []
     for group in (None, dist.new_group(backend="gloo")):

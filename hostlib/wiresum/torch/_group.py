@@ -10,14 +10,16 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .. import _communicator
+from .._communicator import from_store
 from .._errors import BadValueError, Error
+from ._compiler import never_compiled
 from ._resolver import Resolver
 from ._tensors import (
     copy,
     counts_by_rank,
     counts_of_rows,
     dense,
+    lent,
     movable,
     only,
     op_name,
@@ -35,12 +37,13 @@ _LONGEST_TIMEOUT = timedelta(seconds=1e7)  # what the engine's clock holds
 _WORTH_PACKING = 1 << 20  # bytes; up to here, two copies cost less than a call for each tensor
 
 
+@never_compiled
 class Group(dist.ProcessGroup):  # type: ignore[misc]
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)  # the form with a store cannot be subclassed
         self._store = store
         seconds = min(timeout, _LONGEST_TIMEOUT).total_seconds()
-        self._comm = _communicator.from_store(store, rank, size, seconds)
+        self._comm = from_store(store, rank, size, seconds)
         self._resolver = Resolver()
         self._undelivered: dict[Call, Work] = {}
         self._name = self._description = ""
@@ -50,7 +53,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
 
     def allreduce(self, tensors: Tensors | Tensor, opts: Options = dist.ReduceOp.SUM) -> Work:
         # DDP's `join` uses the short form: a bare tensor, and an op in place of the options.
-        tensor = dense(tensors if isinstance(tensors, Tensor) else only(tensors))
+        tensor = tensors if isinstance(tensors, Tensor) else only(tensors)
         return self._work([self._allreduce(tensor, opts)], [tensor])
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Options = dist.ReduceOp.SUM) -> Work:
@@ -61,7 +64,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         return self._work([self._allreduce(tensor, opts) for tensor in tensors], tensors)
 
     def reduce(self, tensors: Tensors, opts: Options) -> Work:
-        tensor = dense(only(tensors))
+        tensor = lent(only(tensors))
         op = op_name(opts.reduceOp, tensor)
         return self._work([self._comm.reduce(tensor, opts.rootRank, op, async_op=True)], tensors)
 
@@ -143,7 +146,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         op = op_name(opts.reduceOp, out)
         copy([out], [xs[self._comm.rank].reshape(out.shape)])
         calls = [
-            self._comm.reduce(out if root == self._comm.rank else x, root, op, async_op=True)
+            self._comm.reduce(lent(out if root == self._comm.rank else x), root, op, async_op=True)
             for root, x in enumerate(xs)
         ]
         return self._work(calls, tensors)
@@ -220,20 +223,21 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
 
     def _allreduce(self, x: Tensor, opts: Options) -> Call:
         op = op_name(getattr(opts, "reduceOp", opts), x)
-        return self._comm.allreduce(x, op, async_op=True)
+        return self._comm.allreduce(lent(x), op, async_op=True)
 
     def _allgather(self, out: Tensor, x: Tensor) -> Call:
-        return self._comm.allgather(movable(out), movable(x), async_op=True)
+        call: Call = self._comm.allgather(movable(out), movable(x), async_op=True)
+        return call
 
     def _reduce_scatter(self, out: Tensor, x: Tensor, opts: Options) -> Call:
         op = op_name(opts.reduceOp, x)
-        return self._comm.reduce_scatter(dense(out), dense(x), op, async_op=True)
+        call: Call = self._comm.reduce_scatter(lent(out), lent(x), op, async_op=True)
+        return call
 
     def _alltoallv(self, out: Tensor, x: Tensor, sent: list[int], received: list[int]) -> Call:
         """Even for equal shares: a rank cannot tell from its own that the others' are equal too."""
-        return self._comm.alltoallv(
-            movable(out), movable(x), send_counts=sent, recv_counts=received, async_op=True
-        )
+        call: Call = self._comm.alltoallv(movable(out), movable(x), sent, received, async_op=True)
+        return call
 
     def _are_even(self, parts: Tensors, own: Tensor) -> bool:
         counts = counts_by_rank(parts, self._comm.size, own.dtype)

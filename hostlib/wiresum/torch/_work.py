@@ -11,13 +11,15 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
-from .. import _communicator
 from .._errors import BadValueError, Error, TimeoutError
+from .._work import Work as _Call
+from ._compiler import never_compiled
 from ._resolver import Task
 
-Call = _communicator.Work[Any]
+Call = _Call[Any]
 
 
+@never_compiled
 class Work(dist.Work):  # type: ignore[misc]
     """Waits on the caller's thread. Another thread takes part only once a future is asked for.
 
