@@ -1,5 +1,6 @@
 """The `wiresum` command, run as a user would run it."""
 
+import importlib.util
 import json
 import shutil
 import subprocess
@@ -8,10 +9,16 @@ from pathlib import Path
 
 import pytest
 
+from wiresum_lab.mpi import find_mpirun
+
 WIRESUM = str(Path(sys.executable).with_name("wiresum"))
 
 needs_bmv2 = pytest.mark.skipif(
     shutil.which("simple_switch_grpc") is None, reason="BMv2's simple_switch_grpc is not on PATH"
+)
+needs_mpi = pytest.mark.skipif(
+    not (importlib.util.find_spec("mpi4py") and find_mpirun()),
+    reason="Open MPI or mpi4py is not installed",
 )
 on_both_targets = pytest.mark.parametrize(
     "target", ["embedded", pytest.param("bmv2", marks=needs_bmv2)]

@@ -1,10 +1,8 @@
-"""demo, bench, run, up and ctl, on a real fabric."""
+"""demo, run, up and ctl, on a real fabric."""
 
 import json
 import re
 import sys
-
-import pytest
 
 from tests.commands import on_both_targets, run_workers, wiresum
 
@@ -20,22 +18,6 @@ def test_the_demo_learns(tmp_path):
     assert all(switch["additions"] > 0 for switch in results["switches"])
     for words in ("test accuracy", "from a float64 sum", "of the link rate", "spine1"):
         assert words in done.stdout
-
-
-def test_bench_beside_gloo(tmp_path):
-    pytest.importorskip("torch", reason="torch is not installed")
-    report = tmp_path / "bench.json"
-    fabric = "--switch embedded --workers h0,h1,h2,h4"
-    done = wiresum(
-        f"bench allreduce {fabric} -b 8 -e 2M -f 512 -n 2 --against gloo --report {report}"
-    )
-    rows = json.loads(report.read_text())["results"]
-    assert [(row["bytes"], row["library"], row["wrong"]) for row in rows] == [
-        (size, library, 0) for size in (8, 4096, 2 << 20) for library in ("wiresum", "gloo")
-    ]
-    # A ring of four sends one and a half tensors. In the switches, one is enough.
-    assert 1 < rows[-2]["sent_ratio"] < 1.5 < rows[-1]["sent_ratio"]
-    assert sum(line[0] != "#" for line in done.stdout.splitlines()) == len(rows)
 
 
 def test_run_prefixes_output_and_passes_arguments_as_they_are():

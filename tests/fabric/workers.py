@@ -42,6 +42,20 @@ def every_dtype(comm):
     return {"digest": digest.hexdigest(), **comm.stats()}
 
 
+def from_own_nic(comm):
+    """Sums in the switches. Returns its variables, and where a plain connection starts from."""
+    x = random_tensor("int32", 100_000, comm.rank)
+    comm.allreduce(x, algorithm="network")
+    assert_sum(x, [random_tensor("int32", 100_000, rank) for rank in range(comm.size)])
+    with socket.create_server(("", 0)) as server:
+        port = int(comm.broadcast(np.array([server.getsockname()[1]]))[0])
+        with socket.create_connection((os.environ["MASTER_ADDR"], port)) as connection:
+            source = connection.getsockname()[0]
+            comm.barrier()
+    names = "LOCAL_RANK", "LOCAL_WORLD_SIZE", "WIRESUM_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"
+    return [*(os.environ[name] for name in names), source]
+
+
 def huge(comm, mebibytes):
     """Returns the MiB of memory that summing took, beyond the tensor."""
 
@@ -76,7 +90,7 @@ def one_never_calls(comm):
         time.sleep(TIMEOUT + 1)
         return None
     try:
-        comm.allreduce(np.ones(100_000, np.float32))
+        comm.allreduce(np.ones(100_000, np.float32), algorithm="network")
     except wiresum.TimeoutError as error:
         return str(error)
     return None
@@ -90,7 +104,7 @@ def inspect(comm):
     )
     live = []
     for _ in range(100):
-        work = comm.allreduce(np.ones(500_000, np.float32), async_op=True)
+        work = comm.allreduce(np.ones(500_000, np.float32), algorithm="network", async_op=True)
         if asking:
             live = json.loads(asking.stdout.readline())
         work.wait()
@@ -113,7 +127,7 @@ def sum_until(comm, awaited):
     """Checks sums until `ctl events` has told all of these. Rank 0 returns the other topics."""
     for call in range(2000):
         inputs = [random_tensor("int32", 30_000, [call, rank]) for rank in range(comm.size)]
-        work = comm.allreduce(inputs[comm.rank].copy(), async_op=True)
+        work = comm.allreduce(inputs[comm.rank].copy(), algorithm="network", async_op=True)
         told = comm.rank == 0 and {f"{e['event']}:{e['subject']}" for e in ask("events")}
         assert_sum(work.wait(), inputs)
         if comm.allreduce(np.array([bool(told) and told >= set(awaited.split(","))], "i4"))[0]:
@@ -125,7 +139,7 @@ def sum_until(comm, awaited):
 
 def sum_for_ever(comm):
     while True:
-        comm.allreduce(np.ones(50_000, np.float32))
+        comm.allreduce(np.ones(50_000, np.float32), algorithm="network")
 
 
 def two_jobs_and_strays(comm):
@@ -139,7 +153,7 @@ def two_jobs_and_strays(comm):
             [random_tensor("int64", 40_000, [j, r]) for r in range(comm.size)] for j in range(2)
         ]
         works = [
-            c.allreduce(x[comm.rank].copy(), async_op=True)
+            c.allreduce(x[comm.rank].copy(), algorithm="network", async_op=True)
             for c, x in zip((comm, other), inputs, strict=True)
         ]
         neighbour = os.environ["WIRESUM_HOSTS"].split(",")[comm.rank - 1]
@@ -161,7 +175,7 @@ def until_told(comm, path):
     while not comm.allreduce(np.array([Path(path).exists() or time.monotonic() > deadline], "i4"))[
         0
     ]:
-        assert comm.allreduce(np.ones(50_000, np.float32))[0] == comm.size
+        assert comm.allreduce(np.ones(50_000, np.float32), algorithm="network")[0] == comm.size
     return "done"
 
 

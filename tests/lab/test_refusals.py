@@ -43,6 +43,12 @@ from wiresum_topologies.units import InputError
             "via: 'leaf1' is not one of leaf0, leaf3, spine0",
         ),
         ({"background": ["uniform"]}, "needs two hosts that run no worker"),
+        ({"ranks_per_host": 0}, "--ranks-per-host: 0 must be from 1 to 64"),
+        ({"topology": "star:hosts=17", "ranks_per_host": 64}, "1088 ranks, more than 1024"),
+        ({"nics_per_host": 0}, "--nics-per-host: 0 must be from 1 to 64"),
+        ({"nics_per_host": 32}, "--nics-per-host: leaf0 would have 66 ports, more than 64"),
+        ({"topology": "leaf-spine:leaves=32", "nics_per_host": 17}, "1088 NICs, more than 1024"),
+        ({"nics_per_host": 2, "fault": ["kill:h0.1"]}, "'h0.1' is not one of"),
         ({"seed": -1}, "--seed: -1 must be"),
     ],
 )
@@ -71,6 +77,9 @@ def test_a_share_of_workers_follows_the_seed():
         ("bench allreduce -b 2M -e 1M", "-b must be above 0 and at most -e"),
         ("bench allreduce -e 99999G", "GiB of memory"),
         ("bench allreduce --against nccl", "'nccl' is not one of gloo"),
+        ("bench all --against mpi -d float16", "--against: mpi has no float16"),
+        ("bench reduce -o bxor", "--op: bxor needs integers"),
+        ("bench alltoall --algorithm network", "network does not apply to alltoall"),
         ("up --fault kill:h0", "starts no workers"),
         ("tree docs", "docs is not a folder that --pcap wrote"),
         ("demo --steps 0", "--steps"),
@@ -81,6 +90,11 @@ def test_commands(line, words):
     message = wiresum(line, status=2).stderr
     assert words in message
     assert len(message.splitlines()) == 1
+
+
+def test_a_missing_mpirun_is_named():
+    done = wiresum("run --mpi -- /bin/true", status=2, env={**os.environ, "PATH": "/nonexistent"})
+    assert "--mpi: Open MPI's mpirun is not on PATH; run `sudo apt-get" in done.stderr
 
 
 def test_bmv2_is_never_silently_replaced():

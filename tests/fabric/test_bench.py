@@ -1,0 +1,47 @@
+"""`wiresum bench` on a real fabric. What it times is checked, but never how long that took."""
+
+import json
+
+import pytest
+
+from tests.commands import needs_mpi, wiresum
+from wiresum_lab.workloads import COLLECTIVES
+
+
+def bench(line, tmp_path):
+    report = tmp_path / "bench.json"
+    lines = wiresum(f"bench {line} --switch embedded --report {report}").stdout.splitlines()
+    rows = json.loads(report.read_text())["results"]
+    assert sum(line[0] != "#" for line in lines) == len(rows)
+    assert not any(row["wrong"] for row in rows)
+    return rows, lines
+
+
+@needs_mpi
+def test_every_collective_beside_gloo_and_mpi(tmp_path):
+    pytest.importorskip("torch", reason="torch is not installed")
+    sweep = "-b 12 -e 96K -f 8192 -n 2 -w 0 -o avg --against gloo,mpi"
+    rows, lines = bench(f"all --topology star:hosts=3 {sweep}", tmp_path)
+    assert [(row["collective"], row["bytes"], row["library"]) for row in rows] == [
+        (collective, size, library)
+        for collective in COLLECTIVES
+        for size in ([0] if collective == "barrier" else [12, 96 << 10])
+        for library in ("wiresum", "gloo", "mpi")
+    ]
+    for own, *peers in zip(rows[::3], rows[1::3], rows[2::3], strict=True):
+        assert own["speed_up"] == min(peer["seconds"] for peer in peers) / own["seconds"]
+        assert (own["choice"] is None) == (own["collective"] in ("barrier", "sendrecv"))
+        agrees = own["bytes"] == 12 and own["collective"] != "sendrecv"
+        assert [row["with_barrier"] for row in (own, *peers)] == [False, agrees, agrees]
+    # A peer that went round the fabric would send next to nothing.
+    assert all(row["sent_ratio"] > 0.3 for row in rows if row["bytes"])
+    assert "followed by its barrier" in lines[-2]
+    assert f"{min(row['speed_up'] for row in rows[::3]):.2f}, for " in lines[-1]
+
+
+def test_algorithms_side_by_side(tmp_path):
+    sweep = "--algorithm network,ring -b 2M -e 2M --budget 0s"
+    network, ring = bench(f"allreduce --workers h0,h1,h2,h4 {sweep}", tmp_path)[0]
+    assert (network["choice"], ring["choice"]) == ("network", "ring")
+    # A ring of four sends one and a half tensors. In the switches, one is enough.
+    assert 1 < network["sent_ratio"] < 1.5 < ring["sent_ratio"]
