@@ -9,7 +9,7 @@ from .workloads import COLLECTIVES
 
 Row = dict[str, Any]
 
-_COLUMNS = "{:>12} {:>11} {:>9} {:>7}  {:<26} {:>12} {:>8} {:>8} {:>7} {:>6} {:>8} {:>8} {:>8}"
+_COLUMNS = "{:>12} {:>11} {:>9} {:>7}  {:<35} {:>12} {:>8} {:>8} {:>7} {:>6} {:>8} {:>8} {:>8}"
 _HEADINGS = (
     "size count type redop library time algbw busbw #wrong link sent recv speed-up",
     "(B) (elements) _ _ _ (us) (MB/s) (MB/s) _ (%) (x) (x) (x)",
