@@ -12,6 +12,7 @@ import re
 import sys
 import tempfile
 import unittest
+import warnings
 from collections import Counter
 from typing import NamedTuple
 
@@ -105,6 +106,7 @@ def main():
     parser.add_argument("--plugin", help="a module that registers the backend")
     arguments = parser.parse_args()
     logger.setLevel("WARNING")  # or it announces every process
+    warnings.simplefilter("ignore", FutureWarning)  # the suite tests deprecated calls too
     if arguments.plugin:
         importlib.import_module(arguments.plugin)
     with tempfile.TemporaryDirectory() as tempfile.tempdir:  # the suite leaves files behind

@@ -254,8 +254,8 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
 
     def _unpacking(self, call: Call, packed: Tensor, outputs: Tensors) -> Work:
         def deliver() -> None:
-            del self._undelivered[call]
             unpack(packed, outputs)
+            del self._undelivered[call]  # only now, or a barrier could end during the copy
 
         work = self._undelivered[call] = Work([call], outputs, self._resolver.in_turn, deliver)
         return work
