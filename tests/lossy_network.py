@@ -61,6 +61,7 @@ class LossyNetwork:
         mtu=9000,
         buffer=4 << 20,
         placement=None,
+        timeout=60.0,
         **policy,
     ):
         """`placement` gives each rank's host, by number. By default every host has one rank."""
@@ -71,6 +72,7 @@ class LossyNetwork:
         self.bytes_over = defaultdict(int)  # by (from, to)
         self.tamper = lambda sender, receiver, frame: frame  # may return None
         self.ticking = True
+        self.frame_delay = MILLISECOND // 10
         self._events, self._order, self._idle_at, self._alarms = [], itertools.count(), {}, {}
         self._timing = Timing.of(topology)
         self._entries = plan(topology, Policy(**policy))
@@ -79,11 +81,11 @@ class LossyNetwork:
             self.restart(switch)
 
         self._hosts = [topology.hosts[i] for i in placement or range(len(topology.hosts))]
-        self._seat_ranks(mtu, buffer)
+        self._seat_ranks(mtu, buffer, timeout)
         self.outcomes = [[] for _ in self.cores]
         self.after(0, self._tick)
 
-    def _seat_ranks(self, mtu, buffer):
+    def _seat_ranks(self, mtu, buffer, timeout):
         topology, size = self.topology, len(self._hosts)
         groups = group_by_host(self._hosts)
         seats = [
@@ -107,7 +109,7 @@ class LossyNetwork:
                 self.jobs[rank] = plan_job(job, index, seats, words, layout.rails)
                 self._ports[rank] = port
         self._listeners = {(self._hosts[rank], port): rank for rank, port in self._ports.items()}
-        self.cores = [Core(rank, size, 60.0, job) for rank, job in enumerate(self.jobs)]
+        self.cores = [Core(rank, size, timeout, job) for rank, job in enumerate(self.jobs)]
         no_network = "one host" if size > 1 and not words else None
         self._planners = [Planner(rank, layout, load_tuning(), no_network) for rank in range(size)]
 
@@ -124,8 +126,16 @@ class LossyNetwork:
             assert self.now < limit, "the network has stalled"
             action(*arguments)
 
-    def run(self, trial, algorithm="network"):
+    def run(self, trial, algorithm="network", *later):
         """Makes the trial's call on every rank, each at a slightly different time."""
+        self._submit(trial, algorithm)
+        for each in later:
+            self._submit(each, "auto")
+        self.run_until(lambda: all(len(own) > len(later) for own in self.outcomes))
+        assert {outcome.status for own in self.outcomes for _, outcome in own} == {Status.DONE}
+        self.outcomes = [[] for _ in self.cores]
+
+    def _submit(self, trial, algorithm):
         root = trial.root if trial.collective in ROOTED else None
         for rank, planner in enumerate(self._planners):
             x, out = view_of(trial.inputs[rank], False), view_of(trial.outputs[rank], True)
@@ -140,8 +150,6 @@ class LossyNetwork:
             call = Collective(plan.digest, plan.schedule, plan.dtype, *arrays, False, counts)
             self.cores[rank].submit(next(self._order), call)
             self.after(self.random.randrange(MILLISECOND), self.advance, rank)
-        self.run_until(lambda: all(self.outcomes))
-        assert {outcomes.pop()[1].status for outcomes in self.outcomes} == {Status.DONE}
 
     def allreduce(self, inputs, op="sum", algorithm="network"):
         """Every rank's result, after checking that they all have the same bits."""
@@ -163,7 +171,7 @@ class LossyNetwork:
         core, host = self.cores[rank], self._hosts[rank]
         core.advance(self.now)
         for frame in core.take_frames():
-            self.after(MILLISECOND // 10, self._deliver_frame, rank, frame)
+            self.after(self.frame_delay, self._deliver_frame, rank, frame)
         for address, datagram in core.take_datagrams():
             source = self.jobs[rank].addresses[self.jobs[rank].rank]
             self._transmit(host, 0, encapsulate(source, address, self._ports[rank], datagram))

@@ -15,12 +15,16 @@ def master():
 
 @pytest.fixture
 def on_ranks(master):
-    """Runs `work(comm)` on each of `size` ranks over loopback. Gives each one's value or error."""
+    """Runs `work(comm)` on each of `size` ranks over loopback. Gives each one's value or error.
 
-    def run(size, work, timeout=20.0, ranks=None):
+    `hosts` has a letter for each rank. Ranks with different ones talk over TCP.
+    """
+
+    def run(size, work, timeout=20.0, ranks=None, hosts=None, tunings=None):
         def as_rank(rank):
             try:
-                with Communicator(World(rank, size, master), timeout) as comm:
+                world = World(rank, size, master, hosts[rank] if hosts else "a")
+                with Communicator(world, timeout, tunings and tunings[rank]) as comm:
                     return work(comm)
             except Exception as error:
                 return error

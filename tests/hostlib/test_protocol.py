@@ -4,6 +4,7 @@ import pytest
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
+from tests.collectives import Trial
 from tests.lossy_network import HEADER_BYTES, MILLISECOND, Faults, LossyNetwork, blocks_of
 from tests.tensors import FLOATS, INTEGERS, assert_sum, random_tensor
 from wiresum._engine import HORIZON
@@ -19,6 +20,7 @@ SHAPES = [
     "topologies/uneven.toml",
     "topologies/dumbbell.toml",
 ]
+IN_SWITCHES = ["allreduce", "reduce", "broadcast", "reduce_scatter", "allgather"]
 KIND = HEADER_BYTES + 4
 chances = st.sampled_from([0, 0, 0.01, 0.05, 0.15])
 
@@ -62,6 +64,56 @@ def test_any_faults_give_the_bits_of_a_quiet_star(shape, faults, slots, trees, m
         result = network.allreduce(inputs)
         assert_sum(result, inputs)
         assert result.tobytes() == quiet.allreduce(inputs).tobytes()
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+@given(
+    shape=st.sampled_from(["star:hosts=3", "leaf-spine:leaves=3,spines=2,hosts=1"]),
+    placement=st.sampled_from([[0, 1], [0, 1, 2], [2, 0, 1, 1, 0, 2, 2]]),
+    faults=st.builds(Faults, chances, chances, chances, chances),
+    slots=st.sampled_from([1, 3, 1024]),
+    calls=st.lists(
+        st.tuples(st.sampled_from(IN_SWITCHES), st.integers(1, 6000), st.integers(0, 1)),
+        min_size=2,
+        max_size=4,
+    ),
+    seed=st.integers(0, 2**32),
+)
+def test_the_other_collectives_bear_any_faults(shape, placement, faults, slots, calls, seed):
+    network = LossyNetwork(
+        shape, faults=faults, seed=seed, mtu=1500, slots=slots, placement=placement
+    )
+    for collective, count, root in calls:
+        trial = Trial(collective, len(placement), count, root=root, seed=seed)
+        network.run(trial)
+        trial.check()
+
+
+@pytest.mark.parametrize(
+    ("collective", "up", "down"),
+    [("reduce", 1, 0), ("broadcast", 0, 1), ("reduce_scatter", 7, 1), ("allgather", 1, 7)],
+)
+def test_only_what_a_host_gives_or_gets_crosses_its_link(collective, up, down):
+    network = LossyNetwork()
+    trial = Trial(collective, 8, 100_000, "float32", root=3)
+    network.run(trial)
+    trial.check("network-anywhere")
+    crossed = network.bytes_over["h0", "leaf0"], network.bytes_over["leaf0", "h0"]
+    assert [size / 400_000 for size in crossed] == pytest.approx([up, down], abs=0.13)
+    assert network.total("repairs") == network.counted("timeout_flushes") == 0
+    assert network.counted("results") == network.counted("allocations")
+
+
+def test_a_rank_with_nothing_to_do_outwaits_a_long_call():
+    network = LossyNetwork("star:hosts=3", timeout=0.2)
+    trial = Trial("alltoallv", 3, 0)
+    trial.counts[1, 2] = 8_000_000
+    trial.originals[1] = trial.inputs[1] = random_tensor("int32", 8_000_000, 0)
+    trial.outputs[2] = 0 * trial.inputs[1]
+    network.frame_delay = 20 * MILLISECOND
+    network.run(trial, "pairwise", Trial("allreduce", 3, 1))
+    trial.check()
+    assert network.now > 600 * MILLISECOND
 
 
 @pytest.mark.parametrize("shape", SHAPES)
