@@ -35,6 +35,7 @@ from .reports import require_writable, write_report
 from .soak import run_soak
 from .sweep import Sweep
 from .tree import show_tree
+from .tune import TUNED, run_tune
 from .workers import Workers
 from .workloads import COLLECTIVES
 
@@ -162,6 +163,36 @@ def bench(
         collectives, sizes, dtype, op, algorithms, iters, warmup, seconds, peers, options.seed
     )
     raise typer.Exit(run_bench(options, sweep, report))
+
+
+@app.command()
+@takes_fabric_options
+def tune(
+    options: FabricOptions,
+    out: Annotated[Path, Option(metavar="FILE.json", help="The tuning.")] = Path("tuning.json"),
+    extend: Annotated[
+        Path | None, Option(metavar="FILE.json", help="Train on this tuning's samples too.")
+    ] = None,
+    collectives: Annotated[str, Option(help=f"{', '.join(TUNED)}; several; or all.")] = "all",
+    minbytes: Annotated[str, Option("-b", "--minbytes", metavar="SIZE")] = "64",
+    maxbytes: Annotated[str, Option("-e", "--maxbytes", metavar="SIZE")] = "1M",
+    stepfactor: Annotated[
+        int, Option("-f", "--stepfactor", metavar="N", help="From one size to the next.")
+    ] = 4,
+    budget: Annotated[str, Option(metavar="TIME", help="For each case and algorithm.")] = "0.1s",
+) -> None:
+    """Time every algorithm on a fabric, and train the choice that "auto" makes."""
+    with within("--collectives"):
+        names = parse_names(collectives, TUNED)
+    with within("--budget"):
+        seconds = parse_duration(budget)
+    with within("-b"):
+        least = parse_size(minbytes)
+    with within("-e"):
+        most = parse_size(maxbytes)
+    require_writable(out, "--out")
+    sizes = sizes_between(least, most, stepfactor)
+    raise typer.Exit(run_tune(options, names, sizes, seconds, out, extend))
 
 
 @app.command()

@@ -19,14 +19,14 @@ from .options import FabricOptions
 VERSION = 1
 
 
-def require_writable(path: Path | None) -> None:
+def require_writable(path: Path | None, flag: str = "--report") -> None:
     """Before the run, so that no measurement is lost to a typing mistake."""
     if path is None:
         return
     if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"--report: {path} is a folder, or is in a folder that does not exist")
+        raise InputError(f"{flag}: {path} is a folder, or is in a folder that does not exist")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(f"--report: {path} cannot be written")
+        raise InputError(f"{flag}: {path} cannot be written")
 
 
 def write_report(path: Path | None, options: FabricOptions, **results: object) -> None:

@@ -6,6 +6,7 @@ import statistics
 import sys
 from pathlib import Path
 
+from wiresum._algorithms import ALGORITHMS
 from wiresum._dispatcher import Model
 from wiresum_topologies.units import InputError, within
 
@@ -18,6 +19,7 @@ from .training import Sample, mean_regret, read_samples, regrets, train, write_t
 from .tune_worker import Survey
 from .workers import Workers
 
+TUNED = list(ALGORITHMS)
 _HELD_OUT_GROUPS = 2
 
 
