@@ -87,7 +87,9 @@ class Interpreter:
             elif step.action is Action.SUMMARIZE:
                 view(step, step.summary)[:] = view(step, step.source).max()
             elif switched and step is switched[0]:
-                spans = [[view(s, span) for span in (s.source, s.target, s.summary)] for s in switched]
+                spans = [
+                    [view(s, span) for span in (s.source, s.target, s.summary)] for s in switched
+                ]
                 yield from self._meet(rank, switched, spans)
 
     def _send(self, rank, peer, values, is_data):
@@ -97,7 +99,9 @@ class Interpreter:
         if is_data:
             self.costs.sent[rank] += len(values)
             self.costs.received[peer] += len(values)
-            self.costs.left_host[self.host[rank]] += len(values) * (self.host[rank] != self.host[peer])
+            self.costs.left_host[self.host[rank]] += len(values) * (
+                self.host[rank] != self.host[peer]
+            )
             if self.layout.size <= 64:
                 self.costs.routes.add((rank, peer))
 
@@ -134,7 +138,9 @@ class Interpreter:
             else:
                 result = np.sum(sources, axis=0)
                 assert (np.array(summaries) == np.max(sources)).all(), "the summaries differ"
-            for host, (member, source, target) in enumerate(zip(ranks, sources, targets, strict=True)):
+            for host, (member, source, target) in enumerate(
+                zip(ranks, sources, targets, strict=True)
+            ):
                 if len(target):
                     target[:] = result
                 local = host == leader and action is Action.NETWORK_REDUCE
@@ -249,7 +255,10 @@ def check_two_levels(collective, algorithm, hosts, ranks_per_host):
     if (collective, algorithm) == ("allgather", "network"):
         load = 1 / hosts  # its own rows, once; the switches make the copies
     inside = 2 if collective == "allreduce" else 1
-    assert (costs.steps, max(costs.left_host.values())) == (steps + inside, round(load * rows * count))
+    assert (costs.steps, max(costs.left_host.values())) == (
+        steps + inside,
+        round(load * rows * count),
+    )
 
 
 FLAT = [

@@ -84,9 +84,10 @@ def _view(buffer: Any) -> tuple[npt.NDArray[Any], str]:
     torch = sys.modules.get("torch")
     try:
         if torch is not None and isinstance(buffer, torch.Tensor):
-            if buffer.dtype == torch.bfloat16:  # which NumPy refuses
-                return buffer.detach().view(torch.int16).numpy(), "bfloat16"
-            array = buffer.detach().numpy()
+            tensor = _alias(torch, buffer)
+            if tensor.dtype == torch.bfloat16:  # which NumPy refuses
+                return tensor.view(torch.int16).numpy(), "bfloat16"
+            array = tensor.numpy()
         elif hasattr(buffer, "__dlpack__"):
             array = np.from_dlpack(buffer)
         else:
@@ -97,6 +98,14 @@ def _view(buffer: Any) -> tuple[npt.NDArray[Any], str]:
             f"something with the buffer protocol or DLPack on the CPU ({error})"
         ) from error
     return array, _name_of(array.dtype)
+
+
+def _alias(torch: Any, tensor: Any) -> Any:
+    """The same memory in a storage of its own. One that NumPy has seen can never be resized."""
+    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu
+    if plain and not (tensor.is_conj() or tensor.is_neg()):  # DLPack would drop those marks
+        return torch.utils.dlpack.from_dlpack(torch.utils.dlpack.to_dlpack(tensor))
+    return tensor.detach()
 
 
 def _may_overlap(array: npt.NDArray[Any]) -> bool:

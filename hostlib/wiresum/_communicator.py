@@ -1,6 +1,5 @@
 """The interface that workers call."""
 
-import contextlib
 import dataclasses
 import json
 import weakref
@@ -15,12 +14,10 @@ from . import _algorithms, _arguments
 from ._buffers import OPS, View, is_row, view_of
 from ._calls import Calls
 from ._dispatcher import Tuning, load_tuning
-from ._engine import ANY_RANK, Collective, Compiled, Dtype, Engine, Transfer
-from ._errors import BadValueError, MismatchError
-from ._hello import NoNetworkError, find_switches
-from ._layout import Layout
-from ._mesh import Mesh
-from ._planner import Plan, Planner, algorithms_of
+from ._engine import ANY_RANK, Collective, Compiled, Dtype, Transfer
+from ._errors import BadValueError
+from ._joining import join
+from ._planner import Plan, algorithms_of
 from ._rendezvous import World
 from ._schedule import BARRIER
 from ._work import Work
@@ -50,19 +47,7 @@ class Communicator:
         self._ranks = range(world.size)
         self._used: Counter[str] = Counter()
         self._latest: dict[str, str] = {}
-        datagrams = job = no_network = None
-        with contextlib.closing(Mesh(world, timeout)) as mesh:
-            layout = Layout(mesh.hosts)
-            if world.size > 1:
-                mesh.connect()
-                _require_one_tuning(mesh.exchange(self._tuning.fingerprint))
-                try:
-                    layout, datagrams, job = find_switches(mesh)
-                except NoNetworkError as reason:
-                    layout, no_network = Layout(mesh.hosts), str(reason)
-            descriptor = datagrams.detach() if datagrams else -1
-            self._engine = Engine(world.rank, mesh.detach(), descriptor, timeout, job)
-        self._planner = Planner(world.rank, layout, self._tuning, no_network)
+        self._engine, self._planner = join(world, timeout, self._tuning)
         self._calls = Calls(self._engine, world.rank, timeout)
         # A rank that exits without closing may still hold results that others lack.
         weakref.finalize(self, self._calls.close)
@@ -320,14 +305,6 @@ class Communicator:
         call = Collective("split", plan.schedule, plan.dtype, own.array, notes.array, False, ())
         self._submit(call, (own, notes), None).wait()
         return [json.loads(row.tobytes()) for row in notes.array]
-
-
-def _require_one_tuning(fingerprints: list[str]) -> None:
-    if odd := [rank for rank, other in enumerate(fingerprints) if other != fingerprints[0]]:
-        raise MismatchError(
-            f"rank {odd[0]} has another tuning than rank 0, so they would choose different "
-            "algorithms; give WIRESUM_TUNING the same file on every rank"
-        )
 
 
 def init(timeout: float = 30.0) -> Communicator:

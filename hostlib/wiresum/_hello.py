@@ -39,8 +39,6 @@ def socket_buffer() -> int:
 def find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, Job | None]:
     """Each rail is a job of its own to the switches. A rank that is on none gets no socket."""
     rails = list(zip(*mesh.hosts, strict=False))
-    if len(mesh.hosts) == 1:
-        raise NoNetworkError("all ranks are on one host, so no switch lies between them")
     if any(len({mesh.addresses[rank] for rank in rail}) < len(rail) for rail in rails):
         raise NoNetworkError("several hosts share one address, so no switch lies between them")
     rail = next((rail for rail in rails if mesh.rank in rail), ())

@@ -16,7 +16,7 @@ from typing import Any
 from ._addresses import address_of_store, this_host
 from ._errors import BadValueError, Error, MismatchError, PeerLostError, TimeoutError, name_ranks
 from ._messages import Deadline, accept_rank, receive_message, send_message
-from .wire import MAX_HOSTS
+from ._sizes import MAX_HOSTS
 
 # How long before a rank's deadline it must hear from rank 0 who is missing.
 _NOTICE = 0.2

@@ -22,13 +22,13 @@ from scapy.fields import (
 )
 from scapy.packet import Packet, bind_bottom_up
 
+from ._sizes import MAX_HOSTS, WORD_BYTES
+
 __all__ = ["WORD_BYTES", "Block", "Kind", "Placement"]
 
 MAGIC = 0xD7537501
-WORD_BYTES = 256
 MASK_BYTES = 8
 MAX_WORDS = 32
-MAX_HOSTS = 1024
 NO_UPLINK = 255
 ETHERTYPE_CLOCK = 0x88B5
 ETHERTYPE_PROBE = 0x88B6

@@ -54,7 +54,9 @@ def _print_regrets(models: dict[str, Model], samples: list[Sample]) -> None:
     rows = [
         (name, len(own), 100 * statistics.mean(own), 100 * max(own)) for name, own in found.items()
     ]
-    console().print(table(["collective", "held-out cases", "mean % behind the best", "worst"], rows))
+    console().print(
+        table(["collective", "held-out cases", "mean % behind the best", "worst"], rows)
+    )
     print(f"On cases that it never saw, the choice is {mean_regret(found):.1%} behind the best.")
 
 

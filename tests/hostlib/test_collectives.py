@@ -73,7 +73,10 @@ def test_the_input_may_overlap_the_output(on_ranks, collective, shift):
         memory = np.zeros(700_000, x.dtype)
         row = rank * trial.count * ("alltoall" not in collective) + shift
         x_at, out_at = (row, 0) if len(x) <= len(out) else (0, row)
-        trial.inputs[rank], trial.outputs[rank] = memory[x_at:][: len(x)], memory[out_at:][: len(out)]
+        trial.inputs[rank], trial.outputs[rank] = (
+            memory[x_at:][: len(x)],
+            memory[out_at:][: len(out)],
+        )
         trial.inputs[rank][:] = x
     succeed(on_ranks(3, trial.call))
     trial.inputs = trial.originals

@@ -81,6 +81,7 @@ def test_torch_tensors(on_ranks):
     def work(comm):
         halves = torch.arange(6, dtype=torch.bfloat16).reshape(2, 3).T
         parameter = torch.ones(2, requires_grad=True)
+        comm.allreduce(torch.ones(2)).resize_(100)  # FSDP frees memory that way
         return comm.allreduce(halves).tolist(), comm.allreduce(parameter).tolist()
 
     assert on_ranks(2, work) == [([[0, 6], [2, 8], [4, 10]], [2, 2])] * 2

@@ -119,7 +119,10 @@ def test_a_worker_chooses_without_scikit_learn():
         "print(d.load_tuning().choose('allreduce', d.Case(1 << 24, 8, 8, 1), ['ring', 'network']),"
         "'sklearn' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"network", b"False"]
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [
+        b"network",
+        b"False",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ assert os.wait()[1] == 0
 
 
 def test_a_worker_loads_nothing_heavy():
-    heavy = "{'grpc', 'mininet', 'torch', 'matplotlib', 'networkx'}"
+    heavy = "{'grpc', 'mininet', 'torch', 'matplotlib', 'networkx', 'scapy', 'sklearn'}"
     script = f"import sys, wiresum; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 

@@ -25,7 +25,9 @@ def test_round_a_ring_and_to_oneself(on_ranks, count, hosts):
         comm.recv(own, comm.rank)
         for each in works:
             each.wait()
-        return np.array_equal(arrived, inputs[comm.rank - 1]), np.array_equal(own, inputs[comm.rank])
+        return np.array_equal(arrived, inputs[comm.rank - 1]), np.array_equal(
+            own, inputs[comm.rank]
+        )
 
     assert on_ranks(3, work, hosts=hosts) == [(True, True)] * 3
 

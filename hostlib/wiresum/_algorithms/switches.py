@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from .._engine import Action, Combine, size_of, summary_dtype, summary_length
 from .._schedule import NOTHING, Span
-from ..wire import WORD_BYTES
+from .._sizes import WORD_BYTES
 from .exchanges import Exchange, Group, Host, Pieces, Recursive
 
 

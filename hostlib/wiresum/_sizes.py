@@ -1,0 +1,4 @@
+"""The sizes of the wire format that are needed without Scapy, which is slow to load."""
+
+WORD_BYTES = 256
+MAX_HOSTS = 1024
