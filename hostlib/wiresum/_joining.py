@@ -19,7 +19,7 @@ def join(world: World, timeout: float, tuning: Tuning) -> tuple[Engine, Planner]
             _require_one_tuning(mesh.exchange(tuning.fingerprint))
         layout = Layout(mesh.hosts)
         if len(mesh.hosts) > 1:
-            # It loads Scapy. Every `import torch` imports this package, and should not pay for that.
+            # It loads Scapy, which `import torch` should not pay for when it imports this package.
             from ._hello import NoNetworkError, find_switches
 
             try:

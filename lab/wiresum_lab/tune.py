@@ -1,6 +1,7 @@
 """`wiresum tune`: times every algorithm on a fabric, and trains the dispatcher on that."""
 
 import dataclasses
+import itertools
 import json
 import statistics
 import sys
@@ -40,7 +41,7 @@ def _surveys(
     options: FabricOptions, collectives: list[str], sizes: list[int], budget: float
 ) -> list[Survey]:
     trained, held_out = group_sizes(options.ranks, options.ranks_per_host)
-    between = [round((a * b) ** 0.5) for a, b in zip(sizes, sizes[1:], strict=False)]
+    between = [round((a * b) ** 0.5) for a, b in itertools.pairwise(sizes)]
     return [
         Survey(ranks, between if hold else sizes, hold, collectives, budget, options.seed)
         for hold, groups in ((False, trained), (True, held_out))
