@@ -21,7 +21,7 @@ std::array<iovec, 2> remainder(Frame& frame, size_t done) {
 }  // namespace
 
 void Connection::enqueue(Frame frame) {
-  if (channel_) unsent_.push_back(std::move(frame));
+  if (open_) unsent_.push_back(std::move(frame));
 }
 
 void Connection::flush() {
@@ -45,15 +45,12 @@ void Connection::flush() {
 }
 
 bool Connection::drain(Bytes& buffer, const std::function<void(Frame)>& deliver) {
-  for (;;) {
+  while (open_) {
     // A long body is read into its place. Short frames come through the buffer, many at once.
     const bool direct = missing().iov_len >= buffer.size();
     const iovec into = direct ? missing() : iovec{buffer.data(), buffer.size()};
     const auto size = channel_->read(static_cast<uint8_t*>(into.iov_base), into.iov_len);
-    if (!size) {
-      end();
-      return false;
-    }
+    if (!size) break;
     if (direct) took(*size, deliver);
     for (size_t done = 0; !direct && done < *size;) {
       const iovec part = missing();
@@ -64,6 +61,8 @@ bool Connection::drain(Bytes& buffer, const std::function<void(Frame)>& deliver)
     }
     if (*size < into.iov_len) return true;
   }
+  end();
+  return false;
 }
 
 // The rest of the incoming frame's header, or else of its body.
@@ -87,7 +86,7 @@ void Connection::took(size_t size, const std::function<void(Frame)>& deliver) {
 }
 
 void Connection::end() {
-  channel_.reset();
+  open_ = false;
   unsent_.clear();
 }
 

@@ -13,9 +13,9 @@ class Connection {
  public:
   // Without a channel it drops what it is given.
   Connection(int peer, std::unique_ptr<Channel> channel)
-      : peer_(peer), channel_(std::move(channel)) {}
+      : peer_(peer), channel_(std::move(channel)), open_(channel_ != nullptr) {}
 
-  pollfd interest() const { return channel_ ? channel_->interest(sending()) : pollfd{-1, 0, 0}; }
+  pollfd interest() const { return open_ ? channel_->interest(sending()) : pollfd{-1, 0, 0}; }
   bool sending() const { return !unsent_.empty(); }
 
   void enqueue(Frame frame);
@@ -31,6 +31,7 @@ class Connection {
 
   int peer_;
   std::unique_ptr<Channel> channel_;
+  bool open_;
   std::deque<Frame> unsent_;
   size_t sent_ = 0;  // bytes of the first unsent frame, its header included
   Frame incoming_{};

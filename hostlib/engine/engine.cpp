@@ -1,10 +1,7 @@
 #include "engine.hpp"
 
-#include <sys/eventfd.h>
-
 #include <cfenv>
 #include <csignal>
-#include <system_error>
 
 namespace wiresum {
 namespace {
@@ -18,18 +15,38 @@ constexpr size_t kReadBuffer = 64 << 10;
 
 Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
+bool is_short(const Call& call) {
+  constexpr size_t kShort = 128 << 10;
+  const auto* collective = std::get_if<Collective>(&call);
+  const auto fits = [](const Tensor& t) { return t.count() * size_of(t.dtype()) <= kShort; };
+  return collective == nullptr || (fits(collective->input) && fits(collective->output));
+}
+
+// A caller's flush-to-zero or rounding mode would change the sums' bits.
+class DefaultArithmetic {
+ public:
+  DefaultArithmetic() {
+    std::fegetenv(&callers_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultArithmetic() { std::fesetenv(&callers_); }
+
+ private:
+  std::fenv_t callers_{};
+};
+
 }  // namespace
 
 Engine::Engine(int rank, const std::vector<Link>& links, int datagrams, Time timeout,
                std::optional<Job> job)
     : core_(rank, int(links.size()), timeout, std::move(job)),
       datagrams_(datagrams),
-      buffer_(kReadBuffer),
-      doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+      poller_(links.size() + 1),
+      buffer_(kReadBuffer) {
   for (int peer = 0; peer < int(links.size()); ++peer) {
     connections_.emplace_back(peer, open_channel(links[peer], rank < peer, core_.counters()));
   }
-  if (doorbell_.get() < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
+  watch();
   thread_ = std::thread([this] { run(); });
 }
 
@@ -44,24 +61,50 @@ Engine::~Engine() {
 }
 
 void Engine::submit(uint64_t ticket, Call call) {
-  std::unique_lock lock(mutex_);
-  if (closing_) throw std::invalid_argument("the communicator is closed");
-  unfinished_.insert(ticket);
-  submitted_.emplace_back(ticket, std::move(call));
-  lock.unlock();  // or the engine would wake only to wait for it
-  wake();
+  const bool here = is_short(call);
+  {
+    const std::lock_guard lock(mutex_);
+    if (closing_) throw std::invalid_argument("the communicator is closed");
+    unfinished_.insert(ticket);
+    submitted_.emplace_back(ticket, std::move(call));
+  }
+  if (std::unique_lock driving(driving_, std::defer_lock); here && driving.try_lock()) {
+    turn({});
+  } else {
+    poller_.ring();
+  }
 }
 
 bool Engine::wait(uint64_t ticket, Time patience) {
   std::unique_lock lock(mutex_);
-  if (changed_.wait_for(lock, patience, [&] { return unfinished_.count(ticket) == 0; })) {
-    return true;
+  const auto done = [&] { return unfinished_.count(ticket) == 0; };
+  if (done() || patience <= Time::zero()) return done();
+  if (std::exchange(caller_drives_, true)) {
+    changed_.wait_for(lock, patience, done);
+  } else {
+    lock.unlock();
+    drive(ticket, now() + patience);
+    lock.lock();
+    caller_drives_ = false;
   }
-  if (patience > Time::zero()) {
-    awaited_.push_back(ticket);
-    wake();
-  }
+  if (done()) return true;
+  awaited_.push_back(ticket);
+  poller_.ring();
   return false;
+}
+
+void Engine::drive(uint64_t ticket, Time until) {
+  poller_.mute(true);
+  {
+    const std::lock_guard driving(driving_);
+    while (!finished(ticket) && now() < until) turn(poller_.wait(until - now()));
+  }
+  poller_.mute(false);
+}
+
+bool Engine::finished(uint64_t ticket) {
+  const std::lock_guard lock(mutex_);
+  return unfinished_.count(ticket) == 0;
 }
 
 Outcomes Engine::take_outcomes() {
@@ -73,7 +116,7 @@ void Engine::close(std::optional<Outcome> abort) {
   const std::lock_guard lock(mutex_);
   closing_ = true;
   if (abort) abort_ = std::move(abort);
-  wake();
+  poller_.ring();
 }
 
 bool Engine::wait_closed(Time patience) {
@@ -87,30 +130,39 @@ std::pair<Counters, int> Engine::counters_and_window() {
 }
 
 void Engine::run() {
-  // Signals are the interpreter's. And a caller's flush-to-zero mode would change the sums' bits.
-  sigset_t all;
+  sigset_t all;  // signals are the interpreter's
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
-  std::fesetenv(FE_DFL_ENV);
-
-  Time until = now();
-  while (!core_.closed()) {
-    sleep(until);
-    try {
-      take_orders();
-      receive();
-      core_.advance(now());
-      until = core_.deadline();
-    } catch (const std::exception& error) {
-      core_.fail({Status::kBroken, {}, {error.what()}});
-      until = now();
-    }
-    send();
-    publish();
+  for (;;) {
+    poller_.stand_by();
+    const std::lock_guard driving(driving_);
+    turn(poller_.wait(Time::zero()));
+    if (core_.closed()) return shut_down();
   }
+}
 
+void Engine::turn(const std::vector<size_t>& readable) {
+  if (connections_.empty()) return;  // it has shut down
+  const DefaultArithmetic arithmetic;
+  try {
+    take_orders();
+    for (const size_t source : readable) receive(source);
+    core_.advance(now());
+    send();
+    watch();
+    poller_.wake_at(core_.deadline());
+  } catch (const std::exception& error) {
+    core_.fail({Status::kBroken, {}, {error.what()}});
+    poller_.ring();
+  }
+  if (core_.closed()) poller_.ring();
+  publish();
+}
+
+void Engine::shut_down() {
   const auto sending = [](const Connection& connection) { return connection.sending(); };
-  until = now() + kLinger;
+  const Time until = now() + kLinger;
+  send();
   while (now() < until && std::any_of(connections_.begin(), connections_.end(), sending)) {
     std::this_thread::sleep_for(1ms);
     send();
@@ -123,27 +175,22 @@ void Engine::run() {
 }
 
 void Engine::take_orders() {
-  if (polled_.back().revents == 0) return;
   const std::lock_guard lock(mutex_);
-  eventfd_t rings = 0;
-  eventfd_read(doorbell_.get(), &rings);
   for (auto& [ticket, call] : std::exchange(submitted_, {})) core_.submit(ticket, std::move(call));
   for (const uint64_t ticket : std::exchange(awaited_, {})) core_.await(ticket, now());
   if (abort_) core_.fail(*abort_);
   if (closing_) core_.close(now());
 }
 
-void Engine::receive() {
-  for (size_t peer = 0; peer < connections_.size(); ++peer) {
-    if ((polled_[peer].revents & ~POLLOUT) == 0) continue;
-    const auto deliver = [this](Frame frame) { core_.receive(std::move(frame), now()); };
-    if (!connections_[peer].drain(buffer_, deliver)) core_.disconnected(int(peer), now());
-  }
-  if ((polled_[connections_.size()].revents & ~POLLOUT) != 0) {
+void Engine::receive(size_t source) {
+  if (source == connections_.size()) {
     datagrams_.drain(core_.counters(), [this](const uint8_t* data, size_t size) {
       core_.receive(data, size, now());
     });
+    return;
   }
+  const auto deliver = [this](Frame frame) { core_.receive(std::move(frame), now()); };
+  if (!connections_[source].drain(buffer_, deliver)) core_.disconnected(int(source), now());
 }
 
 void Engine::send() {
@@ -154,6 +201,13 @@ void Engine::send() {
   core_.frames().clear();
   for (Connection& connection : connections_) connection.flush();
   datagrams_.flush(core_.datagrams(), core_.counters());
+}
+
+void Engine::watch() {
+  for (size_t peer = 0; peer < connections_.size(); ++peer) {
+    poller_.watch(peer, connections_[peer].interest());
+  }
+  poller_.watch(connections_.size(), datagrams_.interest(core_.datagrams()));
 }
 
 void Engine::publish() {
@@ -168,17 +222,5 @@ void Engine::publish() {
   lock.unlock();
   changed_.notify_all();
 }
-
-void Engine::sleep(Time until) {
-  polled_.clear();
-  for (const Connection& connection : connections_) polled_.push_back(connection.interest());
-  polled_.push_back(datagrams_.interest(core_.datagrams()));
-  polled_.push_back({doorbell_.get(), POLLIN, 0});
-  const Time left = std::max(Time::zero(), until - now());
-  const timespec limit{left / 1s, (left % 1s).count()};
-  ppoll(polled_.data(), polled_.size(), until == kNever ? nullptr : &limit, nullptr);
-}
-
-void Engine::wake() const { eventfd_write(doorbell_.get(), 1); }
 
 }  // namespace wiresum

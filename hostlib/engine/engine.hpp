@@ -9,9 +9,12 @@
 #include "connection.hpp"
 #include "core.hpp"
 #include "datagrams.hpp"
+#include "poller.hpp"
 
 namespace wiresum {
 
+// Waking another thread costs as much as a short call. So a caller starts a short call itself, and
+// one that waits drives the core in the thread's place.
 class Engine {
  public:
   // Takes over the descriptors: a link to each rank but this one, and the UDP socket or -1.
@@ -36,22 +39,26 @@ class Engine {
 
  private:
   void run();
-  void take_orders();
-  void receive();
-  void send();
-  void publish();
-  void sleep(Time until);
-  void wake() const;
+  void drive(uint64_t ticket, Time until);
+  bool finished(uint64_t ticket);
+  void shut_down();
 
-  // The engine's thread alone touches these.
+  // Whoever calls these holds `driving_`.
+  void turn(const std::vector<size_t>& readable);
+  void take_orders();
+  void receive(size_t source);
+  void send();
+  void watch();
+  void publish();
+
+  std::mutex driving_;
   Core core_;
   std::deque<Connection> connections_;
   DatagramSocket datagrams_;
-  std::vector<pollfd> polled_;
+  Poller poller_;  // its sources are the connections, and then the datagrams
   Bytes buffer_;
 
-  Descriptor doorbell_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // for all below; never held while taking `driving_`
   std::condition_variable changed_;
   std::vector<std::pair<uint64_t, Call>> submitted_;
   std::vector<uint64_t> awaited_;
@@ -59,6 +66,7 @@ class Engine {
   Outcomes outcomes_;
   Counters counters_;
   int window_ = 0;
+  bool caller_drives_ = false;
   bool closing_ = false;
   std::optional<Outcome> abort_;
   bool closed_ = false;

@@ -198,7 +198,7 @@ void bind_engine(nb::module_& module) {
                 Engine(rank, to_links(links), datagrams, from_seconds(timeout), to_job(job));
           },
           "rank"_a, "links"_a, "datagrams"_a, "timeout"_a, "job"_a.none())
-      .def("submit", &Engine::submit)
+      .def("submit", &Engine::submit, without_gil)
       .def(
           "wait",
           [](Engine& engine, uint64_t ticket, double patience) {
