@@ -6,7 +6,7 @@ BIN := .venv/bin
 BUILT := build/installed
 NATIVE := $(wildcard hostlib/engine/* softswitch/runtime/* softswitch/*/include/* lab/cables/*)
 
-.PHONY: run test setup torch conformance ddp-step experiments soak lint p4 traces clean
+.PHONY: run test setup torch conformance ddp-step schedules tuning experiments soak lint p4 traces clean
 
 run: setup
 	$(BIN)/wiresum demo --switch $(SWITCH) $(ARGS)
@@ -22,6 +22,19 @@ conformance: torch
 ddp-step: torch
 	$(BIN)/wiresum run --switch embedded --link-rate 100Mbit -- \
 	    $(BIN)/python benchmarks/ddp_step.py $(ARGS)
+
+# Every algorithm on 2,048 ranks, without a network. It takes half an hour, and 7 GB.
+schedules: setup
+	$(BIN)/python -m tests.schedules 2048
+
+# Measures the dispatcher's default, on a machine that does nothing else.
+TUNE := $(BIN)/wiresum tune --switch embedded --link-rate 100Mbit --out build/tuning.json
+tuning: setup
+	$(TUNE)
+	$(TUNE) --extend build/tuning.json --workers h0,h2,h4,h6 --ranks-per-host 2 -b 256 -f 16
+	$(TUNE) --extend build/tuning.json --workers h0 --ranks-per-host 8 -b 256 -e 16M -f 16 \
+	    --budget 0.05s
+	cp build/tuning.json hostlib/wiresum/tuning.json
 
 experiments: setup
 	for file in experiments/*.toml; do $(BIN)/wiresum experiment $$file $(ARGS) || exit; done

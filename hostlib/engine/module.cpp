@@ -74,7 +74,8 @@ Compiled compile(nb::handle schedule) {
     scratches.push_back({item<Dtype>(scratch, 0), item<size_t>(scratch, 1)});
   }
   return {std::make_shared<const Schedule>(std::move(steps), std::move(scratches),
-                                           field<size_t>(schedule, "depth"))};
+                                           field<size_t>(schedule, "depth"),
+                                           field<bool>(schedule, "all_judge"))};
 }
 
 // `array` is None, or a NumPy array of any dtype as wide as `dtype`. The caller keeps it alive.

@@ -5,42 +5,48 @@
 namespace wiresum {
 namespace {
 
-// The round's messages are data for a chunk that no schedule has.
-constexpr uint64_t kChunk = ~uint64_t{0};
+// The round's messages are data for chunks that no schedule has.
+constexpr uint64_t kDigest = ~uint64_t{0};
+constexpr uint64_t kVerdict = kDigest - 1;
 
 }  // namespace
 
 Opening::Opening(const Collective& call, uint64_t number, int rank, int size, Mail& mail)
-    : number_(number), rank_(rank), size_(size), mail_(mail) {
-  if (rank == 0) {
-    digests_.push_back(call.digest);
-    counts_.push_back(call.counts);
-    return;
-  }
+    : call_(call), number_(number), rank_(rank), size_(size), mail_(mail) {
   Bytes body;
   append_text(body, call.digest);
   append_number(body, call.counts.size());
   for (const uint64_t count : call.counts) append_number(body, count);
-  mail.send(0, FrameKind::kData, number, kChunk, std::move(body));
+  for (int peer = 0; peer < (call.schedule->all_judge() ? size : 1); ++peer) {
+    if (peer != rank) mail.send(peer, FrameKind::kData, number, kDigest, body);
+  }
 }
 
+// Ranks that disagree may also differ on who judges. Rank 0 always does, and tells all of that.
 void Opening::advance() {
   if (verdict_) return;
-  if (rank_ != 0) {
-    if (const auto body = mail_.take_all(0, number_, kChunk))
-      verdict_ = BodyReader(*body).outcome();
-  } else if (hear_everyone()) {
-    Bytes body;
-    append_outcome(body, verdict_.emplace(judge()));
+  const bool all_judge = call_.schedule->all_judge();
+  if (const auto body = mail_.take_all(0, number_, kVerdict)) {
+    verdict_ = BodyReader(*body).outcome();
+  } else if ((rank_ == 0 || all_judge) && hear_everyone()) {
+    const Outcome& verdict = verdict_.emplace(judge());
+    if (rank_ != 0 || (all_judge && verdict.status == Status::kDone)) return;
+    Bytes announcement;
+    append_outcome(announcement, verdict);
     for (int peer = 1; peer < int(size_); ++peer) {
-      mail_.send(peer, FrameKind::kData, number_, kChunk, body);
+      mail_.send(peer, FrameKind::kData, number_, kVerdict, announcement);
     }
   }
 }
 
 bool Opening::hear_everyone() {
   while (digests_.size() < size_) {
-    const auto body = mail_.take_all(int(digests_.size()), number_, kChunk);
+    if (int(digests_.size()) == rank_) {
+      digests_.push_back(call_.digest);
+      counts_.push_back(call_.counts);
+      continue;
+    }
+    const auto body = mail_.take_all(int(digests_.size()), number_, kDigest);
     if (!body) return false;
     BodyReader reader(*body);
     digests_.push_back(reader.text());

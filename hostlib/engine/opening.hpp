@@ -1,4 +1,5 @@
 // The opening round: every rank tells rank 0 what it has called, and rank 0 gives all one verdict.
+// Where all ranks send to all anyway, each tells every other, and so can reach the verdict itself.
 #pragma once
 
 #include "mail.hpp"
@@ -7,7 +8,7 @@ namespace wiresum {
 
 class Opening {
  public:
-  // Sends this rank's digest.
+  // Sends this rank's digest. `call` outlives this.
   Opening(const Collective& call, uint64_t number, int rank, int size, Mail& mail);
 
   void advance();
@@ -17,11 +18,12 @@ class Opening {
   bool hear_everyone();
   Outcome judge() const;
 
+  const Collective& call_;
   uint64_t number_;
   int rank_;
   size_t size_;
   Mail& mail_;
-  std::vector<std::string> digests_;  // on rank 0: those heard so far, in rank order
+  std::vector<std::string> digests_;  // those heard so far, in rank order
   std::vector<std::vector<uint64_t>> counts_;
   std::optional<Outcome> verdict_;
 };

@@ -4,8 +4,12 @@
 
 namespace wiresum {
 
-Schedule::Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth)
-    : steps_(std::move(steps)), scratches_(std::move(scratches)), depth_(depth) {
+Schedule::Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth,
+                   bool all_judge)
+    : steps_(std::move(steps)),
+      scratches_(std::move(scratches)),
+      depth_(depth),
+      all_judge_(all_judge) {
   if (depth_ == 0) throw std::invalid_argument("a schedule needs a depth");
   for (const Step& step : steps_) {
     if (step.repeat == 0) throw std::invalid_argument("a step never runs");

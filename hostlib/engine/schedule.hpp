@@ -54,11 +54,12 @@ struct Scratch {
 class Schedule {
  public:
   // Throws if a step reaches beyond a scratch.
-  Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth);
+  Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth, bool all_judge);
 
   const std::vector<Step>& steps() const { return steps_; }
   const std::vector<Scratch>& scratches() const { return scratches_; }
   size_t depth() const { return depth_; }
+  bool all_judge() const { return all_judge_; }  // in the opening round
   size_t chunks() const { return chunks_; }
   bool uses_network() const { return uses_network_; }
 
@@ -71,6 +72,7 @@ class Schedule {
   std::vector<Step> steps_;
   std::vector<Scratch> scratches_;
   size_t depth_;
+  bool all_judge_;
   size_t chunks_ = 0;
   bool uses_network_ = false;
   std::array<size_t, kScratch> extents_{};

@@ -64,6 +64,7 @@ class Schedule(NamedTuple):
     steps: tuple[Step, ...]
     scratches: tuple[tuple[Dtype, int], ...]  # a dtype and a length for each
     depth: int  # chunks under way at once
+    all_judge: bool = False  # in the opening round, each rank tells all, not just rank 0
 
 
 BARRIER = Schedule((), (), 1)

@@ -112,9 +112,9 @@ def test_nan_wins_a_comparison_wherever_it_stands(on_ranks, op, dtype):
         np.testing.assert_array_equal(x, [np.nan, np.nan, np.nan, 0 if op == "min" else 2])
 
 
-@pytest.mark.parametrize("count", [4, 400_000])
+@pytest.mark.parametrize(("count", "odd_rank"), [(4, 2), (3000, 0), (400_000, 2)])
 @pytest.mark.parametrize("collective", ALGORITHMS)
-def test_disagreement_changes_no_buffer_and_breaks_nothing(on_ranks, collective, count):
+def test_disagreement_changes_no_buffer_and_breaks_nothing(on_ranks, collective, count, odd_rank):
     other = "broadcast" if collective == "reduce" else "reduce"
     deviations = [(other, count, "int32", 0), (collective, count, "float32", 0)]
     deviations += [(collective, count + 1, "int32", 0)] * (collective != "alltoallv")
@@ -124,9 +124,9 @@ def test_disagreement_changes_no_buffer_and_breaks_nothing(on_ranks, collective,
 
     def work(comm):
         messages = []
-        for trial in odd if comm.rank == 2 else [usual] * len(odd):
+        for trial in odd if comm.rank == odd_rank else [usual] * len(odd):
             before = trial.outputs[comm.rank].copy()
-            with pytest.raises(wiresum.MismatchError, match="rank 2 called") as mismatch:
+            with pytest.raises(wiresum.MismatchError, match=f"rank {odd_rank} called") as mismatch:
                 trial.call(comm)
             assert np.array_equal(trial.outputs[comm.rank], before)
             messages.append(str(mismatch.value))

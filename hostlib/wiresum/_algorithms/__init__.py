@@ -19,6 +19,9 @@ from .switches import Switches
 Algorithm = Callable[[Shape], Schedule]
 _Exchange = TypeVar("_Exchange", bound=Exchange)
 
+# In an all-to-all, digests can ride with the data. But each lists counts for every rank.
+_MOST_JUDGES = 32
+
 
 def _chunked(
     write: Callable[[Shape, Chunk], None], pipeline: Callable[[Shape], Pipeline], shape: Shape
@@ -52,7 +55,7 @@ def _along(write: Callable[[trees.Form, Shape, Chunk], None], form: trees.Form) 
 def _all_to_all(write: Callable[[Shape, Draft, int], None], shape: Shape) -> Schedule:
     draft, (stride, depth) = Draft(shape.dtype), pipelines.in_pieces(shape)
     write(shape, draft, stride)
-    return draft.schedule(depth)
+    return draft.schedule(depth)._replace(all_judge=shape.size <= _MOST_JUDGES)
 
 
 def _symmetric(

@@ -19,7 +19,6 @@ from ._tensors import (
     counts_by_rank,
     counts_of_rows,
     dense,
-    lent,
     movable,
     only,
     op_name,
@@ -64,7 +63,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         return self._work([self._allreduce(tensor, opts) for tensor in tensors], tensors)
 
     def reduce(self, tensors: Tensors, opts: Options) -> Work:
-        tensor = lent(only(tensors))
+        tensor = dense(only(tensors))
         op = op_name(opts.reduceOp, tensor)
         return self._work([self._comm.reduce(tensor, opts.rootRank, op, async_op=True)], tensors)
 
@@ -146,7 +145,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         op = op_name(opts.reduceOp, out)
         copy([out], [xs[self._comm.rank].reshape(out.shape)])
         calls = [
-            self._comm.reduce(lent(out if root == self._comm.rank else x), root, op, async_op=True)
+            self._comm.reduce(dense(out if root == self._comm.rank else x), root, op, async_op=True)
             for root, x in enumerate(xs)
         ]
         return self._work(calls, tensors)
@@ -223,7 +222,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
 
     def _allreduce(self, x: Tensor, opts: Options) -> Call:
         op = op_name(getattr(opts, "reduceOp", opts), x)
-        return self._comm.allreduce(lent(x), op, async_op=True)
+        return self._comm.allreduce(dense(x), op, async_op=True)
 
     def _allgather(self, out: Tensor, x: Tensor) -> Call:
         call: Call = self._comm.allgather(movable(out), movable(x), async_op=True)
@@ -231,7 +230,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
 
     def _reduce_scatter(self, out: Tensor, x: Tensor, opts: Options) -> Call:
         op = op_name(opts.reduceOp, x)
-        call: Call = self._comm.reduce_scatter(lent(out), lent(x), op, async_op=True)
+        call: Call = self._comm.reduce_scatter(dense(out), dense(x), op, async_op=True)
         return call
 
     def _alltoallv(self, out: Tensor, x: Tensor, sent: list[int], received: list[int]) -> Call:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
-from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from .._errors import BadTypeError, BadValueError
 
@@ -45,21 +44,10 @@ def dense(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def lent(tensor: Tensor) -> Tensor:
-    """The same memory for the engine, in a storage of its own.
-
-    A storage that NumPy has seen can never be resized again, and FSDP frees memory that way.
-    """
-    plain = type(dense(tensor)) in (Tensor, torch.nn.Parameter)
-    if plain and not (tensor.is_conj() or tensor.is_neg()):  # DLPack would drop those marks
-        return from_dlpack(to_dlpack(tensor))
-    return tensor
-
-
 def movable(tensor: Tensor) -> Tensor:
     """For a call that only moves elements: 8-bit floats, which the engine lacks, go as bytes."""
     narrow = tensor.dtype.itemsize == 1 and tensor.dtype.is_floating_point
-    return lent(tensor).view(torch.uint8) if narrow else lent(tensor)
+    return dense(tensor).view(torch.uint8) if narrow else dense(tensor)
 
 
 def only(items: Sequence[Tensor]) -> Tensor:
