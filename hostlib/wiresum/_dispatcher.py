@@ -30,7 +30,8 @@ class Case(NamedTuple):
     size: int  # bytes of the largest buffer
     ranks: int
     hosts: int
-    widening: int  # how many times wider than the elements their partial results are
+    widening: int  # how many times wider than the elements their partial results are, on the hosts
+    lanes: int  # and their lanes in the switches, at least
 
     def features(self) -> list[float]:
         """Each as its logarithm, exact at the powers of two and straight between them."""

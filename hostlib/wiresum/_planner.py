@@ -17,6 +17,9 @@ OPENING_BYTES = 1024
 # Beyond this, rank 0's link is so much the bottleneck that it is not worth measuring.
 _MOST_OPENING_BYTES = 16 << 10
 
+# A schedule grows with the ranks, so fewer are kept where there are many.
+_KEPT_ROWS = 1 << 15
+
 _TWO_LEVELS = ["hierarchical-ring", "hierarchical-recursive"]
 
 
@@ -27,8 +30,11 @@ def algorithms_of(collective: str) -> tuple[str, ...]:
 
 
 def case_of(shape: Shape) -> Case:
-    widening = size_of(shape.accumulator) // size_of(shape.dtype)
-    return Case(max(1, shape.nbytes), shape.size, len(shape.layout.hosts), widening)
+    width = size_of(shape.dtype)
+    narrowest = 4 if "float" in shape.dtype.name else 2
+    lanes = max(1, narrowest // width) if shape.op else 1
+    widening = size_of(shape.accumulator) // width
+    return Case(max(1, shape.nbytes), shape.size, len(shape.layout.hosts), widening, lanes)
 
 
 def candidates(shape: Shape) -> list[str]:
@@ -58,7 +64,8 @@ class Planner:
         self._rank = rank
         self._no_network = no_network
         self._choose = functools.lru_cache(maxsize=1024)(tuning.choose)
-        self.plan = functools.lru_cache(maxsize=512)(self._plan)
+        kept = min(512, _KEPT_ROWS // layout.size)
+        self.plan = functools.lru_cache(maxsize=kept)(self._plan)
 
     def _plan(
         self,

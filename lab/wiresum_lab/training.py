@@ -25,11 +25,11 @@ from wiresum._dispatcher import (
 )
 from wiresum_topologies.units import InputError
 
-# How many doublings of each feature halve the kernel: size, ranks, hosts and widening.
-_SCALES = [4.0, 2.0, 1.5, 1.0]
+# How many doublings of each feature halve the kernel: size, ranks, hosts, widening and lanes.
+_SCALES = [6.0, 4.0, 3.0, 1.0, 1.0]
 
 # What a misjudged sample costs for each e-fold that the misjudgement loses, up to one.
-_PENALTY = 100.0
+_PENALTY = 10.0
 
 
 class Sample(NamedTuple):

@@ -23,6 +23,9 @@ from .workers import Workers
 TUNED = list(ALGORITHMS)
 _HELD_OUT_GROUPS = 2
 
+# Around a packet's length the best algorithm changes with every doubling, so it looks closer there.
+_CLOSER = [1536 << step for step in range(5)]
+
 
 def group_sizes(ranks: int, ranks_per_host: int) -> tuple[list[int], list[int]]:
     """The numbers of ranks to train on, and those to test on. Groups are whole hosts, if several.
@@ -41,7 +44,10 @@ def _surveys(
     options: FabricOptions, collectives: list[str], sizes: list[int], budget: float
 ) -> list[Survey]:
     trained, held_out = group_sizes(options.ranks, options.ranks_per_host)
-    between = [round((a * b) ** 0.5) for a, b in itertools.pairwise(sizes)]
+    sweeps = sizes, [size for size in _CLOSER if sizes[0] <= size <= sizes[-1]]
+    sizes = sorted({size for sweep in sweeps for size in sweep})
+    middles = {round((a * b) ** 0.5) for sweep in sweeps for a, b in itertools.pairwise(sweep)}
+    between = sorted(middles.difference(sizes))
     return [
         Survey(ranks, between if hold else sizes, hold, collectives, budget, options.seed)
         for hold, groups in ((False, trained), (True, held_out))
@@ -90,8 +96,9 @@ def run_tune(
         return status
     if not samples:
         raise InputError("at these sizes there is nothing to choose among; try a larger -e")
-    models = train(earlier + samples)
-    write_tuning(out, models, earlier + samples)
-    _print_regrets(models, samples)
+    everything = earlier + samples
+    models = train(everything)
+    write_tuning(out, models, everything)
+    _print_regrets(models, everything)
     print(f"Wrote {out}. Workers use it with WIRESUM_TUNING={out.absolute()}")
     return 0

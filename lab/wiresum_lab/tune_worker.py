@@ -33,8 +33,8 @@ class Survey:
 def _samples(group: wiresum.Communicator, survey: Survey) -> Iterator[Sample]:
     for name in survey.collectives:
         collective = COLLECTIVES[name]
-        # Hosts reduce 16-bit floats in 32 bits, which changes what is best.
-        for dtype in ("float32", "bfloat16") if collective.reduces else ("float32",):
+        # Narrow elements are widened, by the hosts or for the switches.
+        for dtype in ("float32", "bfloat16", "int8") if collective.reduces else ("float32",):
             data = Data(group.size, dtype, seed=survey.seed)
             for size in survey.sizes:
                 case = Case(collective, size, data, group.rank)

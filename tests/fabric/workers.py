@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import wiresum
+from tests.collectives import Trial
 from tests.tensors import FLOATS, INTEGERS, assert_sum, dtype_of, random_tensor
 from wiresum.wire import Block, Kind
 
@@ -54,6 +55,32 @@ def from_own_nic(comm):
             comm.barrier()
     names = "LOCAL_RANK", "LOCAL_WORLD_SIZE", "WIRESUM_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"
     return [*(os.environ[name] for name in names), source]
+
+
+def in_the_switches(comm):
+    """Each rank sees only its own result, so the ranks swap them before all are checked."""
+    digest = hashlib.sha256()
+    for name in ("reduce", "broadcast", "reduce_scatter", "allgather"):
+        trial = Trial(name, comm.size, 70_001, "float32", root=1)
+        trial.call(comm, algorithm="network")
+        for rank, out in enumerate(trial.outputs):
+            digest.update(comm.broadcast(out, rank, "ring").tobytes())
+        trial.check("network-anywhere")
+    with comm.split(comm.rank > 0) as group:
+        total = group.allreduce(np.ones(5000), algorithm="network")
+        assert set(total) == {group.size}
+    return digest.hexdigest(), comm.stats()["blocks"]
+
+
+def in_two_levels(comm, size):
+    inputs = [random_tensor("int32", int(size) // 4, rank) >> 8 for rank in range(comm.size)]
+    assert_sum(comm.allreduce(inputs[comm.rank].copy(), algorithm="hierarchical"), inputs)
+    return comm.stats()["algorithms"]
+
+
+def choice_for_a_broadcast(comm):
+    assert set(comm.broadcast(np.full(20_000, comm.rank), root=2)) == {2}
+    return comm.stats()["choices"]["broadcast"]
 
 
 def huge(comm, mebibytes):

@@ -20,7 +20,7 @@ def modelled(size, ranks, held_out):
         "recursive": 2e-4 * np.log2(ranks) + size * 1.5e-8,
         "direct": 2e-4 + size * ranks * 1e-8,
     }
-    return Sample("allgather", Case(size, ranks, 1, 1), seconds, held_out)
+    return Sample("allgather", Case(size, ranks, 1, 1, 1), seconds, held_out)
 
 
 SAMPLES = [modelled(4**i, n, False) for i in range(3, 12) for n in (2, 4, 8, 16, 32)]
@@ -95,9 +95,9 @@ def resealed(change):
         (resealed(lambda model: model["duels"][0].update(first="fast")), "unsound"),
         (resealed(lambda model: model["duels"][0].update(bias=float("nan"))), "unsound"),
         (resealed(lambda model: model["duels"][0]["support"].insert(0, 999)), "unsound"),
-        (resealed(lambda model: model.update(scales=[0, 1, 1, 1])), "unsound"),
+        (resealed(lambda model: model.update(scales=[0, 1, 1, 1, 1])), "unsound"),
         (resealed(lambda model: model.update(cases=[])), "unsound"),
-        (resealed(lambda model: model.update(cases=[["a", 1, 1, 1]])), "str"),
+        (resealed(lambda model: model.update(cases=[["a", 1, 1, 1, 1]])), "str"),
     ],
 )
 def test_a_damaged_file_is_refused_by_name(on_ranks, tuned, damage, words):
@@ -116,7 +116,7 @@ def test_a_missing_file_is_refused_by_name(on_ranks, tuned):
 def test_a_worker_chooses_without_scikit_learn():
     program = (
         "import sys, wiresum._dispatcher as d;"
-        "print(d.load_tuning().choose('allreduce', d.Case(1 << 24, 8, 8, 1), ['ring', 'network']),"
+        "print(d.load_tuning().choose('allreduce', d.Case(1 << 24, 8, 8, 1, 1), ['ring', 'network']),"
         "'sklearn' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [

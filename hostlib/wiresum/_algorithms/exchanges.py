@@ -123,7 +123,7 @@ def _spread(size: int) -> list[int]:
 
 
 class Recursive(Relay):
-    """Halving and doubling around a circle, after Träff, which fits any number of ranks.
+    """Halving and doubling around a circle, which fits any number of ranks.
 
     The round that moves half of the data pairs ranks half the circle apart. So the circle is
     ordered to make those neighbours in the fabric.

@@ -1,0 +1,42 @@
+"""The collectives on real fabrics, and tuning them there."""
+
+import json
+import os
+
+from tests.commands import on_both_targets, run_workers, wiresum
+from wiresum_lab.training import read_samples
+
+TWO_BY_TWO = "leaf-spine:leaves=2,spines=2,hosts=2"
+
+
+@on_both_targets
+def test_every_collective_in_the_switches(target):
+    options = f"--topology {TWO_BY_TWO} --workers h2,h0,h3 --fault loss:all:0.5%"
+    results = run_workers(options, "in_the_switches", target=target)
+    assert len({digest for digest, _ in results}) == 1
+    assert all(blocks > 100 for _, blocks in results)
+
+
+def test_four_ranks_put_one_tensor_on_their_hosts_wire(tmp_path):
+    options = "--topology star:hosts=2 --ranks-per-host 4 --nics-per-host 2"
+    size = 4 << 20
+    results = run_workers(f"{options} --report {tmp_path}/r.json", "in_two_levels", size)
+    assert results == [{"hierarchical": 1}] * 8
+    for nic in json.loads((tmp_path / "r.json").read_text())["interfaces"]:
+        assert 0.5 < nic["bytes_sent"] / size < 0.55
+
+
+def test_workers_use_what_tune_measured(tmp_path):
+    path, fabric = tmp_path / "my tuning.json", "--topology star:hosts=3"
+    sweep = "--collectives broadcast -b 32K -e 512K -f 16 --budget 0s"
+    done = wiresum(f"tune --switch embedded {fabric} {sweep} --out", path)
+    assert "behind the best" in done.stdout
+    samples = read_samples(path)
+    assert [(s.case.ranks, s.held_out) for s in samples] == [
+        *[(2, False)] * 2,
+        *[(3, False)] * 2,
+        (3, True),
+    ]
+    environment = {**os.environ, "WIRESUM_TUNING": str(path)}
+    (choice,) = set(run_workers(fabric, "choice_for_a_broadcast", env=environment))
+    assert choice in samples[0].seconds
