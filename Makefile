@@ -34,6 +34,9 @@ tuning: setup
 	$(TUNE) --extend build/tuning.json --workers h0,h2,h4,h6 --ranks-per-host 2 -b 256 -f 16
 	$(TUNE) --extend build/tuning.json --workers h0 --ranks-per-host 8 -b 256 -e 16M -f 16 \
 	    --budget 0.05s
+	$(TUNE) --extend build/tuning.json --collectives allreduce -b 48K -e 96K -f 2 --budget 0.3s
+	$(TUNE) --extend build/tuning.json --collectives allreduce -b 1M -e 4M --budget 0s \
+	    --topology star:hosts=4 --ranks-per-host 4
 	cp build/tuning.json hostlib/wiresum/tuning.json
 
 experiments: setup
