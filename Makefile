@@ -12,7 +12,7 @@ run: setup
 	$(BIN)/wiresum demo --switch $(SWITCH) $(ARGS)
 
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 # torch's own test suite, on the backend "wiresum"; ARGS names some of its tests.
 conformance: torch

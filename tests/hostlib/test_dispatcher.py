@@ -114,11 +114,11 @@ def test_a_missing_file_is_refused_by_name(on_ranks, tuned):
 
 
 def test_a_worker_chooses_without_scikit_learn():
-    program = (
-        "import sys, wiresum._dispatcher as d;"
-        "print(d.load_tuning().choose('allreduce', d.Case(1 << 24, 8, 8, 1, 1), ['ring', 'network']),"
-        "'sklearn' in sys.modules)"
-    )
+    program = """
+import sys, wiresum._dispatcher as d
+print(d.load_tuning().choose("allreduce", d.Case(1 << 24, 8, 8, 1, 1), ["ring", "network"]))
+print("sklearn" in sys.modules)
+"""
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [
         b"network",
         b"False",
