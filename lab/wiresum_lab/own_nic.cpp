@@ -15,11 +15,13 @@ bool is_in_fabric(const sockaddr* peer, socklen_t size) {
 }
 
 void bind_to_own_nic(int socket) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): a preloaded library has no other way to be told
   const char* address = std::getenv("WIRESUM_NIC_ADDRESS");
   sockaddr_in own{};
   own.sin_family = AF_INET;
   if (address != nullptr && inet_pton(AF_INET, address, &own.sin_addr) == 1) {
-    bind(socket, reinterpret_cast<const sockaddr*>(&own), sizeof(own));
+    // If this fails, the connection still works, from the first NIC.
+    (void)bind(socket, reinterpret_cast<const sockaddr*>(&own), sizeof(own));
   }
 }
 
