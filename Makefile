@@ -6,7 +6,7 @@ BIN := .venv/bin
 BUILT := build/installed
 NATIVE := $(wildcard hostlib/engine/* softswitch/runtime/* softswitch/*/include/* lab/cables/*)
 
-.PHONY: run test setup torch conformance ddp-step schedules tuning experiments soak lint p4 traces clean
+.PHONY: run test setup torch conformance ddp-step skewed schedules tuning experiments soak lint p4 traces clean
 
 run: setup
 	$(BIN)/wiresum demo --switch $(SWITCH) $(ARGS)
@@ -22,6 +22,11 @@ conformance: torch
 ddp-step: torch
 	$(BIN)/wiresum run --switch embedded --link-rate 100Mbit -- \
 	    $(BIN)/python benchmarks/ddp_step.py $(ARGS)
+
+# The "fast" all-to-all beside "pairwise" and gloo, and its planner beside SciPy's matchings.
+skewed: torch
+	$(BIN)/python benchmarks/skewed.py $(ARGS)
+	$(BIN)/python benchmarks/planning.py
 
 # Every algorithm on 2,048 ranks, without a network. It takes half an hour, and 7 GB.
 schedules: setup

@@ -61,12 +61,14 @@ class Trial:
     op: str = ""
     root: int = 0
     seed: int = 0
+    counts: np.ndarray | None = None  # of an alltoallv, in place of random ones
 
     def __post_init__(self):
         size, name = self.size, self.collective
         self.op = (self.op or "sum") if name in REDUCING else ""
-        self.counts = np.full((size, size), self.count)
-        if name == "alltoallv":
+        if name != "alltoallv":
+            self.counts = np.full((size, size), self.count)
+        elif self.counts is None:
             generator = np.random.default_rng(self.seed)
             self.counts = generator.integers(0, self.count, (size, size), endpoint=True)
             self.counts[generator.random((size, size)) < 0.2] = 0

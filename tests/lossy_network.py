@@ -70,6 +70,7 @@ class LossyNetwork:
         self.random = random.Random(seed)
         self.now = 0
         self.bytes_over = defaultdict(int)  # by (from, to)
+        self.frame_bytes = defaultdict(int)  # by (from, to) rank
         self.tamper = lambda sender, receiver, frame: frame  # may return None
         self.ticking = True
         self.frame_delay = MILLISECOND // 10
@@ -146,8 +147,8 @@ class LossyNetwork:
             plan = planner.plan(
                 trial.collective, count, x.element, algorithm, trial.op, root, sides
             )
-            arrays, counts = (x.array, out.array), sum(sides, ())
-            call = Collective(plan.digest, plan.schedule, plan.dtype, *arrays, False, counts)
+            arrays = x.array, out.array
+            call = Collective(plan.digest, plan.schedule, plan.dtype, *arrays, False, plan.counts)
             self.cores[rank].submit(next(self._order), call)
             self.after(self.random.randrange(MILLISECOND), self.advance, rank)
 
@@ -171,6 +172,7 @@ class LossyNetwork:
         core, host = self.cores[rank], self._hosts[rank]
         core.advance(self.now)
         for frame in core.take_frames():
+            self.frame_bytes[rank, frame.peer] += len(frame)
             self.after(self.frame_delay, self._deliver_frame, rank, frame)
         for address, datagram in core.take_datagrams():
             source = self.jobs[rank].addresses[self.jobs[rank].rank]

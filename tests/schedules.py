@@ -17,9 +17,9 @@ import numpy as np
 
 from wiresum import _algorithms
 from wiresum._algorithms.shape import Shape
-from wiresum._engine import Action, Combine, Dtype
+from wiresum._engine import Action, Combine, Dtype, SequelSteps
 from wiresum._layout import Layout, group_by_host
-from wiresum._schedule import SCRATCH
+from wiresum._schedule import NOTHING, SCRATCH, Span, Step
 
 _IN_SWITCHES = Action.NETWORK_ALLREDUCE, Action.NETWORK_REDUCE, Action.NETWORK_BROADCAST
 _POISON = -12345
@@ -160,6 +160,19 @@ def _combine(how, target, values):
         {Combine.SUM: np.add, Combine.MAX: np.maximum}[how](target, values, out=target)
 
 
+def with_sequel(schedule, rank, counts):
+    """The steps that the engine would add for these counts, listed."""
+    if schedule.sequel is None or counts.max() <= schedule.sequel.longest_short:
+        return schedule
+    later = (
+        Step(action, peer, Span(*source), Span(*target), NOTHING, Combine.REPLACE, 1, chunk, 1, 0)
+        for action, peer, source, target, chunk in SequelSteps(
+            schedule.sequel, rank, counts
+        ).tolist()
+    )
+    return schedule._replace(steps=(*schedule.steps, *later))
+
+
 def layout_of(size, ranks_per_host=1):
     return Layout(group_by_host(rank // ranks_per_host for rank in range(size)), block_words=32)
 
@@ -171,9 +184,12 @@ def check(collective, algorithm, layout, count, root=0, tamper=lambda schedules:
     takes = collective in ("allgather", "gather", "alltoall", "alltoallv")
     x = np.random.default_rng(n).integers(1 << 40, size=(n, n if gives else 1, count))
     out = np.full((n, n if takes else 1, count), _POISON)
-    counts = [(count,) * n] * 2 if collective == "alltoallv" else []
+    counts = [1, (count,) * n, (count,) * n] if collective == "alltoallv" else []
     shapes = (Shape(collective, r, layout, count, Dtype.int64, op, root, *counts) for r in range(n))
-    schedules = tamper([_algorithms.schedule(algorithm, shape) for shape in shapes])
+    even = np.full((n, n), count) if algorithm == "fast" else None
+    schedules = tamper(
+        [with_sequel(_algorithms.schedule(algorithm, s), s.rank, even) for s in shapes]
+    )
     costs = Interpreter(layout, schedules, x.reshape(n, -1), out.reshape(n, -1)).run()
 
     ranks, expected = {
@@ -216,7 +232,12 @@ def stated_costs(collective, algorithm, n):
         "recursive": (height, others),
         "direct": (1, others),
     }
-    exchanges = {"opening": (2, n - 1), "direct": (1, others), "pairwise": (n - 1, others)}
+    exchanges = {
+        "opening": (2, n - 1),
+        "direct": (1, others),
+        "pairwise": (n - 1, others),
+        "fast": (1, others),
+    }
     return {
         "allreduce": {
             **{name: (2 * steps, 2 * load) for name, (steps, load) in halves.items()},

@@ -15,6 +15,7 @@ Execution::Execution(Collective call, uint64_t number, int rank, int size, Mail&
     : call_(std::move(call)),
       schedule_(*call_.schedule),
       number_(number),
+      rank_(rank),
       mail_(mail),
       stream_(stream),
       opening_(call_, number, rank, size, mail) {
@@ -33,16 +34,31 @@ bool Execution::advance() {
     outcome_ = verdict;
     return true;
   }
+  if (const auto& sequel = schedule_.sequel(); sequel && verdict && !was_agreed) {
+    sequel_.emplace(*sequel, rank_, opening_.counts());
+  }
 
   bool progressed = !was_agreed;
   for (;;) {
     while (has_room()) begin_chunk();
     for (Chunk& chunk : chunks_) progressed |= run_steps(chunk);
-    while (!chunks_.empty() && chunks_.front().step == schedule_.steps().size()) retire_chunk();
+    while (!chunks_.empty() && chunks_.front().step == steps_of(chunks_.front()).size()) {
+      retire_chunk();
+    }
     if (!has_room()) break;
   }
   if (chunks_.empty()) outcome_ = verdict;
   return progressed && agreed();
+}
+
+// Nothing for a chunk whose steps the schedule lists.
+std::vector<Step> Execution::plan(size_t index) const {
+  if (!sequel_ || index < schedule_.chunks()) return {};
+  return sequel_->steps(index - schedule_.chunks(), index);
+}
+
+const std::vector<Step>& Execution::steps_of(const Chunk& chunk) const {
+  return chunk.index < schedule_.chunks() ? schedule_.steps() : chunk.planned;
 }
 
 // Chunks that begin together share the links, and the first ends no sooner than the last. So the
@@ -50,7 +66,7 @@ bool Execution::advance() {
 bool Execution::has_room() const {
   constexpr size_t kFirstChunks = 4;
   const bool filling = schedule_.uses_network() && streamed_ == 0 && begun_ == kFirstChunks;
-  return begun_ < schedule_.chunks() && chunks_.size() < schedule_.depth() && !filling;
+  return begun_ < chunk_count() && chunks_.size() < schedule_.depth() && !filling;
 }
 
 void Execution::begin_chunk() {
@@ -61,6 +77,7 @@ void Execution::begin_chunk() {
     }
   }
   chunks_.splice(chunks_.end(), retired_, retired_.begin());
+  chunks_.back().planned = plan(begun_);
   chunks_.back().index = begun_++;
   chunks_.back().step = 0;
 }
@@ -69,19 +86,22 @@ void Execution::retire_chunk() {
   const size_t wanted = chunks_.front().index + lead();
   chunks_.front().segments.clear();
   retired_.splice(retired_.end(), chunks_, chunks_.begin());
-  if (wanted >= schedule_.chunks()) return;
+  if (wanted < chunk_count()) ask_for(wanted);
+}
 
+void Execution::ask_for(size_t index) {
+  const std::vector<Step> planned = plan(index);
   std::vector<int> senders;
-  for (const Step& step : schedule_.steps()) {
-    if (step.action == Action::kReceive && step.runs_in(wanted)) senders.push_back(step.peer);
+  for (const Step& step : index < schedule_.chunks() ? schedule_.steps() : planned) {
+    if (step.action == Action::kReceive && step.runs_in(index)) senders.push_back(step.peer);
   }
   std::sort(senders.begin(), senders.end());
   senders.erase(std::unique(senders.begin(), senders.end()), senders.end());
-  for (const int peer : senders) mail_.send(peer, FrameKind::kReady, number_, wanted + 1);
+  for (const int peer : senders) mail_.send(peer, FrameKind::kReady, number_, index + 1);
 }
 
 bool Execution::run_steps(Chunk& chunk) {
-  const std::vector<Step>& steps = schedule_.steps();
+  const std::vector<Step>& steps = steps_of(chunk);
   const size_t before = chunk.step;
   for (; chunk.step < steps.size(); ++chunk.step) {
     const Step& step = steps[chunk.step];

@@ -27,6 +27,7 @@ class Execution {
   struct Chunk {
     size_t index = 0;
     size_t step = 0;
+    std::vector<Step> planned;  // in a sequel
     std::vector<Bytes> memory;
     std::vector<Tensor> scratches;  // views of that
     std::deque<Segment> segments;
@@ -35,6 +36,11 @@ class Execution {
   // A sender may be this many chunks ahead of the oldest that its receiver has not finished.
   size_t lead() const { return 2 * schedule_.depth(); }
   bool agreed() const { return opening_.verdict().has_value(); }
+
+  size_t chunk_count() const { return schedule_.chunks() + (sequel_ ? sequel_->chunks() : 0); }
+  std::vector<Step> plan(size_t index) const;
+  const std::vector<Step>& steps_of(const Chunk& chunk) const;
+  void ask_for(size_t index);
 
   bool has_room() const;
   void begin_chunk();
@@ -56,9 +62,11 @@ class Execution {
   Collective call_;
   const Schedule& schedule_;
   uint64_t number_;
+  int rank_;
   Mail& mail_;
   Stream* stream_;
   Opening opening_;
+  std::optional<Fast> sequel_;
 
   std::list<Chunk> chunks_;   // under way, oldest first
   std::list<Chunk> retired_;  // kept for their memory

@@ -1,27 +1,11 @@
 // wiresum._engine. Times are seconds here, and schedules and jobs are read from named tuples.
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/variant.h>
-#include <nanobind/stl/vector.h>
+#include <numeric>
 
+#include "binding.hpp"
 #include "engine.hpp"
-
-namespace nb = nanobind;
-using namespace nb::literals;
 
 namespace wiresum {
 namespace {
-
-using Seconds = std::chrono::duration<double>;
-
-Time from_seconds(double seconds) { return std::chrono::round<Time>(Seconds(seconds)); }
-
-template <typename T>
-T field(nb::handle object, const char* name) {
-  return nb::cast<T>(object.attr(name));
-}
 
 Bytes to_bytes(const nb::bytes& bytes) {
   const auto* data = static_cast<const uint8_t*>(bytes.data());
@@ -47,37 +31,6 @@ std::optional<Job> to_job(nb::handle job) {
              from_seconds(field<double>(job, "flush_timeout"))};
 }
 
-// By position, since an alltoallv brings a new schedule with every call.
-template <typename T>
-T item(nb::handle tuple, size_t index) {
-  return nb::cast<T>(nb::cast<nb::tuple>(tuple)[index]);
-}
-
-Span to_span(nb::handle span) {
-  return {item<size_t>(span, 0), item<size_t>(span, 1), item<size_t>(span, 2)};
-}
-
-// The engine's thread may be the last to hold a schedule, so Python must not own it.
-struct Compiled {
-  std::shared_ptr<const Schedule> schedule;
-};
-
-Compiled compile(nb::handle schedule) {
-  std::vector<Step> steps;
-  for (const nb::handle step : schedule.attr("steps")) {
-    steps.push_back({item<Action>(step, 0), item<int>(step, 1), to_span(step[2]), to_span(step[3]),
-                     to_span(step[4]), item<Combine>(step, 5), item<int>(step, 6),
-                     item<size_t>(step, 7), item<size_t>(step, 8), item<size_t>(step, 9)});
-  }
-  std::vector<Scratch> scratches;
-  for (const nb::handle scratch : schedule.attr("scratches")) {
-    scratches.push_back({item<Dtype>(scratch, 0), item<size_t>(scratch, 1)});
-  }
-  return {std::make_shared<const Schedule>(std::move(steps), std::move(scratches),
-                                           field<size_t>(schedule, "depth"),
-                                           field<bool>(schedule, "all_judge"))};
-}
-
 // `array` is None, or a NumPy array of any dtype as wide as `dtype`. The caller keeps it alive.
 Tensor to_tensor(nb::handle array, Dtype dtype) {
   if (array.is_none()) return {nullptr, dtype, {{0, ptrdiff_t(size_of(dtype))}}};
@@ -91,13 +44,20 @@ Tensor to_tensor(nb::handle array, Dtype dtype) {
   return {view.buf, dtype, axes};
 }
 
+size_t extent(const Collective& call, size_t buffer) {
+  const std::optional<Sequel>& sequel = call.schedule->sequel();
+  if (!sequel) return call.schedule->extent(buffer);
+  const auto ranks = ptrdiff_t(call.counts.size() / 2);
+  const auto first = call.counts.begin() + (buffer == kInput ? 0 : ranks);
+  return sequel->parts * std::accumulate(first, first + ranks, size_t{0});
+}
+
 Collective to_collective(std::string digest, const Compiled& compiled, Dtype dtype,
                          nb::handle input, nb::handle output, bool copy_input,
                          std::vector<uint64_t> counts) {
   Collective call{std::move(digest),        compiled.schedule, to_tensor(input, dtype),
                   to_tensor(output, dtype), copy_input,        std::move(counts)};
-  if (call.input.count() < call.schedule->extent(kInput) ||
-      call.output.count() < call.schedule->extent(kOutput)) {
+  if (call.input.count() < extent(call, kInput) || call.output.count() < extent(call, kOutput)) {
     throw std::invalid_argument("the schedule reaches beyond a tensor");
   }
   return call;
@@ -176,7 +136,7 @@ void bind_vocabulary(nb::module_& module) {
       .def_ro("status", &Outcome::status)
       .def_ro("ranks", &Outcome::ranks)
       .def_ro("notes", &Outcome::notes);
-  nb::class_<Compiled>(module, "Compiled").def(nb::new_(&compile));
+  bind_schedules(module);
   nb::class_<Collective>(module, "Collective")
       .def(nb::new_(&to_collective), "digest"_a, "schedule"_a, "dtype"_a, "input"_a.none(),
            "output"_a.none(), "copy_input"_a, "counts"_a);
@@ -222,7 +182,9 @@ void bind_engine(nb::module_& module) {
 
 // The core alone, for a caller that plays the network. Its clock is whole nanoseconds.
 void bind_core(nb::module_& module) {
-  nb::class_<Frame>(module, "Frame").def_ro("peer", &Frame::peer);
+  nb::class_<Frame>(module, "Frame")
+      .def_ro("peer", &Frame::peer)
+      .def("__len__", [](const Frame& frame) { return frame.body.size(); });
   nb::class_<Core>(module, "Core")
       .def(
           "__init__",
@@ -274,7 +236,7 @@ void bind_core(nb::module_& module) {
 // NOLINTNEXTLINE(performance-unnecessary-value-param): nanobind's macro fixes the signature
 NB_MODULE(_engine, module) {
   // Cached schedules hold enum members until the interpreter ends.
-  nb::set_leak_warnings(false);
+  nanobind::set_leak_warnings(false);
   wiresum::bind_vocabulary(module);
   wiresum::bind_engine(module);
   wiresum::bind_core(module);

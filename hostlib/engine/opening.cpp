@@ -9,6 +9,12 @@ namespace {
 constexpr uint64_t kDigest = ~uint64_t{0};
 constexpr uint64_t kVerdict = kDigest - 1;
 
+std::string in_thousands(uint64_t number) {
+  std::string digits = std::to_string(number);
+  for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
+  return digits;
+}
+
 }  // namespace
 
 Opening::Opening(const Collective& call, uint64_t number, int rank, int size, Mail& mail)
@@ -68,7 +74,7 @@ Outcome Opening::judge() const {
       if (sent == expected) continue;
       return {Status::kUnpaired,
               {int(from), int(to)},
-              {std::to_string(sent) + " elements", std::to_string(expected)}};
+              {in_thousands(sent) + " elements", in_thousands(expected)}};
     }
   }
   return {};

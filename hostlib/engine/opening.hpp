@@ -2,6 +2,7 @@
 // Where all ranks send to all anyway, each tells every other, and so can reach the verdict itself.
 #pragma once
 
+#include "fast.hpp"
 #include "mail.hpp"
 
 namespace wiresum {
@@ -13,6 +14,7 @@ class Opening {
 
   void advance();
   const std::optional<Outcome>& verdict() const { return verdict_; }
+  const Counts& counts() const { return counts_; }  // whole once this rank has judged
 
  private:
   bool hear_everyone();
@@ -24,7 +26,7 @@ class Opening {
   size_t size_;
   Mail& mail_;
   std::vector<std::string> digests_;  // those heard so far, in rank order
-  std::vector<std::vector<uint64_t>> counts_;
+  Counts counts_;
   std::optional<Outcome> verdict_;
 };
 

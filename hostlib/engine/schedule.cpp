@@ -5,11 +5,12 @@
 namespace wiresum {
 
 Schedule::Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth,
-                   bool all_judge)
+                   bool all_judge, std::optional<Sequel> sequel)
     : steps_(std::move(steps)),
       scratches_(std::move(scratches)),
       depth_(depth),
-      all_judge_(all_judge) {
+      all_judge_(all_judge),
+      sequel_(std::move(sequel)) {
   if (depth_ == 0) throw std::invalid_argument("a schedule needs a depth");
   for (const Step& step : steps_) {
     if (step.repeat == 0) throw std::invalid_argument("a step never runs");
@@ -25,6 +26,9 @@ Schedule::Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size
     for (const Span& span : {step.source, step.target, step.summary}) cover(step, span);
     chunks_ = std::max(chunks_, step.first + step.repeat);
     uses_network_ = uses_network_ || step.in_network();
+  }
+  if (sequel_ && (!all_judge_ || chunks_ != 1 || scratches_.at(0).count < sequel_->stride)) {
+    throw std::invalid_argument("a sequel needs all counts, one chunk before it, and a scratch");
   }
 }
 

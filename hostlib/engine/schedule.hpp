@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "accumulate.hpp"
 
@@ -50,16 +51,26 @@ struct Scratch {
   size_t count;
 };
 
+// Of a "fast" all-to-all, whose listed steps move only the short rows. Lengths are in elements.
+struct Sequel {
+  std::vector<std::vector<int>> hosts;  // the ranks of each
+  size_t parts;                         // elements for each that a caller counts
+  size_t longest_short;
+  size_t stride;  // what a rail carries in a chunk; the first scratch holds that much
+};
+
 // The steps run in order for each chunk, `depth` chunks at a time.
 class Schedule {
  public:
   // Throws if a step reaches beyond a scratch.
-  Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth, bool all_judge);
+  Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth, bool all_judge,
+           std::optional<Sequel> sequel);
 
   const std::vector<Step>& steps() const { return steps_; }
   const std::vector<Scratch>& scratches() const { return scratches_; }
   size_t depth() const { return depth_; }
   bool all_judge() const { return all_judge_; }  // in the opening round
+  const std::optional<Sequel>& sequel() const { return sequel_; }
   size_t chunks() const { return chunks_; }
   bool uses_network() const { return uses_network_; }
 
@@ -73,6 +84,7 @@ class Schedule {
   std::vector<Scratch> scratches_;
   size_t depth_;
   bool all_judge_;
+  std::optional<Sequel> sequel_;
   size_t chunks_ = 0;
   bool uses_network_ = false;
   std::array<size_t, kScratch> extents_{};

@@ -6,9 +6,11 @@ with wiresum.init() as comm:
 
 from ._communicator import Communicator, init
 from ._errors import Error, MismatchError, PeerLostError, TimeoutError
+from ._stages import AlltoallvPlan, plan_alltoallv
 from ._work import Work
 
 __all__ = [
+    "AlltoallvPlan",
     "Communicator",
     "Error",
     "MismatchError",
@@ -16,4 +18,5 @@ __all__ = [
     "TimeoutError",
     "Work",
     "init",
+    "plan_alltoallv",
 ]

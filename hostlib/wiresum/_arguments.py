@@ -1,8 +1,9 @@
 """Checks of a call's arguments. What they refuse has not been sent."""
 
+import itertools
 import numbers
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ._buffers import OPS, View
@@ -23,11 +24,15 @@ def operation(op: object) -> str:
     return "product" if isinstance(op, str) and op == "prod" else one_of(OPS, op, "op")
 
 
-def integer(value: Any, name: str, valid: range) -> int:
+def _whole_number(value: Any, name: str) -> int:
     try:
-        number = operator.index(value)
+        return operator.index(value)
     except TypeError:
         raise BadTypeError(f"{name}={value!r} must be an integer") from None
+
+
+def integer(value: object, name: str, valid: range) -> int:
+    number = _whole_number(value, name)
     if number not in valid:
         raise BadValueError(f"{name}={number} must be from {valid.start} to {valid.stop - 1}")
     return number
@@ -52,13 +57,25 @@ def rows(whole: View, name: str, count: int, length: int) -> None:
         )
 
 
-def counts(values: object, name: str, ranks: int, room: View) -> tuple[int, ...]:
+def counts(values: object, name: str, ranks: int) -> tuple[int, ...]:
     if not isinstance(values, Iterable) or len(listed := list(values)) != ranks:
         raise BadValueError(f"{name} must list one count for each of the {ranks} ranks")
-    valid = range(room.length + 1)
-    checked = tuple(integer(count, f"{name}[{rank}]", valid) for rank, count in enumerate(listed))
-    if sum(checked) > room.length:
-        raise BadValueError(
-            f"{name} add up to {sum(checked):,}, but the buffer has {room.length:,} elements"
-        )
-    return checked
+    return tuple(_whole_number(count, f"{name}[{rank}]") for rank, count in enumerate(listed))
+
+
+def flaw_in_counts(
+    rank: int, sent: Sequence[int], x: View, received: Sequence[int], out: View
+) -> str | None:
+    """A count that is negative, or else overruns its buffer, in words that suit every rank."""
+    sides = (
+        (sent, "rank {} sends {:,} elements to rank {}", "x", x.length),
+        (received, "rank {} expects {:,} elements from rank {}", "out", out.length),
+    )
+    for side, pair, name, room in sides:
+        if (least := min(side)) < 0:
+            return f"{pair.format(rank, least, side.index(least))}, but a count cannot be negative"
+        for peer, end in enumerate(itertools.accumulate(side)):
+            if end > room:
+                overrun = f"which would end at {end:,}, but its {name} has {room:,}"
+                return f"{pair.format(rank, side[peer], peer)}, {overrun}"
+    return None

@@ -15,7 +15,7 @@ from ._buffers import OPS, View, is_row, view_of
 from ._calls import Calls
 from ._dispatcher import Tuning, load_tuning
 from ._engine import ANY_RANK, Collective, Compiled, Dtype, Transfer
-from ._errors import BadValueError
+from ._errors import OBJECTION, BadCountsError, BadValueError
 from ._joining import join
 from ._planner import Plan, algorithms_of
 from ._rendezvous import World
@@ -29,7 +29,12 @@ _Buffer = TypeVar("_Buffer")
 _CHOICES = {name: ("auto", *algorithms_of(name)) for name in _algorithms.ALGORITHMS}
 ALGORITHMS = tuple(dict.fromkeys(name for names in _CHOICES.values() for name in names))
 
-_BARRIER = Collective("barrier", Compiled(BARRIER), Dtype.uint8, None, None, False, ())
+
+def _without_data(digest: str) -> Collective:
+    return Collective(digest, Compiled(BARRIER), Dtype.uint8, None, None, False, ())
+
+
+_BARRIER = _without_data("barrier")
 _INT64 = range(-(1 << 63), 1 << 63)
 _TAGS = range(1 << 63)
 _NOTE_BYTES = 256  # room for what a rank tells the others during a split
@@ -174,11 +179,14 @@ class Communicator:
         """An `alltoall` whose parts have these lengths, and lie side by side from the start."""
         source, target = view_of(x, writable=False), view_of(out, writable=True)
         _arguments.same_dtype(target, source)
-        sent = _arguments.counts(send_counts, "send_counts", self.size, source)
-        received = _arguments.counts(recv_counts, "recv_counts", self.size, target)
-        plan = self._plan("alltoallv", 0, source, algorithm, counts=(sent, received))
-        overlap = np.may_share_memory(source.array, target.array)
-        work = self._start("alltoallv", plan, source, target, out, overlap, sent + received)
+        sent = _arguments.counts(send_counts, "send_counts", self.size)
+        received = _arguments.counts(recv_counts, "recv_counts", self.size)
+        if flaw := _arguments.flaw_in_counts(self.rank, sent, source, received, target):
+            work = self._object(flaw, out)
+        else:
+            plan = self._plan("alltoallv", 0, source, algorithm, counts=(sent, received))
+            overlap = np.may_share_memory(source.array, target.array)
+            work = self._start("alltoallv", plan, source, target, out, overlap)
         return work if async_op else work.wait()
 
     @overload
@@ -277,14 +285,19 @@ class Communicator:
         target: View | None,
         result: _Buffer,
         overlap: bool = False,
-        counts: tuple[int, ...] = (),
     ) -> Work[_Buffer]:
         arrays = source.array if source else None, target.array if target else None
-        call = Collective(plan.digest, plan.schedule, plan.dtype, *arrays, overlap, counts)
+        call = Collective(plan.digest, plan.schedule, plan.dtype, *arrays, overlap, plan.counts)
         work = self._submit(call, arrays, result)
         self._used[plan.algorithm] += 1
         self._latest[collective] = plan.algorithm
         return work
+
+    def _object(self, flaw: str, result: _Buffer) -> Work[_Buffer]:
+        """Takes part in the opening round with a digest that makes every rank raise `flaw`."""
+        if self.size == 1:
+            raise BadCountsError(flaw)
+        return self._submit(_without_data(OBJECTION + flaw), None, result)
 
     def _transfer(self, x: _Buffer, sending: bool, peer: int, tag: int) -> Work[_Buffer]:
         array, element, length = view_of(x, writable=not sending)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy.typing as npt
 
 from ._placement import Job
-from ._schedule import Schedule
+from ._schedule import Schedule, Sequel
 
 ANY_RANK: int
 HORIZON: int
@@ -62,6 +62,10 @@ class Outcome:
 class Compiled:
     def __init__(self, schedule: Schedule, /) -> None: ...
 
+class SequelSteps:
+    def __init__(self, sequel: Sequel, rank: int, matrix: npt.NDArray[Any], /) -> None: ...
+    def tolist(self) -> list[tuple[Any, ...]]: ...
+
 class Collective:
     def __init__(
         self,
@@ -102,6 +106,9 @@ class Engine:
     def wait_closed(self, patience: float, /) -> bool: ...
     def stats(self) -> dict[str, int]: ...
 
+def stages(
+    matrix: npt.NDArray[Any], hosts: Sequence[int], /
+) -> list[list[tuple[int, int, int]]] | None: ...
 def size_of(dtype: Dtype, /) -> int: ...
 def summary_dtype(dtype: Dtype, /) -> Dtype: ...
 def summary_length(dtype: Dtype, count: int, /) -> int: ...

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from ._engine import Outcome, Status
 
+# A digest that starts so is no call, but the reason why its rank cannot make the call.
+OBJECTION = "objection: "
+
 
 class Error(Exception):
     """The base of every error that wiresum raises."""
@@ -13,6 +16,10 @@ class Error(Exception):
 
 class MismatchError(Error):
     """The ranks disagree about a call. No buffer has changed, and the communicator still works."""
+
+
+class BadCountsError(MismatchError, ValueError):
+    """One rank's counts for an alltoallv are impossible. Every rank raises it."""
 
 
 class PeerLostError(Error):
@@ -51,6 +58,8 @@ def error_for(outcome: Outcome, timeout: float) -> Error | None:
         case Status.DONE:
             return None
         case Status.MISMATCH:
+            if objection := next((n for n in outcome.notes if n.startswith(OBJECTION)), None):
+                return BadCountsError(objection.removeprefix(OBJECTION))
             return MismatchError(f"the ranks disagree: {_disagreement(outcome.notes)}")
         case Status.UNPAIRED:
             (sender, receiver), (sent, expected) = outcome.ranks, outcome.notes

@@ -20,6 +20,9 @@ _MOST_OPENING_BYTES = 16 << 10
 # A schedule grows with the ranks, so fewer are kept where there are many.
 _KEPT_ROWS = 1 << 15
 
+# Planning a "fast" all-to-all grows with about the cube of the hosts.
+_MOST_PLANNED_HOSTS = 128
+
 _TWO_LEVELS = ["hierarchical-ring", "hierarchical-recursive"]
 
 
@@ -48,6 +51,8 @@ def candidates(shape: Shape) -> list[str]:
         unfit.add("network")
     if len(shape.layout.hosts) in (1, shape.size):
         unfit.update(_TWO_LEVELS)
+    if not 1 < len(shape.layout.hosts) <= _MOST_PLANNED_HOSTS:
+        unfit.add("fast")
     return [name for name in _algorithms.ALGORITHMS[shape.collective] if name not in unfit]
 
 
@@ -56,6 +61,7 @@ class Plan(NamedTuple):
     algorithm: str  # as `stats` names it
     schedule: Compiled
     dtype: Dtype
+    counts: tuple[int, ...]  # for the opening round: to each rank, then from each
 
 
 class Planner:
@@ -82,19 +88,24 @@ class Planner:
             raise BadTypeError(
                 f"op={op} does not apply to {element.name}; use one of {', '.join(element.ops)}"
             )
-        scaled = (tuple(each * element.parts for each in side) for side in counts)
-        elements = count * element.parts
+        parts = element.parts
         shape = Shape(
-            collective, self._rank, self.layout, elements, element.dtype, op, root or 0, *scaled
+            collective, self._rank, self.layout, count * parts, element.dtype, op, root or 0, parts
         )
+        if counts:
+            sent, received = (tuple(each * parts for each in side) for side in counts)
+            shape = shape._replace(send_counts=sent, recv_counts=received)
         chosen = self._resolve(algorithm, shape)
         digest = [f"{collective} with {element.name if counts else element.describe(count)}"]
         digest += [f"op={op}"] * bool(op) + [f"root={root}"] * (root is not None)
+        if chosen == "fast" and not counts:
+            counts = ((count,) * shape.size,) * 2
         return Plan(
             ", ".join([*digest, f"algorithm={algorithm}"]),
             chosen if algorithm == "auto" else algorithm,
             Compiled(_algorithms.schedule(chosen, shape)),
             element.dtype,
+            sum(counts, ()),
         )
 
     def _resolve(self, algorithm: str, shape: Shape) -> str:

@@ -60,11 +60,21 @@ class Step(NamedTuple):
     stride: int  # by which spans of the input and output move on with each
 
 
+class Sequel(NamedTuple):
+    """Has the engine plan an all-to-all's long rows, once it has every rank's counts."""
+
+    hosts: tuple[tuple[int, ...], ...]
+    parts: int  # elements for each that a caller counts
+    longest_short: int  # elements of a row that the schedule's own steps move
+    stride: int  # elements that a rail carries in a chunk
+
+
 class Schedule(NamedTuple):
     steps: tuple[Step, ...]
     scratches: tuple[tuple[Dtype, int], ...]  # a dtype and a length for each
     depth: int  # chunks under way at once
     all_judge: bool = False  # in the opening round, each rank tells all, not just rank 0
+    sequel: Sequel | None = None
 
 
 BARRIER = Schedule((), (), 1)

@@ -11,6 +11,7 @@ from wiresum._communicator import OPS
 from wiresum_topologies.units import InputError, require_between, require_one_of, within
 
 from .bench_table import Row, print_heading, print_rows, print_verdict
+from .drops import serve_drops
 from .fabric import Fabric, say
 from .launch import see_through
 from .mpi import MpiWorkers, require_mpirun
@@ -19,6 +20,7 @@ from .peers import PEERS
 from .reports import write_report
 from .stopwatch import BATCH_BYTES
 from .sweep import Sweep
+from .traffic import PATTERNS, counts_of, lower_bound, mean_piece, read_counts
 from .workers import Workers
 from .workloads import COLLECTIVES, dtype_of
 
@@ -37,6 +39,16 @@ def sizes_between(least: int, most: int, factor: int) -> list[int]:
     while sizes[-1] * factor <= most:
         sizes.append(sizes[-1] * factor)
     return sizes
+
+
+def size_of_traffic(traffic: str, ranks: int, dtype: str) -> int | None:
+    """The size at which a file's counts stay as they are. None for a pattern."""
+    if traffic in PATTERNS:
+        return None
+    with within("--dtype"):
+        require_one_of(DTYPES, dtype)
+    with within("--traffic"):
+        return ranks * mean_piece(read_counts(Path(traffic), ranks)) * dtype_of(dtype).itemsize
 
 
 def _check(sweep: Sweep, ranks: int) -> None:
@@ -87,9 +99,22 @@ def _compare(rows: list[Row], rate: int) -> None:
         row["speed_up"] = best / row["seconds"] if best and row["library"] == "wiresum" else None
 
 
+def _lower_bound(row: Row, options: FabricOptions, sweep: Sweep) -> float | None:
+    if row["collective"] != "alltoallv":
+        return None
+    topology = options.topology
+    rates = {
+        host: sum(topology.rate(nic, topology.leaf_of(nic)) for nic in topology.nics_of(host))
+        for host in options.workers
+    }
+    counts = counts_of(sweep.traffic, options.ranks, row["count"], sweep.seed)
+    return lower_bound(counts, dtype_of(sweep.dtype).itemsize, options.rank_hosts, rates)
+
+
 def run_bench(options: FabricOptions, sweep: Sweep, report: Path | None) -> int:
     _check(sweep, options.ranks)
     fabric = Fabric(options)
+    serve_drops(fabric.home.path, lambda: sum(fabric.drops().values()))
     results: list[Row] = []
 
     def on_output(rank: int, line: bytes) -> None:
@@ -97,6 +122,8 @@ def run_bench(options: FabricOptions, sweep: Sweep, report: Path | None) -> int:
             return
         rows = json.loads(line)["rows"]
         _compare(rows, options.topology.host_rate())
+        bound = _lower_bound(rows[0], options, sweep)
+        rows = [{**row, "lower_bound_seconds": bound} for row in rows]
         if not results or results[-1]["collective"] != rows[0]["collective"]:
             print_heading(rows[0]["collective"])
         results.extend(rows)

@@ -14,6 +14,7 @@ _HEADINGS = (
     "size count type redop library time algbw busbw #wrong link sent recv speed-up",
     "(B) (elements) _ _ _ (us) (MB/s) (MB/s) _ (%) (x) (x) (x)",
 )
+_UNEVEN_COLUMNS, _UNEVEN_HEADINGS = " {:>7} {:>8}", ("bound drops", "(x) (pkts)")
 
 
 def _number(value: float | None, digits: int, scale: float = 1) -> str:
@@ -31,7 +32,7 @@ def _label(row: Row) -> str:
 
 def _line(row: Row, sweep: Sweep, ranks: int) -> str:
     collective, algbw = COLLECTIVES[row["collective"]], row["bytes"] / row["seconds"] / 1e6
-    return _COLUMNS.format(
+    line = _COLUMNS.format(
         row["bytes"],
         row["count"],
         sweep.dtype if row["bytes"] else "-",
@@ -45,13 +46,22 @@ def _line(row: Row, sweep: Sweep, ranks: int) -> str:
         _number(row["sent_ratio"], 3),
         _number(row["received_ratio"], 3),
         "" if row["speed_up"] is None else _number(row["speed_up"], 2),
-    ).rstrip()
+    )
+    if row["drops"] is None:
+        return line.rstrip()
+    bound = row["lower_bound_seconds"]
+    return line + _UNEVEN_COLUMNS.format(
+        _number(bound and row["seconds"] / bound, 2), _number(row["drops"], 1)
+    )
 
 
 def print_heading(collective: str) -> None:
     print(f"# {collective}")
-    for heading in _HEADINGS:
-        print("#" + _COLUMNS.format(*heading.split()).replace("_", " ")[1:], flush=True)
+    for heading, more in zip(_HEADINGS, _UNEVEN_HEADINGS, strict=True):
+        line = _COLUMNS.format(*heading.split())
+        if collective == "alltoallv":
+            line += _UNEVEN_COLUMNS.format(*more.split())
+        print("#" + line.replace("_", " ")[1:], flush=True)
 
 
 def print_rows(rows: Sequence[Row], sweep: Sweep, ranks: int) -> None:

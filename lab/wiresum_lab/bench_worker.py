@@ -7,6 +7,7 @@ from typing import Any
 
 import wiresum
 
+from .drops import ask_for_drops
 from .libraries import Library, Wiresum
 from .peers import PEERS, Peer, needs_barrier
 from .stopwatch import Effort, measure
@@ -24,7 +25,8 @@ def _rows(
     with_barrier = needs_barrier(case.collective.name, case.size)
     for peer in peers:
         peer.with_barrier = with_barrier
-    effort = Effort(sweep.budget, sweep.iterations, sweep.warmup)
+    uneven = case.collective.name == "alltoallv"
+    effort = Effort(sweep.budget, sweep.iterations, sweep.warmup, ask_for_drops if uneven else int)
     for index, measured in enumerate(measure(comm, libraries, case, effort)):
         ours = index < len(algorithms)
         yield {
@@ -40,6 +42,7 @@ def _rows(
             "sent_ratio": measured.sent / case.size if case.size else None,
             "received_ratio": measured.received / case.size if case.size else None,
             "wrong": measured.wrong,
+            "drops": measured.drops if uneven else None,
         }
 
 

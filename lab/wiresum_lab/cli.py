@@ -20,7 +20,7 @@ from wiresum_topologies.units import (
 )
 
 from . import sandbox
-from .bench import run_bench, sizes_between
+from .bench import run_bench, size_of_traffic, sizes_between
 from .ctl import TOPICS, show
 from .demo import run_demo
 from .doctor import examine
@@ -140,6 +140,9 @@ def bench(
     op: Annotated[str, Option("-o", "--op", help=", ".join(OPS) + ".")] = "sum",
     algorithm: Annotated[str, Option(help=f"{', '.join(ALGORITHMS)}; several; or all.")] = "auto",
     against: Annotated[str, Option(metavar="gloo,mpi", help="Time these libraries too.")] = "",
+    traffic: Annotated[
+        str, Option(metavar="zipf|uniform|FILE", help="Of an alltoallv. A file is CSV or .npy.")
+    ] = "zipf",
     report: Report = None,
 ) -> None:
     """Time collectives over a sweep of sizes, and check every result."""
@@ -158,10 +161,13 @@ def bench(
     sizes = sizes_between(
         least if minbytes else min(least, most), most if maxbytes else max(least, most), stepfactor
     )
+    if traffic != "zipf" and "alltoallv" not in collectives:
+        raise InputError("--traffic applies to alltoallv alone")
+    if (size := size_of_traffic(traffic, options.ranks, dtype)) and not (minbytes or maxbytes):
+        sizes = [size]
     require_writable(report)
-    sweep = Sweep(
-        collectives, sizes, dtype, op, algorithms, iters, warmup, seconds, peers, options.seed
-    )
+    effort = iters, warmup, seconds
+    sweep = Sweep(collectives, sizes, dtype, op, algorithms, *effort, peers, options.seed, traffic)
     raise typer.Exit(run_bench(options, sweep, report))
 
 

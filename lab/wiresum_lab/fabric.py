@@ -128,6 +128,17 @@ class Fabric:
                 traffic.setdefault((peer, switch), received)
         return traffic
 
+    def drops(self) -> dict[Hop, int]:
+        """The packets so far that found the queue before a link full, in each direction."""
+        topology, dropped = self.topology, emulation.queue_drops()
+        for host in topology.hosts:
+            dropped |= emulation.queue_drops(self.net[host])
+        return {
+            (node, peer): dropped.get(topology.interface(node, peer), 0)
+            for node, peers in topology.ports.items()
+            for peer in peers
+        }
+
     def shape(self, node: str, neighbour: str, rate: int) -> None:
         command = emulation.shaping(
             self.topology.interface(node, neighbour), rate, self.options.mtu

@@ -8,7 +8,7 @@ import gc
 import statistics
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,6 +37,7 @@ class Effort:
     budget: float = 0.5  # seconds, roughly
     calls: int | None = None  # timed ones, in place of what the budget allows
     warmup: int | None = None  # calls before those; by default one, unless that spends the budget
+    drops: Callable[[], int] = int  # asks for those of all queues so far
 
 
 class Measurement(NamedTuple):
@@ -48,6 +49,7 @@ class Measurement(NamedTuple):
     received: float
     wrong: int  # elements, in all calls
     choice: str | None
+    drops: float = 0  # packets
 
 
 def measure(
@@ -61,7 +63,7 @@ def measure(
     def play_round(calls: Sequence[int]) -> None:
         order.rotate(-1)
         for index in order:
-            batches[index].append(_batch(comm, libraries[index], case, calls[index]))
+            batches[index].append(_batch(comm, libraries[index], case, calls[index], effort))
 
     for calls in _split(1 if effort.warmup is None else effort.warmup, most):
         play_round([calls] * len(libraries))
@@ -107,12 +109,17 @@ def _summary(batches: Sequence[Measurement], untimed: int) -> Measurement:
         received=sum(batch.received * batch.calls for batch in timed) / calls,
         wrong=sum(batch.wrong for batch in batches),
         choice=timed[-1].choice,
+        drops=sum(batch.drops * batch.calls for batch in timed) / calls,
     )
 
 
-def _batch(comm: wiresum.Communicator, library: Library, case: Case, calls: int) -> Measurement:
+def _batch(
+    comm: wiresum.Communicator, library: Library, case: Case, calls: int, effort: Effort
+) -> Measurement:
     operands = case.operands(calls)
     bound = [library.bind(case.collective.name, each) for each in operands]
+    drops = effort.drops if comm.rank == 0 else int
+    dropped = drops()
     before = _interface_bytes()
     gc.disable()
     try:
@@ -128,11 +135,13 @@ def _batch(comm: wiresum.Communicator, library: Library, case: Case, calls: int)
     comm.barrier()  # or checking would take the cores from ranks that are still at work
     moved = (_interface_bytes() - before).max(axis=0, initial=0) / calls
 
-    rows = np.zeros((comm.size, 5))
-    rows[comm.rank] = started, ended, *moved, case.wrong(operands)
-    starts, ends, sent, received, wrong = comm.allreduce(rows, algorithm="recursive").T
+    rows = np.zeros((comm.size, 6))
+    rows[comm.rank] = started, ended, *moved, case.wrong(operands), drops() - dropped
+    starts, ends, sent, received, wrong, lost = comm.allreduce(rows, algorithm="recursive").T
     seconds = float(ends.max() - starts.min()) / calls
-    return Measurement(seconds, calls, sent.max(), received.max(), int(wrong.sum()), choice)
+    return Measurement(
+        seconds, calls, sent.max(), received.max(), int(wrong.sum()), choice, lost[0] / calls
+    )
 
 
 def _interface_bytes() -> Array:

@@ -20,9 +20,10 @@ class Sweep:
     budget: float
     against: list[str]
     seed: int
+    traffic: str
 
     def data(self, ranks: int) -> Data:
-        return Data(ranks, self.dtype, self.op, self.seed)
+        return Data(ranks, self.dtype, self.op, self.seed, self.traffic)
 
     def algorithms_for(self, collective: Collective) -> list[str]:
         if not collective.has_algorithms:

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import wiresum
 from wiresum._algorithms.shape import Shape
@@ -12,6 +13,7 @@ from wiresum._planner import candidates, case_of
 
 from .libraries import Wiresum
 from .stopwatch import Effort, measure
+from .traffic import PATTERNS
 from .training import Sample
 from .workloads import COLLECTIVES, Case, Data
 
@@ -34,8 +36,9 @@ def _samples(group: wiresum.Communicator, survey: Survey) -> Iterator[Sample]:
     for name in survey.collectives:
         collective = COLLECTIVES[name]
         # Narrow elements are widened, by the hosts or for the switches.
-        for dtype in ("float32", "bfloat16", "int8") if collective.reduces else ("float32",):
-            data = Data(group.size, dtype, seed=survey.seed)
+        dtypes = ("float32", "bfloat16", "int8") if collective.reduces else ("float32",)
+        for dtype, traffic in product(dtypes, PATTERNS if name == "alltoallv" else PATTERNS[:1]):
+            data = Data(group.size, dtype, seed=survey.seed, traffic=traffic)
             for size in survey.sizes:
                 case = Case(collective, size, data, group.rank)
                 count, op = 0 if name == "alltoallv" else case.count, "sum" * collective.reduces

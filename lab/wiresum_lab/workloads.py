@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from .traffic import counts_of
+
 Array = npt.NDArray[Any]
 
 ROOT = 0
@@ -44,6 +46,7 @@ class Data:
     dtype: str = "float32"
     op: str = "sum"
     seed: int = 0
+    traffic: str = "zipf"  # of an alltoallv
 
     def of(self, rank: int, count: int, start: int = 0) -> Array:
         return self._repeat(self._periods[rank], count, start)
@@ -120,10 +123,7 @@ def _alltoall(data: Data, rank: int, count: int) -> Workload:
 
 
 def _alltoallv(data: Data, rank: int, count: int) -> Workload:
-    """A rank's pieces are as 1 : 2 : 3 and so on, and every rank gets one of each size."""
-    ends = np.arange(data.ranks + 1).cumsum()
-    sizes = np.diff(data.ranks * count * ends // ends[-1])
-    return _exchange(data, rank, np.array([np.roll(sizes, turn) for turn in range(data.ranks)]))
+    return _exchange(data, rank, counts_of(data.traffic, data.ranks, count, data.seed))
 
 
 def _barrier(data: Data, rank: int, count: int) -> Workload:

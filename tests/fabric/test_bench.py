@@ -45,3 +45,13 @@ def test_algorithms_side_by_side(tmp_path):
     assert (network["choice"], ring["choice"]) == ("network", "ring")
     # A ring of four sends one and a half tensors. In the switches, one is enough.
     assert 1 < network["sent_ratio"] < 1.5 < ring["sent_ratio"]
+
+
+def test_traffic_from_a_file_is_spread_over_the_nics(tmp_path):
+    (path := tmp_path / "hot.csv").write_text("0,0,0,400000\n" + "0,0,0,0\n" * 3)
+    fabric = "--topology star:hosts=2 --ranks-per-host 2 --nics-per-host 2 --link-rate 100Mbit"
+    sweep = f"--algorithm fast,pairwise --traffic {path} -n 1"
+    (fast, pairwise), lines = bench(f"alltoallv {fabric} {sweep}", tmp_path)
+    assert fast["lower_bound_seconds"] == 1_600_000 * 8 / 200e6
+    assert fast["sent_ratio"] / pairwise["sent_ratio"] == pytest.approx(0.5, abs=0.1)
+    assert "drops" in lines[1] and min(fast["drops"], pairwise["drops"]) >= 0

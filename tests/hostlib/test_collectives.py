@@ -137,19 +137,6 @@ def test_disagreement_changes_no_buffer_and_breaks_nothing(on_ranks, collective,
     afterwards.check()
 
 
-@pytest.mark.parametrize("sender", [1, 2])
-def test_counts_that_do_not_pair_up_name_the_pair(on_ranks, sender):
-    def work(comm):
-        out, expected = np.zeros(9), [2, 2, 2]
-        expected[sender] += comm.rank == 2
-        with pytest.raises(wiresum.MismatchError) as mismatch:
-            comm.alltoallv(out, np.ones(6), [2, 2, 2], expected)
-        return str(mismatch.value), out.any()
-
-    message = f"the ranks disagree: rank {sender} sends 2 elements to rank 2, which expects 3"
-    assert on_ranks(3, work) == [(message, False)] * 3
-
-
 @pytest.mark.parametrize(
     ("call", "kind", "words"),
     [
@@ -163,8 +150,7 @@ def test_counts_that_do_not_pair_up_name_the_pair(on_ranks, sender):
         (lambda c: c.alltoall(np.ones(3), np.ones(3)), ValueError, "use alltoallv"),
         (lambda c: c.alltoall(np.ones(2), np.ones(2), "ring"), ValueError, "for alltoall; use"),
         (lambda c: c.alltoallv(np.ones(2), np.ones(2), [2], [1, 1]), ValueError, "each of the 2"),
-        (lambda c: c.alltoallv(np.ones(2), np.ones(2), [1, -1], [1, 1]), ValueError, r"\[1\]=-1"),
-        (lambda c: c.alltoallv(np.ones(2), np.ones(2), [1, 1], [2, 1]), ValueError, "add up to 3"),
+        (lambda c: c.alltoallv(np.ones(2), np.ones(2), [1, 0.5], [1, 1]), TypeError, r"\[1\]=0.5"),
         (lambda c: c.broadcast(np.ones(2), algorithm="network"), wiresum.Error, "one host"),
         (lambda c: c.send(np.ones(2), 2), ValueError, "dst=2"),
         (lambda c: c.recv(np.ones(2), 0, tag=-1), ValueError, "tag=-1"),

@@ -212,6 +212,8 @@ def refusals(rank):
     for words, call in refused.items():
         with pytest.raises(wiresum.Error, match=words):
             call()
+    with pytest.raises(wiresum.MismatchError, match="rank 1 sends -1 elements to rank 2"):
+        dist.all_to_all_single(x[:3].clone(), x[:3], [1] * 3, [2, 2, -1] if rank == 1 else [1] * 3)
     dist.all_reduce(x)
     assert_close(x, torch.full([4], float(SIZE)))
 

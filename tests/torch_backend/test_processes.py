@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 pytest.importorskip("torch", reason="torch is not installed")
@@ -38,10 +40,12 @@ raise KeyError("the script's own bug")
 """
 
 
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+
+
 def test_plain_torchrun_needs_one_string():
-    launch = ["--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-    worker = ["--local-addr=127.0.0.1", "--no-python", sys.executable, "-c", ONE_STRING]
-    command = [sys.executable, "-m", "torch.distributed.run", *launch, *worker]
+    command = [*TORCHRUN, "--no-python", sys.executable, "-c", ONE_STRING]
     output = subprocess.check_output(command, text=True, timeout=PATIENCE)
     assert output == "the sum is 3\n" * 2
 
@@ -64,3 +68,18 @@ def test_an_uncaught_exception_ends_every_rank_with_a_traceback(tmp_path):
     assert [process.returncode for process in ranks] == [1, 1], errors
     assert "the script's own bug" in errors[0].splitlines()[-1]
     assert "PeerLostError: lost rank 0" in errors[1].splitlines()[-1]
+
+
+def test_the_mixture_of_experts_learns_as_it_does_on_gloo(tmp_path):
+    def losses(backend):
+        example = Path(__file__).parents[2] / "examples/mixture_of_experts.py"
+        flags = ["--backend", backend, "--steps", "8", "--traffic", tmp_path / "traffic.npy"]
+        output = subprocess.check_output(
+            [*TORCHRUN, example, *flags], env=os.environ | LOOPBACK, text=True, timeout=PATIENCE
+        )
+        return [float(line.split()[3]) for line in output.splitlines() if line.startswith("step")]
+
+    ours = losses("wiresum")
+    assert np.load(tmp_path / "traffic.npy").sum(axis=1).tolist() == [2 * 256 * 256] * 2
+    assert ours == pytest.approx(losses("gloo"), abs=1e-4)
+    assert len(ours) == 8 and ours[-1] < ours[0]

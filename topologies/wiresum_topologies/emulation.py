@@ -3,6 +3,7 @@
 It must run inside namespaces of its own, whose end is what takes everything down again.
 """
 
+import json
 import shlex
 import subprocess
 from collections.abc import Collection, Iterable, Iterator
@@ -48,6 +49,12 @@ def interface_counts() -> dict[str, tuple[tuple[int, int], tuple[int, int]]]:
         numbers = [int(number) for number in text.split()]
         counts[name.strip()] = (numbers[9], numbers[8]), (numbers[1], numbers[0])
     return counts
+
+
+def queue_drops(node: Any = None) -> dict[str, int]:
+    """For each interface of a Mininet host, or else of the switches: packets that found no room."""
+    queues = json.loads(shell(["tc -s -j qdisc show"], node))
+    return {queue["dev"]: queue["drops"] for queue in queues}
 
 
 def add_cable(near: str, far: str) -> None:

@@ -13,16 +13,24 @@ VERSION = 1
 _LONGEST = 4 << 20  # bytes: ten times what the largest fabric takes
 
 
-def read_toml(path: Path, version: int) -> dict[str, Any]:
-    """A file's keys other than `version`, however an editor has encoded it."""
+def read_text(path: Path) -> str:
     if path.exists() and not path.is_file():
         raise InputError("not a regular file")
     if path.exists() and path.stat().st_size > _LONGEST:
         raise InputError(f"longer than {_LONGEST >> 20} MiB")
     try:
-        document = tomllib.loads(_decode(path.read_bytes()))
+        return _decode(path.read_bytes())
     except OSError as error:
         raise InputError(str(error.strerror)) from None
+    except ValueError as error:
+        raise InputError(f"not text: {error}") from None
+
+
+def read_toml(path: Path, version: int) -> dict[str, Any]:
+    """A file's keys other than `version`, however an editor has encoded it."""
+    text = read_text(path)
+    try:
+        document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"not valid TOML: {error}") from None
     found = document.pop("version", 1)

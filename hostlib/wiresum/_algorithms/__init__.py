@@ -85,6 +85,7 @@ _OPENING = partial(_chunked, through_rank_zero, pipelines.at_one_rank)
 _ALLTOALL: dict[str, Algorithm] = {
     "direct": partial(_all_to_all, alltoall.direct),
     "pairwise": partial(_all_to_all, alltoall.pairwise),
+    "fast": alltoall.fast,
 }
 
 ALGORITHMS: dict[str, dict[str, Algorithm]] = {

@@ -2,13 +2,19 @@
 
 import itertools
 
-from .._engine import size_of
-from .._schedule import INPUT, OUTPUT, Draft
+from .._engine import Action, size_of
+from .._schedule import INPUT, OUTPUT, Draft, Schedule, Sequel
 from .exchanges import others
 from .shape import Shape
 
 # More than this at once, from every rank, overflows the queues before the receivers.
 _BURST_BYTES = 128 << 10
+
+# "fast" sends a row with the opening round if a rank's rows, were all as long, would fit in this.
+_SHORT_ROWS_BYTES = 96 << 10
+
+# A receiver asks for twice so many chunks ahead, which a switch's queue still holds.
+_RAIL_BYTES, _RAIL_DEPTH = 64 << 10, 4
 
 
 class _Rows:
@@ -56,3 +62,24 @@ def direct(shape: Shape, draft: Draft, stride: int) -> None:
 
 def pairwise(shape: Shape, draft: Draft, stride: int) -> None:
     _in_rounds(_Rows(shape, draft, stride), 1)
+
+
+def fast(shape: Shape) -> Schedule:
+    """Short rows go directly, as one chunk. The rest needs all counts: see engine/fast.hpp."""
+    width = size_of(shape.dtype)
+    short, stride = _SHORT_ROWS_BYTES // shape.size // width, _RAIL_BYTES // width
+    draft = Draft(shape.dtype)
+    rows = _Rows(shape, draft, short)
+    for peer in rows.peers:
+        if rows.sent[peer] <= short:
+            rows.send(peer)
+    for peer in reversed(rows.peers):
+        if rows.received[peer] <= short:
+            rows.receive(peer)
+    if rows.sent[shape.rank] <= short:
+        rows.keep_own()
+    first = next(draft.chunks(1, 1))
+    first.scratch(shape.dtype, stride)
+    first.step(Action.AGREE)
+    sequel = Sequel(shape.layout.hosts, shape.parts, short, stride)
+    return draft.schedule(_RAIL_DEPTH)._replace(all_judge=True, sequel=sequel)

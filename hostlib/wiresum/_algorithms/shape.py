@@ -28,6 +28,7 @@ class Shape(NamedTuple):
     dtype: Dtype
     op: str = ""  # of those that reduce
     root: int = 0
+    parts: int = 1  # elements for each that the caller counts
     send_counts: tuple[int, ...] = ()  # of an alltoallv, whose rows differ
     recv_counts: tuple[int, ...] = ()
 

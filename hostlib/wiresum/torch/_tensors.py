@@ -71,10 +71,12 @@ def counts_of_rows(tensor: Tensor, rows: Sequence[int], size: int) -> list[int]:
     """The elements in each rank's rows of `tensor`. No `rows` means equal shares."""
     length = len(tensor) if tensor.dim() else 1
     shares = rows or [length // size] * size
-    if len(shares) != size or min(shares) < 0 or sum(shares) != length:
+    width = tensor.shape[1:].numel()
+    # Of negative shares, and of too many rows, the communicator tells every rank.
+    told = width > 0 and (min(shares) < 0 or sum(shares) > length)
+    if len(shares) != size or (not told and (min(shares) < 0 or sum(shares) != length)):
         how = f"as {list(rows)}" if rows else "equally"
         raise BadValueError(f"cannot split {length:,} rows {how} among {size} ranks")
-    width = tensor.shape[1:].numel()
     return [share * width for share in shares]
 
 

@@ -1,0 +1,47 @@
+"""The all-to-all on 4 hosts of 4 ranks and 4 NICs: Zipf and uniform traffic, over five seeds."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+SEEDS = 5
+BENCH = (
+    "bench alltoallv --topology star:hosts=4 --ranks-per-host 4 --nics-per-host 4 "
+    "--switch embedded --link-rate 100Mbit -b 4M -e 4M -n 3 -w 1 "
+    "--algorithm fast,pairwise --against gloo"
+)
+
+
+def bench(traffic: str, seed: int) -> list[dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        flags = ["--traffic", traffic, "--seed", str(seed), "--report", str(report), *sys.argv[1:]]
+        command = [sys.executable, "-m", "wiresum_lab", *BENCH.split(), *flags]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+        return list(json.loads(report.read_text())["results"])
+
+
+def main() -> None:
+    figures: dict[tuple[str, str], list[tuple[float, ...]]] = defaultdict(list)
+    for traffic in "zipf", "uniform":
+        for seed in range(SEEDS):
+            rows = bench(traffic, seed)
+            for row in rows:
+                ratios = (
+                    row["seconds"] / s for s in (row["lower_bound_seconds"], rows[0]["seconds"])
+                )
+                own = figures[traffic, row["algorithm"] or row["library"]]
+                own.append((row["seconds"], *ratios, row["drops"]))
+    print(f"Medians of {SEEDS} seeds    seconds  / bound   / fast    drops")
+    for (traffic, name), runs in figures.items():
+        medians = (statistics.median(column) for column in zip(*runs, strict=True))
+        print(f"{traffic:9}{name:11}" + "".join(f"{value:9.3f}" for value in medians))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+// What the parts of wiresum._engine share.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <memory>
+
+#include "schedule.hpp"
+
+namespace wiresum {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+inline Time from_seconds(double seconds) {
+  return std::chrono::round<Time>(std::chrono::duration<double>(seconds));
+}
+
+template <typename T>
+T field(nb::handle object, const char* name) {
+  return nb::cast<T>(object.attr(name));
+}
+
+// The engine's thread may be the last to hold a schedule, so Python must not own it.
+struct Compiled {
+  std::shared_ptr<const Schedule> schedule;
+};
+
+void bind_schedules(nb::module_& module);
+
+}  // namespace wiresum

@@ -1,0 +1,128 @@
+// Schedules from Python's named tuples, and the planner of the "fast" all-to-all.
+#include <nanobind/ndarray.h>
+
+#include <numeric>
+
+#include "binding.hpp"
+#include "fast.hpp"
+
+namespace wiresum {
+namespace {
+
+using Matrix = nb::ndarray<const int64_t, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+
+// By position, since an alltoallv brings a new schedule with every call.
+template <typename T>
+T item(nb::handle tuple, size_t index) {
+  return nb::cast<T>(nb::cast<nb::tuple>(tuple)[index]);
+}
+
+Span to_span(nb::handle span) {
+  return {item<size_t>(span, 0), item<size_t>(span, 1), item<size_t>(span, 2)};
+}
+
+std::optional<Sequel> to_sequel(nb::handle sequel) {
+  if (sequel.is_none()) return {};
+  return Sequel{item<std::vector<std::vector<int>>>(sequel, 0), item<size_t>(sequel, 1),
+                item<size_t>(sequel, 2), item<size_t>(sequel, 3)};
+}
+
+Compiled compile(nb::handle schedule) {
+  std::vector<Step> steps;
+  for (const nb::handle step : schedule.attr("steps")) {
+    steps.push_back({item<Action>(step, 0), item<int>(step, 1), to_span(step[2]), to_span(step[3]),
+                     to_span(step[4]), item<Combine>(step, 5), item<int>(step, 6),
+                     item<size_t>(step, 7), item<size_t>(step, 8), item<size_t>(step, 9)});
+  }
+  std::vector<Scratch> scratches;
+  for (const nb::handle scratch : schedule.attr("scratches")) {
+    scratches.push_back({item<Dtype>(scratch, 0), item<size_t>(scratch, 1)});
+  }
+  return {std::make_shared<const Schedule>(
+      std::move(steps), std::move(scratches), field<size_t>(schedule, "depth"),
+      field<bool>(schedule, "all_judge"), to_sequel(schedule.attr("sequel")))};
+}
+
+// None if a cell is negative, or if all together pass 2^63.
+std::optional<Traffic> between_hosts(const Matrix& matrix, const std::vector<size_t>& hosts) {
+  Traffic traffic(hosts.size());
+  const int64_t* cell = matrix.data();
+  uint64_t total = 0;
+  uint64_t bits = 0;
+  for (size_t from = 0; from < hosts.size(); ++from) {
+    for (size_t row = 0; row < hosts[from]; ++row) {
+      for (size_t to = 0; to < hosts.size(); ++to) {
+        const uint64_t before = total;
+        for (const int64_t* end = cell + hosts[to]; cell != end; ++cell) {
+          total += uint64_t(*cell);
+          bits |= total | uint64_t(*cell);
+        }
+        traffic.at(from, to) += total - before;
+      }
+    }
+  }
+  return int64_t(bits) < 0 ? std::nullopt : std::optional(std::move(traffic));
+}
+
+// `hosts` has the number of ranks on each.
+nb::object stages(const Matrix& matrix, const std::vector<size_t>& hosts) {
+  const size_t ranks = std::accumulate(hosts.begin(), hosts.end(), size_t{0});
+  if (matrix.shape(0) != ranks || matrix.shape(1) != ranks) {
+    throw std::invalid_argument("the matrix does not fit the hosts");
+  }
+  std::optional<Traffic> traffic = between_hosts(matrix, hosts);
+  if (!traffic) return nb::none();
+  nb::list stages;
+  for (Birkhoff birkhoff(std::move(*traffic)); birkhoff.left() > 0;) {
+    nb::list moves;
+    for (const auto& [source, destination, amount] : birkhoff.next().moves) {
+      moves.append(nb::make_tuple(source, destination, amount));
+    }
+    stages.append(moves);
+  }
+  return stages;
+}
+
+// What the engine plans for a rank once it has every rank's counts. For tests and benchmarks.
+class SequelSteps {
+ public:
+  SequelSteps(nb::handle sequel, int rank, const Matrix& matrix) {
+    const size_t ranks = matrix.shape(0);
+    Counts counts(ranks);
+    for (size_t from = 0; from < ranks; ++from) {
+      counts[from].assign(&matrix(from, 0), &matrix(from, 0) + ranks);
+      for (size_t to = 0; to < ranks; ++to) counts[from].push_back(matrix(to, from));
+    }
+    if (const std::optional<Sequel> settings = to_sequel(sequel)) {
+      const Fast fast(*settings, rank, counts);
+      for (size_t chunk = 0; chunk < fast.chunks(); ++chunk) {
+        for (const Step& step : fast.steps(chunk, chunk + 1)) steps_.push_back(step);
+      }
+    }
+  }
+
+  // Each as its action, peer, source, target and chunk.
+  nb::list tolist() const {
+    const auto tuple = [](const Span& s) { return nb::make_tuple(s.buffer, s.offset, s.count); };
+    nb::list steps;
+    for (const Step& s : steps_) {
+      steps.append(nb::make_tuple(s.action, s.peer, tuple(s.source), tuple(s.target), s.first));
+    }
+    return steps;
+  }
+
+ private:
+  std::vector<Step> steps_;
+};
+
+}  // namespace
+
+void bind_schedules(nb::module_& module) {
+  nb::class_<Compiled>(module, "Compiled").def(nb::new_(&compile));
+  nb::class_<SequelSteps>(module, "SequelSteps")
+      .def(nb::init<nb::handle, int, const Matrix&>())
+      .def("tolist", &SequelSteps::tolist);
+  module.def("stages", &stages);
+}
+
+}  // namespace wiresum

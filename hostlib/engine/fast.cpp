@@ -1,0 +1,210 @@
+#include "fast.hpp"
+
+#include <algorithm>
+
+namespace wiresum {
+namespace {
+
+// How many strides of a chunk a rank sends to its own host, to all its ranks together.
+constexpr size_t kLocalStrides = 4;
+
+// A rail's share of the first `amount` elements between two hosts.
+uint64_t share(uint64_t amount, size_t rail, size_t rails) {
+  return amount / rails + (rail < amount % rails ? 1 : 0);
+}
+
+}  // namespace
+
+Fast::Fast(const Sequel& sequel, int rank, const Counts& counts)
+    : sequel_(sequel), counts_(counts), rank_(rank) {
+  const auto& hosts = sequel.hosts;
+  size_t rails = counts.size();
+  for (size_t host = 0; host < hosts.size(); ++host) {
+    rails = std::min(rails, hosts[host].size());
+    if (std::count(hosts[host].begin(), hosts[host].end(), rank) > 0) host_ = host;
+  }
+  const std::vector<int>& own = hosts[host_];
+  slot_ = rails * sequel.stride;
+  local_stride_ = ceil_div(kLocalStrides * sequel.stride, own.size());
+
+  for (size_t i = 0; i < 2 * counts.size(); ++i) {
+    const bool first = i % counts.size() == 0;
+    offsets_.push_back(first ? 0 : offsets_.back() + counts[rank][i - 1] * sequel.parts);
+  }
+  for (const std::vector<int>& other : hosts) {
+    outward_.loads.push_back(&other == &own ? Loads() : balance(own, other));
+    inward_.loads.push_back(&other == &own ? Loads() : balance(other, own));
+  }
+  chunks_ = ceil_div(take_turns(), slot_);
+  for (const int peer : own) {
+    const uint64_t longer = std::max(row(rank, peer), row(peer, rank));
+    chunks_ = std::max(chunks_, ceil_div(longer, local_stride_));
+  }
+}
+
+uint64_t Fast::row(int source, int destination) const {
+  const uint64_t length = counts_[source][destination] * sequel_.parts;
+  return length > sequel_.longest_short ? length : 0;
+}
+
+// Each rank keeps what its rail has room for, starting with the row that needs no redistribution.
+Fast::Loads Fast::balance(const std::vector<int>& sources,
+                          const std::vector<int>& destinations) const {
+  const size_t rails = std::min(sources.size(), destinations.size());
+  uint64_t total = 0;
+  for (const int source : sources) {
+    for (const int destination : destinations) total += row(source, destination);
+  }
+  Loads loads(rails);
+  std::vector<uint64_t> loaded(rails);
+  const auto load = [&](size_t rail, Piece& piece) {
+    const uint64_t length = std::min(piece.length, share(total, rail, rails) - loaded[rail]);
+    if (length > 0) loads[rail].push_back({piece.source, piece.destination, piece.offset, length});
+    loaded[rail] += length;
+    piece.offset += length;
+    piece.length -= length;
+  };
+
+  std::vector<Piece> surplus;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    for (size_t further = 0; further < destinations.size(); ++further) {
+      const int destination = destinations[(i + further) % destinations.size()];
+      Piece piece{sources[i], destination, 0, row(sources[i], destination)};
+      if (i < rails) load(i, piece);
+      if (piece.length > 0) surplus.push_back(piece);
+    }
+  }
+  size_t rail = 0;
+  for (Piece& piece : surplus) {
+    for (load(rail, piece); piece.length > 0; load(rail, piece)) ++rail;
+  }
+  return loads;
+}
+
+// Notes this host's part in each stage, and returns the length of all.
+uint64_t Fast::take_turns() {
+  const auto& hosts = sequel_.hosts;
+  Traffic traffic(hosts.size());
+  for (size_t from = 0; from < hosts.size(); ++from) {
+    for (const int source : hosts[from]) {
+      for (size_t to = 0; to < hosts.size(); ++to) {
+        for (const int destination : hosts[to]) traffic.at(from, to) += row(source, destination);
+      }
+    }
+  }
+
+  std::vector<uint64_t> sent(hosts.size());
+  std::vector<uint64_t> received(hosts.size());
+  uint64_t time = 0;
+  for (Birkhoff stages(std::move(traffic)); stages.left() > 0;) {
+    const Stage& stage = stages.next();
+    for (const auto& [from, to, amount] : stage.moves) {
+      if (from != host_ && to != host_) continue;
+      uint64_t& done = from == host_ ? sent[to] : received[from];
+      const Turn turn{time, from == host_ ? to : from, done, done + amount};
+      (from == host_ ? outward_ : inward_).turns.push_back(turn);
+      done += amount;
+    }
+    time += stage.length;
+  }
+  return time;
+}
+
+// All that this host's rails carry in a chunk. Its ranks come to the same list.
+std::vector<Fast::Cargo> Fast::cargo(const Direction& direction, size_t chunk) const {
+  const uint64_t from = chunk * slot_;
+  const uint64_t until = from + slot_;
+  const auto is_over = [&](const Turn& turn) { return turn.time + turn.end - turn.begin <= from; };
+
+  // Short stages share a chunk, and then a host's turns in them are joined.
+  std::vector<Turn> joined;
+  for (auto turn = std::partition_point(direction.turns.begin(), direction.turns.end(), is_over);
+       turn != direction.turns.end() && turn->time < until; ++turn) {
+    const auto is_same = [&](const Turn& earlier) { return earlier.host == turn->host; };
+    auto found = std::find_if(joined.begin(), joined.end(), is_same);
+    if (found == joined.end()) {
+      found = joined.insert(found, *turn);
+      found->begin += from - std::min(from, turn->time);
+    }
+    found->end = std::min(turn->end, turn->begin + until - turn->time);
+  }
+
+  std::vector<Cargo> cargo;
+  for (const Turn& turn : joined) {
+    const Loads& loads = direction.loads[turn.host];
+    for (size_t rail = 0; rail < loads.size(); ++rail) {
+      const uint64_t begin = share(turn.begin, rail, loads.size());
+      const uint64_t end = share(turn.end, rail, loads.size());
+      uint64_t position = 0;
+      for (const auto& [source, destination, offset, length] : loads[rail]) {
+        const uint64_t first = std::max(begin, position);
+        const uint64_t last = std::min(end, position + length);
+        if (first < last) {
+          cargo.push_back({{source, destination, offset + first - position, last - first},
+                           sequel_.hosts[host_][rail],
+                           sequel_.hosts[turn.host][rail]});
+        }
+        position += length;
+      }
+    }
+  }
+  return cargo;
+}
+
+std::vector<Step> Fast::steps(size_t chunk, size_t number) const {
+  std::vector<Step> steps;
+  const auto add = [&](Action action, int peer, Span source, Span target) {
+    if (source.count + target.count == 0) return;
+    steps.push_back({action, peer, source, target, {}, Combine::kReplace, 1, number, 1, 0});
+  };
+  const auto send = [&](int peer, Span span) { add(Action::kSend, peer, span, {}); };
+  const auto receive = [&](int peer, Span span) { add(Action::kReceive, peer, {}, span); };
+  const auto pass_on = [&](int from, int to, const Piece& piece) {
+    receive(from, {kScratch, 0, piece.length});
+    send(to, {kScratch, 0, piece.length});
+  };
+
+  const std::vector<Cargo> leaving = cargo(outward_, chunk);
+  for (const auto& [piece, near, far] : leaving) {
+    if (piece.source == rank_ && near != rank_) send(near, input(piece));
+  }
+  for (const auto& [piece, near, far] : leaving) {
+    if (near != rank_) continue;
+    piece.source == rank_ ? send(far, input(piece)) : pass_on(piece.source, far, piece);
+  }
+  const std::vector<Cargo> arriving = cargo(inward_, chunk);
+  for (const auto& [piece, near, far] : arriving) {
+    if (near != rank_) continue;
+    piece.destination == rank_ ? receive(far, output(piece))
+                               : pass_on(far, piece.destination, piece);
+  }
+
+  const std::vector<int>& own = sequel_.hosts[host_];
+  for (const int peer : own) {
+    const Piece piece = local_piece(rank_, peer, chunk);
+    peer == rank_ ? add(Action::kCopy, 0, input(piece), output(piece)) : send(peer, input(piece));
+  }
+  for (const auto& [piece, near, far] : arriving) {
+    if (piece.destination == rank_ && near != rank_) receive(near, output(piece));
+  }
+  for (const int peer : own) {
+    if (peer != rank_) receive(peer, output(local_piece(peer, rank_, chunk)));
+  }
+  return steps;
+}
+
+Fast::Piece Fast::local_piece(int source, int destination, size_t chunk) const {
+  const uint64_t length = row(source, destination);
+  const uint64_t offset = std::min(length, chunk * local_stride_);
+  return {source, destination, offset, std::min(local_stride_, length - offset)};
+}
+
+Span Fast::input(const Piece& piece) const {
+  return {kInput, offsets_[piece.destination] + piece.offset, piece.length};
+}
+
+Span Fast::output(const Piece& piece) const {
+  return {kOutput, offsets_[counts_.size() + piece.source] + piece.offset, piece.length};
+}
+
+}  // namespace wiresum

@@ -1,0 +1,78 @@
+// One rank's steps for the long rows of a "fast" all-to-all. They depend on every rank's counts,
+// so the engine plans them itself, once the opening round has brought those.
+#pragma once
+
+#include "birkhoff.hpp"
+#include "schedule.hpp"
+
+namespace wiresum {
+
+// By rank: its counts to each rank, then from each rank.
+using Counts = std::vector<std::vector<uint64_t>>;
+
+// What one host has for another is balanced over their rails. The stages lie end to end on one time
+// line, and a chunk is a stretch of that line. So while one chunk crosses the network, the next are
+// balanced, and those before are redistributed.
+class Fast {
+ public:
+  Fast(const Sequel& sequel, int rank, const Counts& counts);
+
+  size_t chunks() const { return chunks_; }
+
+  // `chunk` counts from zero here, and is number `number` in the call.
+  std::vector<Step> steps(size_t chunk, size_t number) const;
+
+ private:
+  // A part of one rank's row for another.
+  struct Piece {
+    int source;
+    int destination;
+    uint64_t offset;
+    uint64_t length;
+  };
+
+  // The pieces that each rail carries between two hosts, in order.
+  using Loads = std::vector<std::vector<Piece>>;
+
+  // Elements [begin, end) of all that passes between this host and another.
+  struct Turn {
+    uint64_t time;
+    size_t host;
+    uint64_t begin;
+    uint64_t end;
+  };
+
+  // To the other hosts, or from them.
+  struct Direction {
+    std::vector<Loads> loads;  // by host
+    std::vector<Turn> turns;   // in time
+  };
+
+  // A piece on its rail, between the `near` rank on this host and the `far` one.
+  struct Cargo {
+    Piece piece;
+    int near;
+    int far;
+  };
+
+  uint64_t row(int source, int destination) const;
+  Loads balance(const std::vector<int>& sources, const std::vector<int>& destinations) const;
+  uint64_t take_turns();
+  std::vector<Cargo> cargo(const Direction& direction, size_t chunk) const;
+  Piece local_piece(int source, int destination, size_t chunk) const;
+  Span input(const Piece& piece) const;
+  Span output(const Piece& piece) const;
+
+  const Sequel& sequel_;
+  const Counts& counts_;
+  int rank_;
+  size_t host_ = 0;
+  uint64_t slot_ = 0;          // of the time line, for each chunk
+  uint64_t local_stride_ = 0;  // of a row that stays in this host
+  size_t chunks_ = 0;
+  Direction outward_;
+  Direction inward_;
+  std::vector<uint64_t> offsets_;  // of this rank's rows, in the order of its counts
+};
+
+}  // namespace wiresum
