@@ -39,9 +39,19 @@ class SocketChannel : public Channel {
     return {socket_.get(), short(POLLIN | (writing ? POLLOUT : 0)), 0};
   }
 
+  // Or every packet of a long frame would wake the reader.
+  void expect(size_t bytes) override {
+    constexpr size_t kLeast = 16 << 10;
+    constexpr size_t kMost = 128 << 10;
+    const int mark = bytes < kLeast ? 1 : int(std::min(bytes, kMost));
+    if (std::exchange(low_water_, mark) == mark) return;
+    setsockopt(socket_.get(), SOL_SOCKET, SO_RCVLOWAT, &mark, sizeof(mark));
+  }
+
  private:
   Descriptor socket_;
   Counters& counters_;
+  int low_water_ = 1;
 };
 
 // The start of each half of the memory, which is a ring with one writer and one reader.

@@ -27,6 +27,9 @@ class Channel {
   virtual std::optional<size_t> read(uint8_t* to, size_t size) = 0;
 
   virtual pollfd interest(bool writing) const = 0;
+
+  // Says that at least so many more bytes will come, and that fewer are of no use.
+  virtual void expect(size_t /*bytes*/) {}
 };
 
 // Takes the descriptors over. `lower` is true at just one of the two ends.

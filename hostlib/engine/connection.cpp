@@ -7,6 +7,7 @@ namespace wiresum {
 namespace {
 
 constexpr size_t kFramesAtOnce = 32;
+constexpr size_t kLongBody = 8 << 10;
 
 size_t length_of(const Frame& frame) { return sizeof(FrameHeader) + frame.body.size(); }
 
@@ -47,7 +48,7 @@ void Connection::flush() {
 bool Connection::drain(Bytes& buffer, const std::function<void(Frame)>& deliver) {
   while (open_) {
     // A long body is read into its place. Short frames come through the buffer, many at once.
-    const bool direct = missing().iov_len >= buffer.size();
+    const bool direct = missing().iov_len >= kLongBody;
     const iovec into = direct ? missing() : iovec{buffer.data(), buffer.size()};
     const auto size = channel_->read(static_cast<uint8_t*>(into.iov_base), into.iov_len);
     if (!size) break;
@@ -59,7 +60,9 @@ bool Connection::drain(Bytes& buffer, const std::function<void(Frame)>& deliver)
       done += length;
       took(length, deliver);
     }
-    if (*size < into.iov_len) return true;
+    if (*size == into.iov_len) continue;
+    channel_->expect(missing().iov_len);
+    return true;
   }
   end();
   return false;

@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 // How long the last frames may take to leave, once the core has closed.
 constexpr Time kLinger = 1s;
 
-constexpr size_t kReadBuffer = 64 << 10;
+constexpr size_t kReadBuffer = 16 << 10;
 
 Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
@@ -45,8 +45,9 @@ Engine::Engine(int rank, const std::vector<Link>& links, int datagrams, Time tim
       buffer_(kReadBuffer) {
   for (int peer = 0; peer < int(links.size()); ++peer) {
     connections_.emplace_back(peer, open_channel(links[peer], rank < peer, core_.counters()));
+    busy_.insert(peer);
   }
-  watch();
+  send();
   thread_ = std::thread([this] { run(); });
 }
 
@@ -149,7 +150,6 @@ void Engine::turn(const std::vector<size_t>& readable) {
     for (const size_t source : readable) receive(source);
     core_.advance(now());
     send();
-    watch();
     poller_.wake_at(core_.deadline());
   } catch (const std::exception& error) {
     core_.fail({Status::kBroken, {}, {error.what()}});
@@ -160,10 +160,9 @@ void Engine::turn(const std::vector<size_t>& readable) {
 }
 
 void Engine::shut_down() {
-  const auto sending = [](const Connection& connection) { return connection.sending(); };
   const Time until = now() + kLinger;
   send();
-  while (now() < until && std::any_of(connections_.begin(), connections_.end(), sending)) {
+  while (now() < until && !busy_.empty()) {
     std::this_thread::sleep_for(1ms);
     send();
   }
@@ -189,24 +188,25 @@ void Engine::receive(size_t source) {
     });
     return;
   }
+  busy_.insert(source);
   const auto deliver = [this](Frame frame) { core_.receive(std::move(frame), now()); };
   if (!connections_[source].drain(buffer_, deliver)) core_.disconnected(int(source), now());
 }
 
 void Engine::send() {
   for (Frame& frame : core_.frames()) {
-    Connection& connection = connections_.at(frame.peer);
-    connection.enqueue(std::move(frame));
+    const size_t peer = frame.peer;
+    connections_.at(peer).enqueue(std::move(frame));
+    busy_.insert(peer);
   }
   core_.frames().clear();
-  for (Connection& connection : connections_) connection.flush();
-  datagrams_.flush(core_.datagrams(), core_.counters());
-}
-
-void Engine::watch() {
-  for (size_t peer = 0; peer < connections_.size(); ++peer) {
-    poller_.watch(peer, connections_[peer].interest());
+  for (auto peer = busy_.begin(); peer != busy_.end();) {
+    Connection& connection = connections_[*peer];
+    connection.flush();
+    poller_.watch(*peer, connection.interest());
+    peer = connection.sending() ? std::next(peer) : busy_.erase(peer);
   }
+  datagrams_.flush(core_.datagrams(), core_.counters());
   poller_.watch(connections_.size(), datagrams_.interest(core_.datagrams()));
 }
 

@@ -48,7 +48,6 @@ class Engine {
   void take_orders();
   void receive(size_t source);
   void send();
-  void watch();
   void publish();
 
   std::mutex driving_;
@@ -57,6 +56,7 @@ class Engine {
   DatagramSocket datagrams_;
   Poller poller_;  // its sources are the connections, and then the datagrams
   Bytes buffer_;
+  std::set<size_t> busy_;  // connections that were read in this turn, or have frames to send
 
   std::mutex mutex_;  // for all below; never held while taking `driving_`
   std::condition_variable changed_;

@@ -1,6 +1,7 @@
 #include "fast.hpp"
 
 #include <algorithm>
+#include <map>
 
 namespace wiresum {
 namespace {
@@ -110,13 +111,10 @@ uint64_t Fast::take_turns() {
   return time;
 }
 
-// All that this host's rails carry in a chunk. Its ranks come to the same list.
-std::vector<Fast::Cargo> Fast::cargo(const Direction& direction, size_t chunk) const {
-  const uint64_t from = chunk * slot_;
-  const uint64_t until = from + slot_;
+// Short stages share a chunk, and then a host's turns in them are joined.
+std::vector<Fast::Turn> Fast::turns_between(const Direction& direction, uint64_t from,
+                                            uint64_t until) {
   const auto is_over = [&](const Turn& turn) { return turn.time + turn.end - turn.begin <= from; };
-
-  // Short stages share a chunk, and then a host's turns in them are joined.
   std::vector<Turn> joined;
   for (auto turn = std::partition_point(direction.turns.begin(), direction.turns.end(), is_over);
        turn != direction.turns.end() && turn->time < until; ++turn) {
@@ -128,25 +126,47 @@ std::vector<Fast::Cargo> Fast::cargo(const Direction& direction, size_t chunk) c
     }
     found->end = std::min(turn->end, turn->begin + until - turn->time);
   }
+  return joined;
+}
 
+// Where that burdens no rank more than its rail would, the pieces go straight to their
+// destinations.
+std::vector<Fast::Cargo> Fast::on_rails(const Loads& loads, const Turn& turn,
+                                        const std::vector<int>& senders,
+                                        const std::vector<int>& receivers) {
   std::vector<Cargo> cargo;
-  for (const Turn& turn : joined) {
-    const Loads& loads = direction.loads[turn.host];
-    for (size_t rail = 0; rail < loads.size(); ++rail) {
-      const uint64_t begin = share(turn.begin, rail, loads.size());
-      const uint64_t end = share(turn.end, rail, loads.size());
-      uint64_t position = 0;
-      for (const auto& [source, destination, offset, length] : loads[rail]) {
-        const uint64_t first = std::max(begin, position);
-        const uint64_t last = std::min(end, position + length);
-        if (first < last) {
-          cargo.push_back({{source, destination, offset + first - position, last - first},
-                           sequel_.hosts[host_][rail],
-                           sequel_.hosts[turn.host][rail]});
-        }
-        position += length;
+  std::map<int, uint64_t> bound_for;
+  uint64_t most = 0;
+  for (size_t rail = 0; rail < loads.size(); ++rail) {
+    const uint64_t begin = share(turn.begin, rail, loads.size());
+    const uint64_t end = share(turn.end, rail, loads.size());
+    uint64_t position = 0;
+    for (const auto& [source, destination, offset, length] : loads[rail]) {
+      const uint64_t first = std::max(begin, position);
+      const uint64_t last = std::min(end, position + length);
+      if (first < last) {
+        const Piece piece{source, destination, offset + first - position, last - first};
+        cargo.push_back({piece, senders[rail], receivers[rail]});
+        most = std::max(most, bound_for[destination] += piece.length);
       }
+      position += length;
     }
+  }
+  if (most <= ceil_div(turn.end - turn.begin, loads.size())) {
+    for (Cargo& each : cargo) each.receiver = each.piece.destination;
+  }
+  return cargo;
+}
+
+// All that leaves this host in a chunk, or all that arrives. Its ranks come to the same list.
+std::vector<Fast::Cargo> Fast::cargo(const Direction& direction, size_t chunk) const {
+  std::vector<Cargo> cargo;
+  for (const Turn& turn : turns_between(direction, chunk * slot_, (chunk + 1) * slot_)) {
+    const bool leaves = &direction == &outward_;
+    const std::vector<Cargo> more =
+        on_rails(direction.loads[turn.host], turn, sequel_.hosts[leaves ? host_ : turn.host],
+                 sequel_.hosts[leaves ? turn.host : host_]);
+    cargo.insert(cargo.end(), more.begin(), more.end());
   }
   return cargo;
 }
@@ -165,18 +185,18 @@ std::vector<Step> Fast::steps(size_t chunk, size_t number) const {
   };
 
   const std::vector<Cargo> leaving = cargo(outward_, chunk);
-  for (const auto& [piece, near, far] : leaving) {
-    if (piece.source == rank_ && near != rank_) send(near, input(piece));
+  for (const auto& [piece, sender, receiver] : leaving) {
+    if (piece.source == rank_ && sender != rank_) send(sender, input(piece));
   }
-  for (const auto& [piece, near, far] : leaving) {
-    if (near != rank_) continue;
-    piece.source == rank_ ? send(far, input(piece)) : pass_on(piece.source, far, piece);
+  for (const auto& [piece, sender, receiver] : leaving) {
+    if (sender != rank_) continue;
+    piece.source == rank_ ? send(receiver, input(piece)) : pass_on(piece.source, receiver, piece);
   }
   const std::vector<Cargo> arriving = cargo(inward_, chunk);
-  for (const auto& [piece, near, far] : arriving) {
-    if (near != rank_) continue;
-    piece.destination == rank_ ? receive(far, output(piece))
-                               : pass_on(far, piece.destination, piece);
+  for (const auto& [piece, sender, receiver] : arriving) {
+    if (receiver != rank_) continue;
+    piece.destination == rank_ ? receive(sender, output(piece))
+                               : pass_on(sender, piece.destination, piece);
   }
 
   const std::vector<int>& own = sequel_.hosts[host_];
@@ -184,8 +204,8 @@ std::vector<Step> Fast::steps(size_t chunk, size_t number) const {
     const Piece piece = local_piece(rank_, peer, chunk);
     peer == rank_ ? add(Action::kCopy, 0, input(piece), output(piece)) : send(peer, input(piece));
   }
-  for (const auto& [piece, near, far] : arriving) {
-    if (piece.destination == rank_ && near != rank_) receive(near, output(piece));
+  for (const auto& [piece, sender, receiver] : arriving) {
+    if (piece.destination == rank_ && receiver != rank_) receive(receiver, output(piece));
   }
   for (const int peer : own) {
     if (peer != rank_) receive(peer, output(local_piece(peer, rank_, chunk)));

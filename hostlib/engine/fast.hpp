@@ -48,16 +48,20 @@ class Fast {
     std::vector<Turn> turns;   // in time
   };
 
-  // A piece on its rail, between the `near` rank on this host and the `far` one.
+  // A piece, and the two ranks between which it crosses the network.
   struct Cargo {
     Piece piece;
-    int near;
-    int far;
+    int sender;
+    int receiver;
   };
 
   uint64_t row(int source, int destination) const;
   Loads balance(const std::vector<int>& sources, const std::vector<int>& destinations) const;
   uint64_t take_turns();
+  static std::vector<Turn> turns_between(const Direction& direction, uint64_t from, uint64_t until);
+  static std::vector<Cargo> on_rails(const Loads& loads, const Turn& turn,
+                                     const std::vector<int>& senders,
+                                     const std::vector<int>& receivers);
   std::vector<Cargo> cargo(const Direction& direction, size_t chunk) const;
   Piece local_piece(int source, int destination, size_t chunk) const;
   Span input(const Piece& piece) const;

@@ -128,12 +128,12 @@ def test_rails_share_the_load_and_no_chunk_floods_a_host(data, placement):
     sequel = alltoall.fast(Shape("alltoallv", 0, layout, 0, Dtype.uint8)).sequel
     counts *= counts > sequel.longest_short
 
-    by_pair, by_chunk = defaultdict(Counter), Counter()
+    by_pair, by_chunk, by_receiver = defaultdict(Counter), Counter(), Counter()
     for rank in range(size):
         for action, peer, source, _, chunk in SequelSteps(sequel, rank, counts).tolist():
             near, far = layout.host_of(rank), layout.host_of(peer)
             if action is Action.SEND and near != far:
-                assert near.index(rank) == far.index(peer)
+                by_receiver[chunk, peer] += source[2]
                 by_pair[near, far][near.index(rank)] += source[2]
                 by_chunk[chunk, "from", near] += source[2]
                 by_chunk[chunk, "to", far] += source[2]
@@ -144,7 +144,16 @@ def test_rails_share_the_load_and_no_chunk_floods_a_host(data, placement):
     traffic, slot = between_hosts(counts, placement), layout.rails * sequel.stride
     bound = max(*traffic.sum(axis=0), *traffic.sum(axis=1))
     assert max(by_chunk.values(), default=0) <= slot
+    assert max(by_receiver.values(), default=0) <= sequel.stride + len(layout.hosts)
     assert len({chunk for chunk, _, _ in by_chunk}) == -(-bound // slot)
+
+
+def test_even_traffic_needs_no_detour_inside_a_host():
+    trial, placement = Trial("alltoall", 6, 100_001), [0, 0, 1, 1, 2, 2]
+    network = LossyNetwork("star:hosts=3", placement=placement)
+    network.run(trial, "fast")
+    trial.check()
+    assert len(network.frame_bytes) == 30 and len(set(network.frame_bytes.values())) == 1
 
 
 def test_a_count_above_two_to_the_31(on_ranks):
