@@ -42,6 +42,8 @@ tuning: setup
 	$(TUNE) --extend build/tuning.json --collectives allreduce -b 48K -e 96K -f 2 --budget 0.3s
 	$(TUNE) --extend build/tuning.json --collectives allreduce -b 1M -e 4M --budget 0s \
 	    --topology star:hosts=4 --ranks-per-host 4
+	$(TUNE) --extend build/tuning.json --collectives alltoall,alltoallv -b 4K -e 1M -f 16 \
+	    --topology star:hosts=4 --ranks-per-host 4 --nics-per-host 4
 	cp build/tuning.json hostlib/wiresum/tuning.json
 
 experiments: setup

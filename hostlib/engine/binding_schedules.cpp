@@ -24,7 +24,7 @@ Span to_span(nb::handle span) {
 std::optional<Sequel> to_sequel(nb::handle sequel) {
   if (sequel.is_none()) return {};
   return Sequel{item<std::vector<std::vector<int>>>(sequel, 0), item<size_t>(sequel, 1),
-                item<size_t>(sequel, 2), item<size_t>(sequel, 3)};
+                item<size_t>(sequel, 2), item<size_t>(sequel, 3), item<size_t>(sequel, 4)};
 }
 
 Compiled compile(nb::handle schedule) {

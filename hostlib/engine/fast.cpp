@@ -6,8 +6,8 @@
 namespace wiresum {
 namespace {
 
-// How many strides of a chunk a rank sends to its own host, to all its ranks together.
-constexpr size_t kLocalStrides = 4;
+// How many times a rail's load a rank sends in a chunk to the ranks of its own host together.
+constexpr size_t kLocalLoads = 4;
 
 // A rail's share of the first `amount` elements between two hosts.
 uint64_t share(uint64_t amount, size_t rail, size_t rails) {
@@ -26,7 +26,7 @@ Fast::Fast(const Sequel& sequel, int rank, const Counts& counts)
   }
   const std::vector<int>& own = hosts[host_];
   slot_ = rails * sequel.stride;
-  local_stride_ = ceil_div(kLocalStrides * sequel.stride, own.size());
+  local_stride_ = ceil_div(kLocalLoads * sequel.sections * sequel.stride, own.size());
 
   for (size_t i = 0; i < 2 * counts.size(); ++i) {
     const bool first = i % counts.size() == 0;
@@ -36,7 +36,7 @@ Fast::Fast(const Sequel& sequel, int rank, const Counts& counts)
     outward_.loads.push_back(&other == &own ? Loads() : balance(own, other));
     inward_.loads.push_back(&other == &own ? Loads() : balance(other, own));
   }
-  chunks_ = ceil_div(take_turns(), slot_);
+  chunks_ = section_ = ceil_div(take_turns(), slot_ * sequel.sections);
   for (const int peer : own) {
     const uint64_t longer = std::max(row(rank, peer), row(peer, rank));
     chunks_ = std::max(chunks_, ceil_div(longer, local_stride_));
@@ -111,7 +111,17 @@ uint64_t Fast::take_turns() {
   return time;
 }
 
-// Short stages share a chunk, and then a host's turns in them are joined.
+std::vector<Fast::Turn> Fast::turns_in(const Direction& direction, size_t chunk) const {
+  std::vector<Turn> turns;
+  for (size_t section = 0; section < sequel_.sections && chunk < section_; ++section) {
+    const uint64_t from = (section * section_ + chunk) * slot_;
+    const std::vector<Turn> more = turns_between(direction, from, from + slot_);
+    turns.insert(turns.end(), more.begin(), more.end());
+  }
+  return turns;
+}
+
+// Short stages share a slot, and then a host's turns in them are joined.
 std::vector<Fast::Turn> Fast::turns_between(const Direction& direction, uint64_t from,
                                             uint64_t until) {
   const auto is_over = [&](const Turn& turn) { return turn.time + turn.end - turn.begin <= from; };
@@ -161,8 +171,8 @@ std::vector<Fast::Cargo> Fast::on_rails(const Loads& loads, const Turn& turn,
 // All that leaves this host in a chunk, or all that arrives. Its ranks come to the same list.
 std::vector<Fast::Cargo> Fast::cargo(const Direction& direction, size_t chunk) const {
   std::vector<Cargo> cargo;
-  for (const Turn& turn : turns_between(direction, chunk * slot_, (chunk + 1) * slot_)) {
-    const bool leaves = &direction == &outward_;
+  const bool leaves = &direction == &outward_;
+  for (const Turn& turn : turns_in(direction, chunk)) {
     const std::vector<Cargo> more =
         on_rails(direction.loads[turn.host], turn, sequel_.hosts[leaves ? host_ : turn.host],
                  sequel_.hosts[leaves ? turn.host : host_]);

@@ -11,8 +11,9 @@ namespace wiresum {
 using Counts = std::vector<std::vector<uint64_t>>;
 
 // What one host has for another is balanced over their rails. The stages lie end to end on one time
-// line, and a chunk is a stretch of that line. So while one chunk crosses the network, the next are
-// balanced, and those before are redistributed.
+// line. That is cut into a few sections, and a chunk takes the next slot of each. So while one
+// chunk crosses the network, the next are balanced, and those before are redistributed. And the
+// busiest host hears from several others: with one alone, it would idle whenever that one is late.
 class Fast {
  public:
   Fast(const Sequel& sequel, int rank, const Counts& counts);
@@ -58,6 +59,7 @@ class Fast {
   uint64_t row(int source, int destination) const;
   Loads balance(const std::vector<int>& sources, const std::vector<int>& destinations) const;
   uint64_t take_turns();
+  std::vector<Turn> turns_in(const Direction& direction, size_t chunk) const;
   static std::vector<Turn> turns_between(const Direction& direction, uint64_t from, uint64_t until);
   static std::vector<Cargo> on_rails(const Loads& loads, const Turn& turn,
                                      const std::vector<int>& senders,
@@ -71,8 +73,9 @@ class Fast {
   const Counts& counts_;
   int rank_;
   size_t host_ = 0;
-  uint64_t slot_ = 0;          // of the time line, for each chunk
+  uint64_t slot_ = 0;          // of the time line
   uint64_t local_stride_ = 0;  // of a row that stays in this host
+  size_t section_ = 0;         // slots
   size_t chunks_ = 0;
   Direction outward_;
   Direction inward_;

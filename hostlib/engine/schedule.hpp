@@ -56,7 +56,8 @@ struct Sequel {
   std::vector<std::vector<int>> hosts;  // the ranks of each
   size_t parts;                         // elements for each that a caller counts
   size_t longest_short;
-  size_t stride;  // what a rail carries in a chunk; the first scratch holds that much
+  size_t stride;    // what a rail carries in a slot; the first scratch holds that much
+  size_t sections;  // of the time line, and so slots in a chunk
 };
 
 // The steps run in order for each chunk, `depth` chunks at a time.

@@ -66,7 +66,8 @@ class Sequel(NamedTuple):
     hosts: tuple[tuple[int, ...], ...]
     parts: int  # elements for each that a caller counts
     longest_short: int  # elements of a row that the schedule's own steps move
-    stride: int  # elements that a rail carries in a chunk
+    stride: int  # elements that a rail carries in a slot of the time line
+    sections: int  # of that line; a chunk has a slot of each
 
 
 class Schedule(NamedTuple):

@@ -141,11 +141,11 @@ def test_rails_share_the_load_and_no_chunk_floods_a_host(data, placement):
         assert len(loads) == min(len(near), len(far))
         assert max(loads.values()) - min(loads.values()) <= 1
 
-    traffic, slot = between_hosts(counts, placement), layout.rails * sequel.stride
+    traffic, load = between_hosts(counts, placement), sequel.sections * sequel.stride
     bound = max(*traffic.sum(axis=0), *traffic.sum(axis=1))
-    assert max(by_chunk.values(), default=0) <= slot
-    assert max(by_receiver.values(), default=0) <= sequel.stride + len(layout.hosts)
-    assert len({chunk for chunk, _, _ in by_chunk}) == -(-bound // slot)
+    assert max(by_chunk.values(), default=0) <= layout.rails * load
+    assert max(by_receiver.values(), default=0) <= load + sequel.sections * len(layout.hosts)
+    assert len({chunk for chunk, _, _ in by_chunk}) == -(-bound // (layout.rails * load))
 
 
 def test_even_traffic_needs_no_detour_inside_a_host():

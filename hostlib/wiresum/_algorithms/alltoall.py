@@ -14,7 +14,7 @@ _BURST_BYTES = 128 << 10
 _SHORT_ROWS_BYTES = 96 << 10
 
 # A receiver asks for twice so many chunks ahead, which a switch's queue still holds.
-_RAIL_BYTES, _RAIL_DEPTH = 64 << 10, 4
+_SLOT_BYTES, _SECTIONS, _RAIL_DEPTH = 16 << 10, 4, 4
 
 
 class _Rows:
@@ -67,7 +67,7 @@ def pairwise(shape: Shape, draft: Draft, stride: int) -> None:
 def fast(shape: Shape) -> Schedule:
     """Short rows go directly, as one chunk. The rest needs all counts: see engine/fast.hpp."""
     width = size_of(shape.dtype)
-    short, stride = _SHORT_ROWS_BYTES // shape.size // width, _RAIL_BYTES // width
+    short, stride = _SHORT_ROWS_BYTES // shape.size // width, _SLOT_BYTES // width
     draft = Draft(shape.dtype)
     rows = _Rows(shape, draft, short)
     for peer in rows.peers:
@@ -81,5 +81,5 @@ def fast(shape: Shape) -> Schedule:
     first = next(draft.chunks(1, 1))
     first.scratch(shape.dtype, stride)
     first.step(Action.AGREE)
-    sequel = Sequel(shape.layout.hosts, shape.parts, short, stride)
+    sequel = Sequel(shape.layout.hosts, shape.parts, short, stride, _SECTIONS)
     return draft.schedule(_RAIL_DEPTH)._replace(all_judge=True, sequel=sequel)
