@@ -80,7 +80,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	printf '%s\n' $(filter %.cpp,$(NATIVE)) | xargs -P "$$(nproc)" -n 1 clang-tidy -p build --quiet
-	clang-tidy --quiet lab/wiresum_lab/own_nic.cpp -- -std=c++17 -Wall -Wextra -Werror
+	clang-tidy --quiet lab/wiresum_lab/*.cpp -- -std=c++17 -Wall -Wextra -Werror
 
 # Needs p4c.
 p4:

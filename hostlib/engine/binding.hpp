@@ -32,5 +32,6 @@ struct Compiled {
 };
 
 void bind_schedules(nb::module_& module);
+void bind_queues(nb::module_& module);
 
 }  // namespace wiresum

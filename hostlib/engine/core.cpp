@@ -3,26 +3,13 @@
 #include <utility>
 
 namespace wiresum {
-namespace {
-
-using namespace std::chrono_literals;
-
-// A rank may exit as soon as its last call returns, while the others' is still finishing.
-constexpr Time kGrace = 500ms;
-
-// How long before the timeout the roll is called, at most.
-constexpr Time kRollCallLead = 2s;
-
-}  // namespace
 
 Core::Core(int rank, int size, Time timeout, std::optional<Job> job)
-    : rank_(rank),
-      timeout_(timeout),
-      peers_(size),
-      mail_(size),
-      transfers_(rank, size, mail_, outcomes_) {
+    : roster_(rank, size, timeout),
+      transfers_(rank, size, mail_, outcomes_),
+      routes_(rank, mail_, outcomes_),
+      rounds_(roster_, job, mail_, outbox_, counters_, outcomes_) {
   if (job) stream_.emplace(std::move(*job), outbox_, counters_);
-  peers_.at(rank).releases = true;
 }
 
 void Core::submit(uint64_t ticket, Call call) {
@@ -30,15 +17,24 @@ void Core::submit(uint64_t ticket, Call call) {
     outcomes_.emplace_back(ticket, *failure_);
   } else if (auto* collective = std::get_if<Collective>(&call)) {
     queued_.emplace_back(ticket, std::move(*collective));
+  } else if (auto* transfer = std::get_if<Transfer>(&call)) {
+    transfers_.submit(ticket, std::move(*transfer));
+  } else if (const auto* trip = std::get_if<Trip>(&call)) {
+    routes_.submit(ticket, *trip);
+  } else if (const auto* round = std::get_if<Round>(&call)) {
+    rounds_.submit(ticket, *round);
   } else {
-    transfers_.submit(ticket, std::get<Transfer>(std::move(call)));
+    routes_.submit(ticket, std::get<Inquiry>(call));
   }
 }
 
 void Core::receive(Frame frame, Time now) {
   if (failure_) return;
-  Peer& peer = peers_.at(frame.peer);
+  Roster::Peer& peer = roster_[frame.peer];
   const uint64_t call = frame.header.call;
+  const bool of_roll =
+      frame.header.kind == FrameKind::kRollCall || frame.header.kind == FrameKind::kPresent;
+  if (of_roll && series_of(call) != 0) return rounds_.receive(frame);
   switch (frame.header.kind) {
     case FrameKind::kData:
     case FrameKind::kReady: return mail_.deliver(std::move(frame));
@@ -47,6 +43,12 @@ void Core::receive(Frame frame, Time now) {
     case FrameKind::kOffer:
     case FrameKind::kRefusal:
     case FrameKind::kSettled: return transfers_.receive(std::move(frame));
+    case FrameKind::kLoad:
+    case FrameKind::kReadyLoad:
+    case FrameKind::kClear: transferred_ = now; [[fallthrough]];
+    case FrameKind::kUnready:
+    case FrameKind::kInquiry:
+    case FrameKind::kReceipt: return routes_.receive(std::move(frame));
     case FrameKind::kRollCall: return answer_roll_call(frame.peer, call, now);
     case FrameKind::kPresent: peer.present = peer.present || call == finished_; [[fallthrough]];
     case FrameKind::kBusy: return hear_of_progress(Time(frame.header.index), now);
@@ -58,12 +60,13 @@ void Core::receive(Frame frame, Time now) {
 }
 
 void Core::receive(const uint8_t* datagram, size_t size, Time now) {
+  if (Stream* own = rounds_.stream_for(datagram, size)) return own->receive(datagram, size, now);
   if (stream_) stream_->receive(datagram, size, now);
 }
 
 void Core::disconnected(int peer, Time now) {
-  peers_.at(peer).disconnected = now;
-  peers_.at(peer).releases = true;
+  roster_[peer].disconnected = now;
+  roster_[peer].releases = true;
 }
 
 void Core::fail(const Outcome& outcome) {
@@ -79,24 +82,32 @@ void Core::fail(const Outcome& outcome) {
     outcomes_.emplace_back(ticket, outcome);
   }
   transfers_.fail(outcome);
+  routes_.fail(outcome);
+  rounds_.fail(outcome);
 }
 
 void Core::advance(Time now) {
   watch_at_ = kNever;
   loop_back(now);
   run_collectives(now);
+  rounds_.advance(now);
   if (running_) watch_collective(now);
-  watch_transfers(now);
+  watch_awaited(now);
   if (failure_) return;
   release_peers();
-  if (closing_ != kNever && !running_ && !transfers_.sending()) leave(now);
+  if (closing_ == kNever || running_ || rounds_.running()) return;
+  if (!transfers_.sending() && !routes_.sending()) leave(now);
+}
+
+Time Core::deadline() const {
+  return std::min({watch_at_, rounds_.deadline(), stream_ ? stream_->deadline() : kNever});
 }
 
 // A rank may send to itself.
 void Core::loop_back(Time now) {
   std::deque<Frame>& outgoing = frames();
   for (size_t i = 0; i < outgoing.size();) {
-    if (outgoing[i].peer != rank_) {
+    if (outgoing[i].peer != roster_.rank()) {
       ++i;
       continue;
     }
@@ -111,17 +122,10 @@ void Core::run_collectives(Time now) {
     auto& [ticket, call] = queued_.front();
     const bool begins = !running_;
     if (!running_) {
-      running_.emplace(std::move(call), finished_, rank_, int(peers_.size()), mail_,
+      running_.emplace(std::move(call), finished_, roster_.rank(), roster_.size(), mail_,
                        stream_ ? &*stream_ : nullptr);
     }
-    // A leader's own contribution can complete a block, and that can free the next chunk.
-    bool moved = false;
-    do {
-      moved |= std::exchange(blocks_seen_, counters_.blocks) != counters_.blocks;
-      moved |= running_->advance();
-      if (stream_) stream_->advance(now);
-    } while (blocks_seen_ != counters_.blocks);
-
+    const bool moved = running_->advance(now);
     if (moved) moved_ = now;
     if (moved || begins) {
       progressed_ = now;
@@ -136,8 +140,6 @@ void Core::run_collectives(Time now) {
   }
 }
 
-Time Core::roll_call_after() const { return timeout_ - std::min(timeout_ / 2, kRollCallLead); }
-
 void Core::answer_roll_call(int peer, uint64_t call, Time now) {
   const bool present = call < finished_ + queued_.size();
   const FrameKind kind = present ? FrameKind::kPresent : FrameKind::kBusy;
@@ -146,104 +148,94 @@ void Core::answer_roll_call(int peer, uint64_t call, Time now) {
 
 // A rank with little to do in a call may have to wait long for those that have much.
 void Core::hear_of_progress(Time idle, Time now) {
-  if (idle >= roll_call_after() || now - idle <= progressed_) return;
+  if (idle >= roster_.roll_call_after() || now - idle <= progressed_) return;
   progressed_ = now - idle;
   roll_called_ = false;
 }
 
 void Core::watch_collective(Time now) {
-  const Time roll_call_at = progressed_ + roll_call_after();
+  const Time roll_call_at = progressed_ + roster_.roll_call_after();
   if (!roll_called_ && now >= roll_call_at) {
     roll_called_ = true;
-    for (Peer& peer : peers_) peer.present = false;
+    for (int rank = 0; rank < roster_.size(); ++rank) roster_[rank].present = false;
     tell_all(FrameKind::kRollCall);
   }
-  Time next = roll_called_ ? progressed_ + timeout_ : roll_call_at;
+  Time next = roll_called_ ? progressed_ + roster_.timeout() : roll_call_at;
 
   std::vector<int> missing;
-  for (int rank = 0; rank < int(peers_.size()); ++rank) {
-    const Peer& peer = peers_[rank];
+  for (int rank = 0; rank < roster_.size(); ++rank) {
+    const Roster::Peer& peer = roster_[rank];
     // One that left in good order after this call has sent all that it had to.
-    if (peer.disconnected != kNever && peer.calls.value_or(0) <= finished_) {
-      const Time lost_at =
-          std::max(peer.disconnected, progressed_) + std::min(kGrace, timeout_ / 2);
-      if (now >= lost_at) return fail(loss_of(rank));
+    if (peer.calls.value_or(0) <= finished_) {
+      const Time lost_at = roster_.lost_at(rank, progressed_);
+      if (now >= lost_at) return fail(roster_.loss_of(rank));
       next = std::min(next, lost_at);
     }
-    if (now >= progressed_ + timeout_ && !peer.present && rank != rank_) missing.push_back(rank);
+    if (now >= progressed_ + roster_.timeout() && !peer.present && rank != roster_.rank())
+      missing.push_back(rank);
   }
-  if (now >= progressed_ + timeout_) return fail({Status::kTimeout, missing, {}});
+  if (now >= progressed_ + roster_.timeout()) return fail({Status::kTimeout, missing, {}});
   watch_at_ = next;
 }
 
-void Core::watch_transfers(Time now) {
-  std::optional<Outcome> trouble;
+// A persistent request that nobody waits for is no cause to fail, so a receive may be left started.
+void Core::watch_awaited(Time now) {
   std::map<uint64_t, Time> still_awaited;
+  const auto since = [&](uint64_t ticket, Time otherwise) {
+    const auto found = awaited_.find(ticket);
+    if (found == awaited_.end()) return otherwise;
+    still_awaited.insert(*found);
+    return std::min(otherwise, found->second);
+  };
+  std::optional<Outcome> trouble =
+      rounds_.watch(now, [&](uint64_t ticket) { return since(ticket, closing_); });
   transfers_.each([&](uint64_t ticket, int peer, bool sending) {
-    if (!trouble) trouble = obstacle(peer, sending);
-    Time since = closing_;
-    if (const auto found = awaited_.find(ticket); found != awaited_.end()) {
-      since = std::min(since, found->second);
-      still_awaited.insert(*found);
-    }
-    if (since == kNever) return;
-    const Time limit = std::max({since, transferred_, moved_}) + timeout_;
-    watch_at_ = std::min(watch_at_, limit);
-    if (now < limit || trouble) return;
-    trouble = Outcome{Status::kTimeout, {}, {}};
-    for (int rank = 0; rank < int(peers_.size()); ++rank) {
-      if (rank == peer || (peer == kAnyRank && rank != rank_)) trouble->ranks.push_back(rank);
-    }
+    if (!trouble) trouble = roster_.obstacle(peer, sending);
+    if (!trouble) trouble = watch_transfer(peer, since(ticket, closing_), now);
+  });
+  routes_.each([&](uint64_t ticket, int peer, bool sending) {
+    const Time awaited = since(ticket, sending ? closing_ : kNever);
+    if (!trouble && awaited != kNever) trouble = roster_.obstacle(peer, sending);
+    if (!trouble) trouble = watch_transfer(peer, awaited, now);
   });
   awaited_ = std::move(still_awaited);
   if (trouble) fail(*trouble);
 }
 
-// Why a transfer with this rank can never end. One that is leaving may still receive.
-std::optional<Outcome> Core::obstacle(int rank, bool sending) const {
-  if (rank != kAnyRank) {
-    const Peer& peer = peers_.at(rank);
-    if (peer.disconnected != kNever || (peer.calls && !sending)) return loss_of(rank);
-    return {};
+std::optional<Outcome> Core::watch_transfer(int peer, Time awaited, Time now) {
+  if (awaited == kNever) return {};
+  const Time limit = std::max({awaited, transferred_, moved_}) + roster_.timeout();
+  watch_at_ = std::min(watch_at_, limit);
+  if (now < limit) return {};
+  Outcome timeout{Status::kTimeout, {}, {}};
+  for (int rank = 0; rank < roster_.size(); ++rank) {
+    if (rank == peer || (peer == kAnyRank && rank != roster_.rank())) timeout.ranks.push_back(rank);
   }
-  size_t leaving = 0;
-  for (int other = 0; other < int(peers_.size()); ++other) {
-    const Peer& peer = peers_[other];
-    if (peer.calls ? ++leaving == peers_.size() - 1 : peer.disconnected != kNever) {
-      return loss_of(other);
-    }
-  }
-  return {};
-}
-
-Outcome Core::loss_of(int rank) const {
-  const char* cause = peers_.at(rank).calls ? "it closed its communicator without making this call"
-                                            : "its connection ended";
-  return {Status::kPeerLost, {rank}, {cause}};
+  return timeout;
 }
 
 void Core::release_peers() {
-  for (int rank = 0; rank < int(peers_.size()); ++rank) {
-    Peer& peer = peers_[rank];
-    if (peer.calls && *peer.calls <= finished_ && !std::exchange(peer.released, true)) {
-      mail_.send(rank, FrameKind::kReleased, finished_);
-    }
+  for (int rank = 0; rank < roster_.size(); ++rank) {
+    Roster::Peer& peer = roster_[rank];
+    if (!peer.calls || *peer.calls > finished_ || rounds_.needs(rank)) continue;
+    if (!std::exchange(peer.released, true)) mail_.send(rank, FrameKind::kReleased, finished_);
   }
 }
 
 void Core::leave(Time now) {
   if (left_ == kNever) {
     left_ = now;
+    routes_.take_leave();
+    rounds_.take_leave();
     tell_all(FrameKind::kLeaving);
   }
-  released_ = now >= left_ + timeout_ ||
-              std::all_of(peers_.begin(), peers_.end(), [](const Peer& p) { return p.releases; });
-  if (!released_) watch_at_ = std::min(watch_at_, left_ + timeout_);
+  released_ = now >= left_ + roster_.timeout() || roster_.all_release();
+  if (!released_) watch_at_ = std::min(watch_at_, left_ + roster_.timeout());
 }
 
 void Core::tell_all(FrameKind kind, const Bytes& body) {
-  for (int peer = 0; peer < int(peers_.size()); ++peer) {
-    if (peer != rank_) mail_.send(peer, kind, finished_, 0, body);
+  for (int peer = 0; peer < roster_.size(); ++peer) {
+    if (peer != roster_.rank()) mail_.send(peer, kind, finished_, 0, body);
   }
 }
 

@@ -2,7 +2,8 @@
 // Sockets drive it in a worker, and a simulated network in the tests.
 #pragma once
 
-#include "execution.hpp"
+#include "rounds.hpp"
+#include "routes.hpp"
 #include "transfers.hpp"
 
 namespace wiresum {
@@ -14,7 +15,7 @@ class Core {
   // `ticket` is the caller's name for the call, and is new each time.
   void submit(uint64_t ticket, Call call);
 
-  // A transfer may be posted long before its peer's. It can time out only once it is awaited.
+  // A transfer, trip or round may start long before its peer's. It times out only once awaited.
   void await(uint64_t ticket, Time now) { awaited_.emplace(ticket, now); }
 
   void receive(Frame frame, Time now);
@@ -29,7 +30,7 @@ class Core {
   bool closed() const { return closing_ != kNever && transfers_.idle() && (failure_ || released_); }
 
   void advance(Time now);
-  Time deadline() const { return std::min(watch_at_, stream_ ? stream_->deadline() : kNever); }
+  Time deadline() const;
 
   std::deque<Frame>& frames() { return mail_.outgoing(); }
   Outbox& datagrams() { return outbox_; }
@@ -38,30 +39,18 @@ class Core {
   int window() const { return stream_ ? stream_->window() : 0; }
 
  private:
-  struct Peer {
-    bool present = false;           // it answered the last roll call
-    std::optional<uint64_t> calls;  // how many collectives it made, once it is leaving
-    bool released = false;          // it was told that it may leave
-    bool releases = false;          // it said that this rank may
-    Time disconnected = kNever;
-  };
-
   void loop_back(Time now);
   void run_collectives(Time now);
   void answer_roll_call(int peer, uint64_t call, Time now);
   void hear_of_progress(Time idle, Time now);
   void watch_collective(Time now);
-  void watch_transfers(Time now);
-  std::optional<Outcome> obstacle(int rank, bool sending) const;
-  Outcome loss_of(int rank) const;
+  void watch_awaited(Time now);
+  std::optional<Outcome> watch_transfer(int peer, Time awaited, Time now);
   void release_peers();
   void leave(Time now);
   void tell_all(FrameKind kind, const Bytes& body = {});
-  Time roll_call_after() const;
 
-  int rank_;
-  Time timeout_;
-  std::vector<Peer> peers_;
+  Roster roster_;
   Mail mail_;
   Outbox outbox_;
   Counters counters_;
@@ -74,10 +63,11 @@ class Core {
   uint64_t finished_ = 0;  // collectives, and so the number of the one that runs
   Time moved_{};           // when a collective last moved data here
   Time progressed_{};      // or began here, or moved data on a peer
-  uint64_t blocks_seen_ = 0;
   bool roll_called_ = false;
 
   Transfers transfers_;
+  Routes routes_;
+  Rounds rounds_;
   std::map<uint64_t, Time> awaited_;  // since when
   Time transferred_{};
 

@@ -15,11 +15,13 @@ constexpr size_t kReadBuffer = 16 << 10;
 
 Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
-bool is_short(const Call& call) {
+bool is_short(const Batch::value_type& entry) {
   constexpr size_t kShort = 128 << 10;
-  const auto* collective = std::get_if<Collective>(&call);
+  const auto* round = std::get_if<Round>(&entry.second);
+  const auto* call =
+      round != nullptr ? &round->series->call : std::get_if<Collective>(&entry.second);
   const auto fits = [](const Tensor& t) { return t.count() * size_of(t.dtype()) <= kShort; };
-  return collective == nullptr || (fits(collective->input) && fits(collective->output));
+  return call == nullptr || (fits(call->input) && fits(call->output));
 }
 
 // A caller's flush-to-zero or rounding mode would change the sums' bits.
@@ -61,13 +63,18 @@ Engine::~Engine() {
   thread_.join();
 }
 
-void Engine::submit(uint64_t ticket, Call call) {
-  const bool here = is_short(call);
+void Engine::submit(Batch batch, const std::optional<Threshold>& after) {
+  const bool here = std::all_of(batch.begin(), batch.end(), is_short);
   {
     const std::lock_guard lock(mutex_);
     if (closing_) throw std::invalid_argument("the communicator is closed");
-    unfinished_.insert(ticket);
-    submitted_.emplace_back(ticket, std::move(call));
+    for (const auto& [ticket, call] : batch) unfinished_.insert(ticket);
+    if (after && !after->reached()) {
+      deferred_.emplace_back(*after, std::move(batch));
+      after->trigger->call_at(after->value, poller_.ringer());
+      return;
+    }
+    std::move(batch.begin(), batch.end(), std::back_inserter(submitted_));
   }
   if (std::unique_lock driving(driving_, std::defer_lock); here && driving.try_lock()) {
     turn({});
@@ -111,6 +118,11 @@ bool Engine::finished(uint64_t ticket) {
 Outcomes Engine::take_outcomes() {
   const std::lock_guard lock(mutex_);
   return std::exchange(outcomes_, {});
+}
+
+Outcome Engine::take_outcome(uint64_t ticket) {
+  const std::lock_guard lock(mutex_);
+  return std::move(kept_outcomes_.extract(ticket).mapped());
 }
 
 void Engine::close(std::optional<Outcome> abort) {
@@ -175,7 +187,14 @@ void Engine::shut_down() {
 
 void Engine::take_orders() {
   const std::lock_guard lock(mutex_);
-  for (auto& [ticket, call] : std::exchange(submitted_, {})) core_.submit(ticket, std::move(call));
+  const auto start = [this](Batch& batch) {
+    for (auto& [ticket, call] : std::exchange(batch, {})) core_.submit(ticket, std::move(call));
+  };
+  deferred_.remove_if([&](auto& work) {
+    if (work.first.reached()) start(work.second);
+    return work.second.empty();
+  });
+  start(submitted_);
   for (const uint64_t ticket : std::exchange(awaited_, {})) core_.await(ticket, now());
   if (abort_) core_.fail(*abort_);
   if (closing_) core_.close(now());
@@ -189,7 +208,11 @@ void Engine::receive(size_t source) {
     return;
   }
   busy_.insert(source);
-  const auto deliver = [this](Frame frame) { core_.receive(std::move(frame), now()); };
+  const auto deliver = [this](Frame frame) {
+    // Its receive may have been started since this turn began.
+    if (frame.header.kind == FrameKind::kReadyLoad) take_orders();
+    core_.receive(std::move(frame), now());
+  };
   if (!connections_[source].drain(buffer_, deliver)) core_.disconnected(int(source), now());
 }
 
@@ -217,7 +240,11 @@ void Engine::publish() {
   if (core_.outcomes().empty()) return;
   for (auto& [ticket, outcome] : std::exchange(core_.outcomes(), {})) {
     unfinished_.erase(ticket);
-    outcomes_.emplace_back(ticket, std::move(outcome));
+    if (ticket >= kFirstOwnTicket) {
+      kept_outcomes_.emplace(ticket, std::move(outcome));
+    } else {
+      outcomes_.emplace_back(ticket, std::move(outcome));
+    }
   }
   lock.unlock();
   changed_.notify_all();

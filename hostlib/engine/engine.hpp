@@ -10,8 +10,12 @@
 #include "core.hpp"
 #include "datagrams.hpp"
 #include "poller.hpp"
+#include "trigger.hpp"
 
 namespace wiresum {
+
+// Calls with their tickets, each of which is new. They start together.
+using Batch = std::vector<std::pair<uint64_t, Call>>;
 
 // Waking another thread costs as much as a short call. So a caller starts a short call itself, and
 // one that waits drives the core in the thread's place.
@@ -22,14 +26,19 @@ class Engine {
          std::optional<Job> job);
   ~Engine();
 
-  // The ticket is new each time. The tensors' memory must stay until the call has finished.
-  void submit(uint64_t ticket, Call call);
+  // The tensors' memory must stay until the calls have finished. With a threshold, they are
+  // deferred until it is reached.
+  void submit(Batch batch, const std::optional<Threshold>& after);
 
   // Waits up to `patience` for a call to finish, and returns whether it has.
   bool wait(uint64_t ticket, Time patience);
 
   // Hands over the outcomes that are new since the last time.
   Outcomes take_outcomes();
+
+  // A ticket whose outcome is not among those, but is kept until it is asked for.
+  uint64_t new_ticket() { return next_ticket_++; }
+  Outcome take_outcome(uint64_t ticket);
 
   // Starts to close: in order, or at once with the outcome that every unfinished call will have.
   void close(std::optional<Outcome> abort);
@@ -50,6 +59,9 @@ class Engine {
   void send();
   void publish();
 
+  static constexpr uint64_t kFirstOwnTicket = uint64_t{1} << 63;
+  std::atomic<uint64_t> next_ticket_ = kFirstOwnTicket;
+
   std::mutex driving_;
   Core core_;
   std::deque<Connection> connections_;
@@ -60,10 +72,12 @@ class Engine {
 
   std::mutex mutex_;  // for all below; never held while taking `driving_`
   std::condition_variable changed_;
-  std::vector<std::pair<uint64_t, Call>> submitted_;
+  Batch submitted_;
+  std::list<std::pair<Threshold, Batch>> deferred_;
   std::vector<uint64_t> awaited_;
   std::set<uint64_t> unfinished_;
   Outcomes outcomes_;
+  std::map<uint64_t, Outcome> kept_outcomes_;
   Counters counters_;
   int window_ = 0;
   bool caller_drives_ = false;

@@ -26,7 +26,18 @@ Execution::Execution(Collective call, uint64_t number, int rank, int size, Mail&
   call_.input = Tensor(input_copy_, input.dtype());
 }
 
-bool Execution::advance() {
+// A leader's own contribution can complete a block, and that can free the next chunk.
+bool Execution::advance(Time now) {
+  bool moved = false;
+  do {
+    moved |= std::exchange(results_seen_, results()) != results();
+    moved |= run_chunks();
+    if (stream_ != nullptr) stream_->advance(now);
+  } while (results_seen_ != results());
+  return moved;
+}
+
+bool Execution::run_chunks() {
   const bool was_agreed = agreed();
   opening_.advance();
   const std::optional<Outcome>& verdict = opening_.verdict();

@@ -18,7 +18,7 @@ class Execution {
   Execution& operator=(const Execution&) = delete;
 
   // Returns whether the call, once agreed on, has moved forward.
-  bool advance();
+  bool advance(Time now);
 
   // Set once the call is over.
   const std::optional<Outcome>& outcome() const { return outcome_; }
@@ -36,6 +36,9 @@ class Execution {
   // A sender may be this many chunks ahead of the oldest that its receiver has not finished.
   size_t lead() const { return 2 * schedule_.depth(); }
   bool agreed() const { return opening_.verdict().has_value(); }
+
+  bool run_chunks();
+  uint64_t results() const { return stream_ != nullptr ? stream_->results() : 0; }
 
   size_t chunk_count() const { return schedule_.chunks() + (sequel_ ? sequel_->chunks() : 0); }
   std::vector<Step> plan(size_t index) const;
@@ -72,6 +75,7 @@ class Execution {
   std::list<Chunk> retired_;  // kept for their memory
   size_t begun_ = 0;
   size_t streamed_ = 0;  // chunks handed to the stream, which must come in order
+  uint64_t results_seen_ = results();
   size_t bytes_sent_ = 0;
   Bytes input_copy_;
   std::array<Bytes, 2> spares_;

@@ -17,6 +17,14 @@ enum class FrameKind : uint32_t {
   kRefusal,  // the body is the outcome: my receive does not fit it
   kSettled,  // I no longer hold `index` bytes that you sent unasked
 
+  // Of the sender's route number `call`:
+  kLoad,       // the next piece, of trip `index`
+  kReadyLoad,  // the same from a ready send
+  kClear,      // you may send the pieces before `index`
+  kUnready,    // trip `index` came before its receive was started, and is dropped
+  kInquiry,    // answer once you have seen the trips before `index`
+  kReceipt,    // I have
+
   // Of the communicator:
   kRollCall,  // who has made the collective `call`?
   kPresent,   // I have, and last moved data `index` nanoseconds ago
@@ -32,6 +40,17 @@ struct FrameHeader {
   uint64_t call;
   uint64_t index;
 };
+
+// The `call` of a series' round has the top bit set, then the key, then the round's lowest byte.
+constexpr uint64_t kSeriesKeys = uint64_t{1} << 55;
+constexpr uint64_t call_in_series(uint64_t key, uint64_t round) {
+  return (kSeriesKeys | key) << 8 | (round & 0xff);
+}
+
+// Zero for a collective that is in none.
+constexpr uint64_t series_of(uint64_t call) {
+  return call >> 63 == 0 ? 0 : (call >> 8) - kSeriesKeys;
+}
 
 // Far above any chunk. A longer frame means that the stream is not ours.
 constexpr size_t kMaxFrameBody = size_t{16} << 20;

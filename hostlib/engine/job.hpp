@@ -24,6 +24,17 @@ struct Job {
 
   int size() const { return static_cast<int>(addresses.size()); }
 
+  uint64_t id() const { return load<Header>(patterns.at(0).data()).job; }
+
+  // Another job of the same hosts.
+  Job further(uint64_t distance) const {
+    Job other = *this;
+    for (Bytes& pattern : other.patterns) {
+      store_big(&pattern[offsetof(Header, job)], 0, id() + distance);
+    }
+    return other;
+  }
+
   // Switches share a /16. So even a damaged id cannot send a packet out of the fabric.
   uint32_t switch_address(uint16_t id) const { return (leaf & 0xffff0000U) | id; }
 

@@ -27,7 +27,7 @@ void Mail::send_data(int peer, uint64_t call, uint64_t chunk, const uint8_t* dat
 void Mail::deliver(Frame frame) {
   if (frame.header.call < forgotten_) return;
   if (frame.header.kind == FrameKind::kReady) {
-    ready_.at(frame.peer) = frame.header;
+    ready_[{series_of(frame.header.call), frame.peer}] = frame.header;
     return;
   }
   Bytes& bytes = arrived_[{frame.header.call, frame.peer, frame.header.index}].bytes;
@@ -42,6 +42,15 @@ std::optional<Bytes> Mail::take_all(int peer, uint64_t call, uint64_t chunk) {
   auto node = arrived_.extract({call, peer, chunk});
   if (node.empty()) return {};
   return std::move(node.mapped().bytes);
+}
+
+bool Mail::is_ready(int peer, uint64_t call, uint64_t chunk) const {
+  const auto found = ready_.find({series_of(call), peer});
+  return found != ready_.end() && found->second.call == call && chunk < found->second.index;
+}
+
+void Mail::forget_series(uint64_t key) {
+  ready_.erase(ready_.lower_bound({key, 0}), ready_.lower_bound({key + 1, 0}));
 }
 
 void Mail::forget_before(uint64_t call) {

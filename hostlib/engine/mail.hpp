@@ -13,8 +13,6 @@ namespace wiresum {
 // What one peer sends for one chunk is a stream of bytes, so each end may cut it up in its own way.
 class Mail {
  public:
-  explicit Mail(int size) : ready_(size) {}
-
   void send(int peer, FrameKind kind, uint64_t call, uint64_t index = 0, Bytes body = {});
   void send_data(int peer, uint64_t call, uint64_t chunk, const uint8_t* data, size_t size);
   std::deque<Frame>& outgoing() { return outgoing_; }
@@ -39,12 +37,11 @@ class Mail {
   std::optional<Bytes> take_all(int peer, uint64_t call, uint64_t chunk);
 
   // Whether the peer has asked for this chunk.
-  bool is_ready(int peer, uint64_t call, uint64_t chunk) const {
-    return ready_.at(peer).call == call && chunk < ready_.at(peer).index;
-  }
+  bool is_ready(int peer, uint64_t call, uint64_t chunk) const;
 
   // Ranks that disagreed leave data behind, and more may be on its way.
   void forget_before(uint64_t call);
+  void forget_series(uint64_t key);
 
  private:
   struct Parcel {
@@ -54,7 +51,7 @@ class Mail {
 
   std::deque<Frame> outgoing_;
   std::map<std::tuple<uint64_t, int, uint64_t>, Parcel> arrived_;  // by call, peer and chunk
-  std::vector<FrameHeader> ready_;                                 // each peer's latest
+  std::map<std::pair<uint64_t, int>, FrameHeader> ready_;          // the latest, by series and peer
   uint64_t forgotten_ = 0;
 };
 

@@ -68,6 +68,13 @@ Transfer to_transfer(std::string digest, Dtype dtype, nb::handle array, bool sen
   return {std::move(digest), to_tensor(array, dtype), sending, peer, tag};
 }
 
+// What Python submits without a queue.
+using PlainCall = std::variant<Collective, Transfer>;
+
+Call widened(PlainCall call) {
+  return std::visit([](auto& each) { return Call(std::move(each)); }, call);
+}
+
 std::vector<Link> to_links(const std::vector<std::pair<int, int>>& pairs) {
   std::vector<Link> links;
   links.reserve(pairs.size());
@@ -130,6 +137,9 @@ void bind_vocabulary(nb::module_& module) {
       .value("UNPAIRED", Status::kUnpaired)
       .value("PEER_LOST", Status::kPeerLost)
       .value("TIMEOUT", Status::kTimeout)
+      .value("UNREADY", Status::kUnready)
+      .value("STALLED", Status::kStalled)
+      .value("FAILED_STEP", Status::kFailedStep)
       .value("BROKEN", Status::kBroken);
   nb::class_<Outcome>(module, "Outcome")
       .def(nb::init<Status, std::vector<int>, std::vector<std::string>>())
@@ -159,7 +169,14 @@ void bind_engine(nb::module_& module) {
                 Engine(rank, to_links(links), datagrams, from_seconds(timeout), to_job(job));
           },
           "rank"_a, "links"_a, "datagrams"_a, "timeout"_a, "job"_a.none())
-      .def("submit", &Engine::submit, without_gil)
+      .def(
+          "submit",
+          [](Engine& engine, uint64_t ticket, PlainCall call) {
+            Batch batch;
+            batch.emplace_back(ticket, widened(std::move(call)));
+            engine.submit(std::move(batch), {});
+          },
+          without_gil)
       .def(
           "wait",
           [](Engine& engine, uint64_t ticket, double patience) {
@@ -192,7 +209,8 @@ void bind_core(nb::module_& module) {
             new (core) Core(rank, size, from_seconds(timeout), to_job(job));
           },
           "rank"_a, "size"_a, "timeout"_a, "job"_a.none())
-      .def("submit", &Core::submit)
+      .def("submit", [](Core& core, uint64_t ticket,
+                        PlainCall call) { core.submit(ticket, widened(std::move(call))); })
       .def("receive_frame",
            [](Core& core, int sender, Frame frame, int64_t now) {
              frame.peer = sender;
@@ -239,5 +257,6 @@ NB_MODULE(_engine, module) {
   nanobind::set_leak_warnings(false);
   wiresum::bind_vocabulary(module);
   wiresum::bind_engine(module);
+  wiresum::bind_queues(module);
   wiresum::bind_core(module);
 }

@@ -19,6 +19,10 @@ std::string in_thousands(uint64_t number) {
 
 Opening::Opening(const Collective& call, uint64_t number, int rank, int size, Mail& mail)
     : call_(call), number_(number), rank_(rank), size_(size), mail_(mail) {
+  if (call.matched) {
+    verdict_.emplace();
+    return;
+  }
   Bytes body;
   append_text(body, call.digest);
   append_number(body, call.counts.size());

@@ -33,10 +33,10 @@ void control(const Descriptor& epoll, int operation, int fd, uint32_t events, ui
 Poller::Poller(size_t sources)
     : epoll_(checked(epoll_create1(EPOLL_CLOEXEC))),
       standby_(checked(epoll_create1(EPOLL_CLOEXEC))),
-      bell_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))),
+      bell_(std::make_shared<Descriptor>(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)))),
       timer_(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK))),
       watched_(sources, {-1, 0, 0}) {
-  control(epoll_, EPOLL_CTL_ADD, bell_.get(), EPOLLIN, kBell);
+  control(epoll_, EPOLL_CTL_ADD, bell_->get(), EPOLLIN, kBell);
   control(epoll_, EPOLL_CTL_ADD, timer_.get(), EPOLLIN, kTimer);
   control(standby_, EPOLL_CTL_ADD, epoll_.get(), EPOLLIN, 0);
 }
@@ -69,7 +69,7 @@ const std::vector<size_t>& Poller::wait(Time patience) {
     const uint64_t source = events[i].data.u64;
     if (source == kBell || source == kTimer) {
       eventfd_t times = 0;
-      eventfd_read((source == kBell ? bell_ : timer_).get(), &times);
+      eventfd_read((source == kBell ? *bell_ : timer_).get(), &times);
       if (source == kTimer) armed_ = kNever;
     } else if ((events[i].events & ~EPOLLOUT) != 0) {
       readable_.push_back(source);
@@ -78,7 +78,13 @@ const std::vector<size_t>& Poller::wait(Time patience) {
   return readable_;
 }
 
-void Poller::ring() const { eventfd_write(bell_.get(), 1); }
+void Poller::ring() const { eventfd_write(bell_->get(), 1); }
+
+std::function<void()> Poller::ringer() const {
+  return [weak = std::weak_ptr(bell_)] {
+    if (const auto bell = weak.lock()) eventfd_write(bell->get(), 1);
+  };
+}
 
 void Poller::stand_by() const {
   epoll_event event{};

@@ -3,6 +3,9 @@
 
 #include <poll.h>
 
+#include <functional>
+#include <memory>
+
 #include "bytes.hpp"
 #include "descriptor.hpp"
 
@@ -25,6 +28,9 @@ class Poller {
   // Makes something ready.
   void ring() const;
 
+  // Does the same, and is harmless once this is gone.
+  std::function<void()> ringer() const;
+
   // Returns when `wait` would. While muted it does not, and its thread is not even woken.
   void stand_by() const;
   void mute(bool muted) const;
@@ -32,7 +38,7 @@ class Poller {
  private:
   Descriptor epoll_;
   Descriptor standby_;  // an epoll that holds the other
-  Descriptor bell_;
+  std::shared_ptr<const Descriptor> bell_;
   Descriptor timer_;
   Time armed_ = kNever;
   std::vector<pollfd> watched_;

@@ -27,6 +27,7 @@ class Stream {
   Time deadline() const;
 
   int window() const { return pace_.window(); }
+  uint64_t results() const { return next_sequence_ - unanswered_.size(); }
   int hosts() const { return job_.size(); }
   size_t words() const { return job_.words; }
 

@@ -1,4 +1,4 @@
-"""The calls that the engine has been given, and the buffers that they keep alive."""
+"""The calls and queues that the engine has been given, and the buffers that they keep alive."""
 
 import itertools
 import math
@@ -7,11 +7,11 @@ import threading
 import time
 from dataclasses import dataclass
 
-from ._engine import Collective, Engine, Outcome, Status, Transfer
+from ._engine import Collective, Engine, Outcome, Queue, Status, Transfer
 from ._errors import BadValueError, Error, error_for
 
 # Python runs signal handlers only between waits, so this is how long Ctrl-C can take.
-_SLICE = 0.05
+SLICE = 0.05
 
 
 @dataclass
@@ -22,14 +22,21 @@ class Ticket:
     source: int | None = None  # of a receive that has finished
 
 
+@dataclass(eq=False)
+class Backlog:
+    queue: Queue
+    memory: object = None  # what its steps, and the requests that they started, may use
+
+
 class Calls:
     def __init__(self, engine: Engine, rank: int, timeout: float) -> None:
         self._engine = engine
-        self._rank = rank
+        self.rank = rank
         self._timeout = timeout
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._unfinished: dict[int, Ticket] = {}
+        self._backlogs: set[Backlog] = set()
         self._numbers = itertools.count()
         self._closed = False
 
@@ -37,8 +44,7 @@ class Calls:
         self._require_own_process()
         ticket = Ticket(memory, next(self._numbers))
         with self._lock:
-            if self._closed:
-                raise BadValueError("the communicator is closed")
+            self._require_open()
             if self._unfinished:
                 self._collect()
             # Listed first, so that an interrupt cannot leave the engine with memory that is freed.
@@ -49,33 +55,67 @@ class Calls:
     def wait(self, ticket: Ticket, patience: float = math.inf) -> bool:
         self._require_own_process()
         until = time.monotonic() + patience
-        while not self._engine.wait(ticket.number, max(0, min(_SLICE, until - time.monotonic()))):
+        while not self._engine.wait(ticket.number, max(0, min(SLICE, until - time.monotonic()))):
             if time.monotonic() >= until:
                 return False
         self._collect()
         return True
 
+    def new_backlog(self) -> Backlog:
+        self._require_own_process()
+        self._require_open()
+        return Backlog(Queue(self._engine, self._timeout))
+
+    def retain(self, backlog: Backlog) -> None:
+        """Before each of its steps is enqueued."""
+        self._require_own_process()
+        with self._lock:
+            self._require_open()
+            self._backlogs.add(backlog)
+
+    def release(self, backlog: Backlog) -> None:
+        self._backlogs.discard(backlog)
+
+    def drain(self, backlog: Backlog, patience: float = math.inf) -> bool:
+        self._require_own_process()
+        until = time.monotonic() + patience
+        backlog.queue.confirm()
+        while not backlog.queue.wait_idle(max(0, min(SLICE, until - time.monotonic()))):
+            if time.monotonic() >= until:
+                return False
+        return True
+
+    def failure_of(self, backlog: Backlog) -> Error | None:
+        outcome = backlog.queue.take_failure()
+        return None if outcome is None else error_for(outcome, self._timeout)
+
     def close(self, cause: BaseException | None = None) -> None:
         """Finishes what is under way. With a cause, drops it instead, and tells the other ranks."""
         if os.getpid() != self._process:
             return
-        abort = None
         with self._lock:
             self._closed = True
             self._collect()
-            if cause is not None and self._unfinished:
-                why = f"it left the call on {type(cause).__name__}"
-                abort = Outcome(Status.PEER_LOST, [self._rank], [why])
-            self._engine.close(abort)
+            backlogs = [each for each in self._backlogs if not each.queue.is_own_thread()]
+            if cause is not None and (self._unfinished or backlogs):
+                self._abort(f"it left the call on {type(cause).__name__}")
         try:
-            while not self._engine.wait_closed(_SLICE):
+            for backlog in backlogs:
+                self.drain(backlog)
+            self._engine.close(None)
+            while not self._engine.wait_closed(SLICE):
                 pass
         except BaseException:
-            self._engine.close(Outcome(Status.PEER_LOST, [self._rank], ["it was interrupted"]))
+            self._abort("it was interrupted")
             self._engine.wait_closed(self._timeout)
             raise
         finally:
             self._collect()
+
+    def _abort(self, why: str) -> None:
+        for backlog in list(self._backlogs):
+            backlog.queue.stop()
+        self._engine.close(Outcome(Status.PEER_LOST, [self.rank], [why]))
 
     def _collect(self) -> None:
         with self._lock:
@@ -84,6 +124,10 @@ class Calls:
                 ticket.error, ticket.memory = error_for(outcome, self._timeout), None
                 if ticket.error is None and outcome.ranks:
                     ticket.source = outcome.ranks[0]
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise BadValueError("the communicator is closed")
 
     def _require_own_process(self) -> None:
         if os.getpid() != self._process:

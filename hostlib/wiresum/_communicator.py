@@ -11,14 +11,17 @@ from typing import Any, Literal, Self, TypeVar, overload
 import numpy as np
 
 from . import _algorithms, _arguments
-from ._buffers import OPS, View, is_row, view_of
+from ._buffers import ELEMENTS, OPS, View, is_row, view_of
 from ._calls import Calls
 from ._dispatcher import Tuning, load_tuning
 from ._engine import ANY_RANK, Collective, Compiled, Dtype, Transfer
 from ._errors import OBJECTION, BadCountsError, BadValueError
+from ._halo import strips
 from ._joining import join
 from ._planner import Plan, algorithms_of
+from ._queue import Queue, Requests
 from ._rendezvous import World
+from ._requests import TAGS, Matching, Request, Route, Series
 from ._schedule import BARRIER
 from ._work import Work
 
@@ -211,6 +214,53 @@ class Communicator:
         work = self._transfer(x, False, peer, tag)
         return work if async_op else work.wait()
 
+    def send_init(self, x: Any, dst: int, tag: int = 0, ready: bool = False) -> Request:
+        """A persistent send. With `ready`, each start promises that the receive has started."""
+        dst, tag = _arguments.integer(dst, "dst", self._ranks), _arguments.integer(tag, "tag", TAGS)
+        return Route(self._calls, view_of(x, writable=False), True, dst, tag, bool(ready))
+
+    def recv_init(self, x: Any, src: int, tag: int = 0) -> Request:
+        """A persistent receive."""
+        src, tag = _arguments.integer(src, "src", self._ranks), _arguments.integer(tag, "tag", TAGS)
+        return Route(self._calls, view_of(x, writable=True), False, src, tag)
+
+    def allreduce_init(self, x: Any, op: str = "sum", algorithm: str = "auto") -> Request:
+        """A persistent `allreduce`."""
+        view = view_of(x, writable=True)
+        plan = self._plan("allreduce", view.length, view, algorithm, _arguments.operation(op))
+        self._latest["allreduce_init"] = plan.algorithm
+        return self._series(plan.digest.replace("allreduce", "allreduce_init", 1), view, plan)
+
+    def barrier_init(self) -> Request:
+        """A persistent `barrier`."""
+        view = view_of(np.zeros(1, np.uint8), writable=True)
+        return self._series("barrier_init", view, self._plan("allreduce", 1, view, "auto", "max"))
+
+    def halo_init(
+        self,
+        tile: Any,
+        ranks: tuple[int, int],
+        width: int = 1,
+        periodic: bool | tuple[bool, bool] = True,
+        corners: bool = True,
+        tag: int = 0,
+    ) -> list[Request]:
+        """The requests that fill a tile's ghost cells from its neighbours, in a grid of `ranks`."""
+        view, tag = view_of(tile, writable=True), _arguments.integer(tag, "tag", TAGS)
+        return [
+            Route(self._calls, strip.view, strip.sending, strip.peer, tag, side=strip.side)
+            for strip in strips(view, self.rank, self.size, ranks, width, periodic, corners)
+        ]
+
+    def match(self, requests: Requests, *, async_op: bool = False) -> Any:
+        """Pairs each request with its peers', once and for all."""
+        work = Matching(self, self._calls, requests)
+        return work if async_op else work.wait()
+
+    def queue(self) -> Queue:
+        """A new queue, with a thread of its own, for this communicator's requests."""
+        return Queue(self, self._calls)
+
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
         """A communicator of the ranks that give this color, ordered by key and then by rank.
 
@@ -292,6 +342,10 @@ class Communicator:
         self._used[plan.algorithm] += 1
         self._latest[collective] = plan.algorithm
         return work
+
+    def _series(self, title: str, view: View, plan: Plan) -> Request:
+        of_key = self._planner.plan("broadcast", 1, ELEMENTS["uint64"], "opening", root=0)
+        return Series(self._calls, title, view, plan, of_key)
 
     def _object(self, flaw: str, result: _Buffer) -> Work[_Buffer]:
         """Takes part in the opening round with a digest that makes every rank raise `flaw`."""

@@ -67,6 +67,19 @@ def error_for(outcome: Outcome, timeout: float) -> Error | None:
                 f"the ranks disagree: rank {sender} sends {sent} to rank {receiver}, "
                 f"which expects {expected}"
             )
+        case Status.UNREADY:
+            sender, receiver = outcome.ranks
+            return MismatchError(
+                f"rank {sender} made a ready send with tag {outcome.notes[0]} before rank "
+                f"{receiver} had started its receive, so the message was dropped"
+            )
+        case Status.STALLED:
+            return TimeoutError(
+                f"timed out after {timeout:g} s waiting for a counter to reach {outcome.notes[0]}; "
+                f"it is {outcome.notes[1]}"
+            )
+        case Status.FAILED_STEP:
+            return Error(outcome.notes[0])
         case Status.PEER_LOST:
             return PeerLostError(f"lost {name_ranks(outcome.ranks)}: {outcome.notes[0]}")
         case Status.TIMEOUT if outcome.ranks:

@@ -4,6 +4,7 @@ import dataclasses
 import importlib.util
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from wiresum._buffers import DTYPES
@@ -58,9 +59,7 @@ def _check(sweep: Sweep, ranks: int) -> None:
         require_one_of(OPS, sweep.op)
         if sweep.op in ("band", "bor", "bxor") and "float" in sweep.dtype:
             raise InputError(f"{sweep.op} needs integers, not {sweep.dtype}; try -d int32")
-    for flag, least, calls in ("-n", 1, sweep.iterations), ("-w", 0, sweep.warmup):
-        with within(flag):
-            require_between(least, least if calls is None else calls, 100_000)
+    check_effort(sweep)
     if sweep.sizes[0] < (width := dtype_of(sweep.dtype).itemsize):
         raise InputError(f"-b: one {sweep.dtype} takes {width} bytes")
     with within("-e"):
@@ -70,7 +69,13 @@ def _check(sweep: Sweep, ranks: int) -> None:
     with within("--algorithm"):
         _check_algorithms(sweep)
     with within("--against"):
-        _check_peers(sweep)
+        check_peers(sweep)
+
+
+def check_effort(sweep: Sweep) -> None:
+    for flag, least, calls in ("-n", 1, sweep.iterations), ("-w", 0, sweep.warmup):
+        with within(flag):
+            require_between(least, least if calls is None else calls, 100_000)
 
 
 def _check_algorithms(sweep: Sweep) -> None:
@@ -80,7 +85,7 @@ def _check_algorithms(sweep: Sweep) -> None:
         raise InputError(f"{' or '.join(sweep.algorithms)} does not apply to {', '.join(lacking)}")
 
 
-def _check_peers(sweep: Sweep) -> None:
+def check_peers(sweep: Sweep) -> None:
     for name in sweep.against:
         if sweep.dtype in PEERS[name].lacks:
             raise InputError(f"{name} has no {sweep.dtype}")
@@ -115,30 +120,46 @@ def run_bench(options: FabricOptions, sweep: Sweep, report: Path | None) -> int:
     _check(sweep, options.ranks)
     fabric = Fabric(options)
     serve_drops(fabric.home.path, lambda: sum(fabric.drops().values()))
-    results: list[Row] = []
 
-    def on_output(rank: int, line: bytes) -> None:
-        if not line.startswith(b"{"):  # gloo announces itself
-            return
-        rows = json.loads(line)["rows"]
+    def show(rows: list[Row], first: bool) -> list[Row]:
         _compare(rows, options.topology.host_rate())
         bound = _lower_bound(rows[0], options, sweep)
         rows = [{**row, "lower_bound_seconds": bound} for row in rows]
-        if not results or results[-1]["collective"] != rows[0]["collective"]:
+        if first:
             print_heading(rows[0]["collective"])
-        results.extend(rows)
         print_rows(rows, sweep, options.ranks)
+        return rows
+
+    return run_workers(fabric, ["wiresum_lab.bench_worker"], sweep, show, report, print_verdict)
+
+
+def run_workers(
+    fabric: Fabric,
+    module: list[str],
+    sweep: Sweep,
+    show: Callable[[list[Row], bool], list[Row]],
+    report: Path | None,
+    conclude: Callable[[list[Row]], None] = lambda rows: None,
+) -> int:
+    """`show` gets the rows of each size, and whether they are their collective's first."""
+    results: list[Row] = []
+
+    def on_output(rank: int, line: bytes) -> None:
+        if line.startswith(b"{"):  # gloo announces itself
+            rows = json.loads(line)["rows"]
+            first = not results or results[-1]["collective"] != rows[0]["collective"]
+            results.extend(show(rows, first))
 
     settings = dataclasses.asdict(sweep)
-    command = [sys.executable, "-P", "-m", "wiresum_lab.bench_worker", json.dumps(settings)]
+    command = [sys.executable, "-P", "-m", *module, json.dumps(settings)]
     workers = (
         MpiWorkers(fabric, command, on_output, shared_memory=True)
         if "mpi" in sweep.against
         else Workers(fabric, command, on_output)
     )
     outcome = see_through(fabric, workers)
-    print_verdict(results)
-    write_report(report, options, sweep=settings, results=results, **outcome)
+    conclude(results)
+    write_report(report, fabric.options, sweep=settings, results=results, **outcome)
     status = int(outcome["status"])
     if status == 0 and any(row["wrong"] for row in results):
         say("some results were wrong")

@@ -21,6 +21,7 @@ from wiresum_topologies.units import (
 
 from . import sandbox
 from .bench import run_bench, size_of_traffic, sizes_between
+from .bench_loops import run_loops
 from .ctl import TOPICS, show
 from .demo import run_demo
 from .doctor import examine
@@ -28,6 +29,7 @@ from .exits import run_to_exit
 from .experiment import run_experiment
 from .fabric import Fabric, say
 from .launch import Weather, no_workers, see_through
+from .loops import LOOPS
 from .mpi import MpiWorkers, require_mpirun
 from .options import FabricOptions, takes_fabric_options
 from .peers import PEERS
@@ -114,7 +116,8 @@ def bench(
     collective: Annotated[
         str,
         Argument(
-            help=f"{', '.join(COLLECTIVES)}; several, with commas; or all.", show_default=False
+            help=f"{', '.join(COLLECTIVES)}; several, with commas; or all. Or pingpong, or halo.",
+            show_default=False,
         ),
     ],
     minbytes: Annotated[
@@ -147,7 +150,12 @@ def bench(
 ) -> None:
     """Time collectives over a sweep of sizes, and check every result."""
     with within("COLLECTIVE"):
-        collectives = parse_names(collective, COLLECTIVES)
+        collectives = parse_names(collective, [*COLLECTIVES, *LOOPS])
+        if collective.strip() == "all":
+            collectives = list(COLLECTIVES)
+        loops = collectives[0] in LOOPS
+        if any((name in LOOPS) != loops for name in collectives):
+            raise InputError("pingpong and halo cannot share a run with the collectives")
     with within("--algorithm"):
         algorithms = parse_names(algorithm, ALGORITHMS)
     with within("--against"):
@@ -155,9 +163,9 @@ def bench(
     with within("--budget"):
         seconds = parse_duration(budget)
     with within("-b"):
-        least = parse_size(minbytes or "1K")
+        least = parse_size(minbytes or ("32" if loops else "1K"))
     with within("-e"):
-        most = parse_size(maxbytes or "16M")
+        most = parse_size(maxbytes or ("1M" if loops else "16M"))
     sizes = sizes_between(
         least if minbytes else min(least, most), most if maxbytes else max(least, most), stepfactor
     )
@@ -168,7 +176,7 @@ def bench(
     require_writable(report)
     effort = iters, warmup, seconds
     sweep = Sweep(collectives, sizes, dtype, op, algorithms, *effort, peers, options.seed, traffic)
-    raise typer.Exit(run_bench(options, sweep, report))
+    raise typer.Exit((run_loops if loops else run_bench)(options, sweep, report))
 
 
 @app.command()

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import wiresum
 
-from .workloads import ROOT, Operands
+from .workloads import ROOT, Array, Operands
 
 Call = Callable[[], object]
 
@@ -49,6 +49,13 @@ class Wiresum:
             "alltoall": partial(call, out, x),
             "alltoallv": partial(call, out, x, send_counts=send_counts, recv_counts=recv_counts),
         }[collective]
+
+    def transfer(self, array: Array, sending: bool, peer: int, tag: int) -> Call:
+        return partial(self._comm.send if sending else self._comm.recv, array, peer, tag)
+
+    def post(self, array: Array, sending: bool, peer: int, tag: int) -> Callable[[], Any]:
+        call = self._comm.send if sending else self._comm.recv
+        return partial(call, array, peer, tag, async_op=True)
 
     def settle(self) -> None:
         """The engine has a thread of its own."""

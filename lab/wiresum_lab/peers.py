@@ -2,6 +2,7 @@
 
 import abc
 import itertools
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -66,6 +67,14 @@ class Gloo(Peer):
         super().__init__(rank, ranks)
         self._torch, self._dist = torch, torch.distributed
         self._dist.init_process_group("gloo")
+
+    def transfer(self, array: Array, sending: bool, peer: int, tag: int) -> Call:
+        call = self._dist.send if sending else self._dist.recv
+        return partial(call, self._tensor(array), peer, tag=tag)
+
+    def post(self, array: Array, sending: bool, peer: int, tag: int) -> Callable[[], Any]:
+        call = self._dist.isend if sending else self._dist.irecv
+        return partial(call, self._tensor(array), peer, tag=tag)
 
     def settle(self) -> None:
         """It has threads of its own."""
@@ -133,6 +142,12 @@ class Mpi(Peer):
             to, source = (rank + turn) % ranks, (rank - turn) % ranks
             self._world.Sendrecv(np.zeros(1), to, recvbuf=np.empty(1), source=source)
         self.settle()
+
+    def transfer(self, array: Array, sending: bool, peer: int, tag: int) -> Call:
+        return partial(self._world.Send if sending else self._world.Recv, array, peer, tag)
+
+    def post(self, array: Array, sending: bool, peer: int, tag: int) -> Callable[[], Any]:
+        return partial(self._world.Isend if sending else self._world.Irecv, array, peer, tag)
 
     def settle(self) -> None:
         """A call may return with messages still queued, which only another call sends."""

@@ -55,3 +55,20 @@ def test_traffic_from_a_file_is_spread_over_the_nics(tmp_path):
     assert fast["lower_bound_seconds"] == 1_600_000 * 8 / 200e6
     assert fast["sent_ratio"] / pairwise["sent_ratio"] == pytest.approx(0.5, abs=0.1)
     assert "drops" in lines[1] and min(fast["drops"], pairwise["drops"]) >= 0
+
+
+@needs_mpi
+def test_loops_in_a_queue_and_in_plain_calls(tmp_path):
+    pytest.importorskip("torch", reason="torch is not installed")
+    sweep = "-b 40 -e 80K -f 2048 -n 3 --against gloo,mpi"
+    rows, _ = bench(f"pingpong,halo --topology star:hosts=3 --link-rate unshaped {sweep}", tmp_path)
+    plain = [("wiresum", "blocking"), ("gloo", None), ("mpi", None)]
+    assert [(row["collective"], row["bytes"], row["library"], row["mode"]) for row in rows] == [
+        (name, size, *way)
+        for name, sizes, modes in [
+            ("pingpong", [40, 81_920], ["queued", "ready"]),
+            ("halo", [36, 81_796], ["queued"]),
+        ]
+        for size in sizes
+        for way in [*(("wiresum", mode) for mode in modes), *plain]
+    ]

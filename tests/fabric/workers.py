@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,35 @@ def from_own_nic(comm):
             comm.barrier()
     names = "LOCAL_RANK", "LOCAL_WORLD_SIZE", "WIRESUM_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"
     return [*(os.environ[name] for name in names), source]
+
+
+def queued_sums(comm):
+    """Two queues sum in the switches beside a plain call. Ranks fill them in different orders."""
+
+    def tensor(dtype, turn, rank):
+        return (random_tensor(dtype, 30_000, [turn, rank]) * 0.01**turn).astype(dtype)
+
+    lanes = []
+    for dtype in "float32", "int32":
+        x = np.empty(30_000, dtype)
+        lanes.append((comm.queue(), comm.allreduce_init(x, algorithm="network"), x, []))
+    comm.match([request for _, request, _, _ in lanes])
+    for queue, request, x, sums in lanes[:: -1 if comm.rank % 2 else 1]:
+        for turn in range(4):
+            queue.enqueue_compute(partial(np.copyto, x, tensor(x.dtype.name, turn, comm.rank)))
+            queue.enqueue_start(request)
+            queue.enqueue_wait(request)
+            queue.enqueue_compute(lambda x=x, sums=sums: sums.append(x.copy()))
+    assert (comm.allreduce(np.ones(30_000, "i4"), algorithm="network") == comm.size).all()
+    for queue, *_ in lanes:
+        queue.wait()
+    stats = comm.stats()
+    for _, _, x, sums in lanes:
+        assert len(sums) == 4
+        for turn, total in enumerate(sums):
+            plain = comm.allreduce(tensor(x.dtype.name, turn, comm.rank), algorithm="network")
+            assert np.array_equal(total, plain)
+    return stats
 
 
 def in_the_switches(comm):

@@ -1,0 +1,127 @@
+// Requests, triggers and queues.
+#include "binding.hpp"
+#include "queue.hpp"
+
+namespace wiresum {
+namespace {
+
+// A queue's thread may be the last to hold one, so Python must not own it.
+template <typename T>
+struct Held {
+  std::shared_ptr<T> pointer;
+};
+
+class HeldQueue {
+ public:
+  HeldQueue(Engine& engine, double timeout)
+      : queue_(Queue::launch(engine, from_seconds(timeout))) {}
+  HeldQueue(const HeldQueue&) = delete;
+  HeldQueue& operator=(const HeldQueue&) = delete;
+
+  // A forked child may have inherited the mutex locked.
+  ~HeldQueue() {
+    if (getpid() == process_) queue_->stop();
+  }
+
+  Queue* operator->() const { return queue_.get(); }
+
+ private:
+  std::shared_ptr<Queue> queue_;
+  pid_t process_ = getpid();
+};
+
+// What native code calls, with a trigger's address.
+uint64_t add_to(void* trigger, uint64_t amount) {
+  return static_cast<Trigger*>(trigger)->add(amount);
+}
+
+int wait_for(void* trigger, uint64_t value, double seconds) {
+  constexpr double kLongest = 1e7;
+  const Time patience = from_seconds(seconds > 0 ? std::min(seconds, kLongest) : 0);
+  return static_cast<Trigger*>(trigger)->wait(value, patience) ? 0 : 1;
+}
+
+Held<Request> to_request(Call call) {
+  return {std::make_shared<Request>(Request{std::move(call), {}, {}})};
+}
+
+Requests to_requests(const nb::list& list) {
+  Requests requests;
+  requests.reserve(list.size());
+  for (const nb::handle each : list) requests.push_back(nb::cast<Held<Request>&>(each).pointer);
+  return requests;
+}
+
+void bind_requests(nb::module_& module) {
+  nb::class_<Held<Request>>(module, "Request")
+      .def_static("of_route",
+                  [](const Transfer& call, bool ready, uint64_t number) {
+                    const Route route{call.tensor, call.sending, ready,
+                                      call.peer,   call.tag,     number};
+                    return to_request(Trip{std::make_shared<const Route>(route)});
+                  })
+      .def_static("of_series",
+                  [](Collective call, uint64_t key) {
+                    call.matched = true;
+                    const Series series{std::move(call), key};
+                    return to_request(Round{std::make_shared<const Series>(series)});
+                  })
+      .def("started", [](const Held<Request>& held) { return held.pointer->ticket.has_value(); });
+  module.attr("SERIES_KEYS") = kSeriesKeys;
+}
+
+void bind_triggers(nb::module_& module) {
+  using Self = const Held<Trigger>&;
+  nb::class_<Held<Trigger>>(module, "Trigger")
+      .def(nb::new_([] { return Held<Trigger>{std::make_shared<Trigger>()}; }))
+      .def("address", [](Self self) { return reinterpret_cast<uintptr_t>(self.pointer.get()); })
+      .def("value", [](Self self) { return self.pointer->value(); });
+  module.attr("ADD_TO_TRIGGER") = reinterpret_cast<uintptr_t>(&add_to);
+  module.attr("WAIT_FOR_TRIGGER") = reinterpret_cast<uintptr_t>(&wait_for);
+}
+
+}  // namespace
+
+void bind_queues(nb::module_& module) {
+  bind_requests(module);
+  bind_triggers(module);
+  using Self = const HeldQueue&;
+  nb::class_<HeldQueue>(module, "Queue")
+      .def(nb::init<Engine&, double>(), nb::keep_alive<1, 2>())
+      .def(
+          "start",
+          [](Self queue, const nb::list& requests, const Held<Trigger>* trigger, uint64_t value) {
+            Queue::Start start{to_requests(requests), {}};
+            if (trigger != nullptr) start.after = Threshold{trigger->pointer, value};
+            queue->enqueue(std::move(start));
+          },
+          "requests"_a, "trigger"_a.none(), "value"_a)
+      .def("wait",
+           [](Self queue, const nb::list& requests) {
+             queue->enqueue(Queue::Wait{to_requests(requests)});
+           })
+      .def("compute",
+           [](Self queue, uintptr_t kernel, uintptr_t argument) {
+             queue->enqueue(
+                 Queue::Compute{bit_cast<int (*)(void*)>(kernel), bit_cast<void*>(argument)});
+           })
+      .def("add",
+           [](Self queue, const Held<Trigger>& trigger, uint64_t amount) {
+             queue->enqueue(Queue::Add{trigger.pointer, amount});
+           })
+      .def("reach",
+           [](Self queue, const Held<Trigger>& trigger, uint64_t value) {
+             queue->enqueue(Threshold{trigger.pointer, value});
+           })
+      .def("confirm", [](Self queue) { queue->enqueue(Queue::Confirm{}); })
+      .def(
+          "wait_idle",
+          [](Self queue, double patience) { return queue->wait_idle(from_seconds(patience)); },
+          nb::call_guard<nb::gil_scoped_release>())
+      .def("is_clear", [](Self queue) { return queue->is_clear(); })
+      .def("is_own_thread", [](Self queue) { return queue->is_own_thread(); })
+      .def("take_failure", [](Self queue) { return queue->take_failure(); })
+      .def("stop", [](Self queue) { queue->stop(); });
+}
+
+}  // namespace wiresum

@@ -1,0 +1,81 @@
+// Steps that run in order on a thread of their own, as kernels do in a GPU's stream.
+#pragma once
+
+#include "engine.hpp"
+
+namespace wiresum {
+
+// A matched request. One queue at a time uses it.
+struct Request {
+  Call call;
+  std::optional<uint64_t> ticket;  // from its start until a queue has waited for it
+  std::optional<Threshold> after;  // of that start
+};
+
+using Requests = std::vector<std::shared_ptr<Request>>;
+
+class Queue {
+ public:
+  struct Start {
+    Requests requests;
+    std::optional<Threshold> after;
+  };
+  struct Wait {
+    Requests requests;
+  };
+  struct Compute {
+    int (*kernel)(void*);
+    void* argument;
+  };
+  struct Add {
+    std::shared_ptr<Trigger> trigger;
+    uint64_t amount;
+  };
+  // Asks whether the ready sends since the last time found their receives started.
+  struct Confirm {};
+  using Step = std::variant<Start, Wait, Compute, Add, Threshold, Confirm>;
+
+  // The engine must outlive the last step. The thread holds the queue until `stop`.
+  static std::shared_ptr<Queue> launch(Engine& engine, Time timeout);
+  Queue(Engine& engine, Time timeout) : engine_(engine), timeout_(timeout) {}
+
+  // After a failure steps are dropped, until that has been taken.
+  void enqueue(Step step);
+  bool wait_idle(Time patience);
+  std::optional<Outcome> take_failure();
+
+  // Whether it has neither steps nor a failure.
+  bool is_clear();
+  bool is_own_thread() const { return std::this_thread::get_id() == thread_; }
+
+  // Drops the steps, and ends the thread once a kernel that runs has returned.
+  void stop();
+
+ private:
+  void run();
+
+  // Each throws if it fails.
+  void perform(Start& start);
+  void perform(const Wait& wait);
+  void perform(const Compute& compute);
+  static void perform(const Add& add);
+  void perform(const Threshold& threshold);
+  void perform(const Confirm& confirm);
+  Outcome outcome_of(uint64_t ticket);
+  void require_running() const;
+
+  Engine& engine_;
+  Time timeout_;
+  std::set<std::shared_ptr<Request>> unconfirmed_;
+  uint64_t computed_ = 0;
+  std::thread::id thread_;
+
+  std::mutex mutex_;  // for all below
+  std::condition_variable filled_;
+  std::condition_variable emptied_;
+  std::deque<Step> steps_;  // the first is under way
+  std::optional<Outcome> failure_;
+  std::atomic<bool> stopped_ = false;
+};
+
+}  // namespace wiresum

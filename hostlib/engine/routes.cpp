@@ -1,0 +1,208 @@
+#include "routes.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace wiresum {
+namespace {
+
+// In bytes.
+constexpr size_t kLongestBounced = 64 << 10;
+constexpr size_t kBounceRoom = 256 << 10;
+constexpr size_t kPiece = 256 << 10;
+
+constexpr uint64_t kMostBounced = 64;  // trips
+constexpr uint64_t kPiecesAhead = 8;
+
+size_t bytes_of(const Route& route) { return route.tensor.count() * size_of(route.tensor.dtype()); }
+
+uint64_t pieces_of(const Route& route) {
+  return std::max<size_t>(1, ceil_div(bytes_of(route), kPiece));
+}
+
+// How many trips the receiver keeps for a receive that has not started.
+uint64_t bounces_of(const Route& route) {
+  if (route.ready || bytes_of(route) > kLongestBounced) return 0;
+  return std::min(kMostBounced, kBounceRoom / std::max<size_t>(1, bytes_of(route)));
+}
+
+Slice piece_of(const Route& route, uint64_t number) {
+  const size_t most = kPiece / size_of(route.tensor.dtype());
+  const size_t first = number % pieces_of(route) * most;
+  return {&route.tensor, first, std::min(most, route.tensor.count() - first)};
+}
+
+}  // namespace
+
+void Routes::submit(uint64_t ticket, const Trip& trip) {
+  const Route& route = *trip.route;
+  if (outlets_.size() + inlets_.size() > forget_at_) forget_dropped();
+  if (route.sending) {
+    Outlet& outlet = outlets_[route.number];
+    start(ticket, outlet, trip);
+    send_cleared(outlet);
+  } else {
+    Inlet& inlet = inlets_[{route.peer, route.number}];
+    start(ticket, inlet, trip);
+    start_receiving(inlet);
+  }
+}
+
+// Both ends know what is cleared without a word.
+void Routes::start(uint64_t ticket, End& end, const Trip& trip) {
+  const Route& route = *trip.route;
+  end.route = trip.route;
+  end.ticket = ticket;
+  end.moved = end.trips++ * pieces_of(route);
+  end.cleared = std::max(end.cleared, route.ready ? end.moved + kPiecesAhead : bounces_of(route));
+  under_way_.emplace(ticket, &route);
+}
+
+void Routes::start_receiving(Inlet& inlet) {
+  const Route& route = *inlet.route;
+  if (inlet.trips <= inlet.refused) {
+    finish(inlet.ticket, route, true);
+  } else if (!inlet.bounced.empty()) {
+    take_piece(inlet, inlet.bounced.front());
+    inlet.bounced.pop_front();
+  } else if (inlet.cleared <= inlet.moved) {
+    clear(inlet, std::min(inlet.trips * pieces_of(route), inlet.moved + kPiecesAhead));
+  }
+}
+
+void Routes::submit(uint64_t ticket, const Inquiry& inquiry) {
+  const Route& route = *inquiry.route;
+  Outlet& outlet = outlets_.at(route.number);
+  outlet.inquiry = ticket;
+  under_way_.emplace(ticket, &route);
+  settle_inquiry(outlet);
+  if (outlet.inquiry) mail_.send(route.peer, FrameKind::kInquiry, route.number, outlet.trips);
+}
+
+void Routes::receive(Frame frame) {
+  const auto [size, kind, number, index] = frame.header;
+  if (kind == FrameKind::kLoad || kind == FrameKind::kReadyLoad) return take_load(frame);
+  if (kind == FrameKind::kInquiry)
+    return mail_.send(frame.peer, FrameKind::kReceipt, number, index);
+
+  Outlet& outlet = outlets_[number];
+  if (kind == FrameKind::kClear) {
+    outlet.cleared = std::max(outlet.cleared, index);
+    if (outlet.ticket) send_cleared(outlet);
+  } else if (kind == FrameKind::kUnready) {
+    take_refusal(outlet, index);
+  } else {
+    outlet.answered = std::max(outlet.answered, index);
+    settle_inquiry(outlet);
+  }
+}
+
+void Routes::send_cleared(Outlet& outlet) {
+  const Route& route = *outlet.route;
+  const FrameKind kind = route.ready ? FrameKind::kReadyLoad : FrameKind::kLoad;
+  const uint64_t end = outlet.trips * pieces_of(route);
+  while (outlet.moved < std::min(end, outlet.cleared)) {
+    const Slice piece = piece_of(route, outlet.moved++);
+    const uint8_t* values = piece.read(spare_);
+    mail_.send(route.peer, kind, route.number, outlet.trips - 1, {values, values + piece.bytes()});
+  }
+  if (outlet.moved == end) finish(outlet.ticket, route, std::exchange(outlet.refused, false));
+}
+
+void Routes::take_load(Frame& frame) {
+  const auto [size, kind, number, trip] = frame.header;
+  Inlet& inlet = inlets_[{frame.peer, number}];
+  if (trip < inlet.refused) return;
+  if (inlet.ticket) {
+    take_piece(inlet, frame.body);
+  } else if (kind == FrameKind::kLoad) {
+    inlet.bounced.push_back(std::move(frame.body));
+  } else {
+    inlet.refused = trip + 1;
+    mail_.send(frame.peer, FrameKind::kUnready, number, trip);
+  }
+}
+
+void Routes::take_piece(Inlet& inlet, const Bytes& piece) {
+  const Route& route = *inlet.route;
+  const Slice target = piece_of(route, inlet.moved++);
+  if (piece.size() != target.bytes())
+    throw std::runtime_error("a peer sent a piece of the wrong length");
+  target.write(spare_, [&](uint8_t* to) { std::copy(piece.begin(), piece.end(), to); });
+
+  const uint64_t end = inlet.trips * pieces_of(route);
+  const uint64_t bounces = bounces_of(route);
+  const uint64_t ahead = bounces > 0 ? bounces : kPiecesAhead;
+  const uint64_t until = bounces > 0 ? inlet.moved + ahead : std::min(end, inlet.moved + ahead);
+  if (inlet.cleared < until && inlet.cleared <= inlet.moved + ahead / 2) clear(inlet, until);
+  if (inlet.moved == end) finish(inlet.ticket, route, false);
+}
+
+void Routes::clear(Inlet& inlet, uint64_t until) {
+  inlet.cleared = until;
+  mail_.send(inlet.route->peer, FrameKind::kClear, inlet.route->number, until);
+}
+
+// A short trip has ended here by now, so the next outcome on its route must tell.
+void Routes::take_refusal(Outlet& outlet, uint64_t trip) {
+  if (outlet.ticket && trip + 1 == outlet.trips) {
+    outlet.refused = false;
+    finish(outlet.ticket, *outlet.route, true);
+  } else {
+    outlet.refused = true;
+  }
+}
+
+void Routes::settle_inquiry(Outlet& outlet) {
+  if (!outlet.inquiry || outlet.answered < outlet.trips) return;
+  finish(outlet.inquiry, *outlet.route, std::exchange(outlet.refused, false));
+}
+
+void Routes::finish(std::optional<uint64_t>& ticket, const Route& route, bool refused) {
+  if (!ticket) return;
+  Outcome& outcome = outcomes_.emplace_back(*ticket, Outcome{}).second;
+  under_way_.erase(*ticket);
+  ticket.reset();
+  if (!refused) return;
+  outcome = {Status::kUnready, {rank_, route.peer}, {std::to_string(route.tag)}};
+  if (!route.sending) std::swap(outcome.ranks[0], outcome.ranks[1]);
+}
+
+void Routes::fail(const Outcome& outcome) {
+  for (const auto& [ticket, route] : std::exchange(under_way_, {})) {
+    outcomes_.emplace_back(ticket, outcome);
+  }
+  outlets_.clear();
+  inlets_.clear();
+}
+
+void Routes::take_leave() {
+  for (const auto& [name, inlet] : inlets_) vouch_for(inlet);
+}
+
+void Routes::vouch_for(const Inlet& inlet) {
+  if (!inlet.route || !inlet.route->ready) return;
+  const uint64_t ended = inlet.trips - (inlet.ticket ? 1 : 0);
+  mail_.send(inlet.route->peer, FrameKind::kReceipt, inlet.route->number, ended);
+}
+
+bool Routes::sending() const {
+  const auto sends = [](const auto& entry) { return entry.second->sending; };
+  return std::any_of(under_way_.begin(), under_way_.end(), sends);
+}
+
+// Those whose requests no longer exist.
+void Routes::forget_dropped() {
+  const auto dropped = [](const End& end) { return end.route.use_count() == 1 && !end.ticket; };
+  for (auto each = outlets_.begin(); each != outlets_.end();) {
+    each = dropped(each->second) ? outlets_.erase(each) : std::next(each);
+  }
+  for (auto each = inlets_.begin(); each != inlets_.end();) {
+    const bool goes = dropped(each->second);
+    if (goes) vouch_for(each->second);
+    each = goes ? inlets_.erase(each) : std::next(each);
+  }
+  forget_at_ = 2 * (outlets_.size() + inlets_.size());
+}
+
+}  // namespace wiresum

@@ -1,0 +1,76 @@
+// Persistent sends and receives. They were paired beforehand, so a frame names only its route.
+#pragma once
+
+#include "mail.hpp"
+
+namespace wiresum {
+
+// Each start of a route is a *trip*, made of pieces. The receiver *clears* pieces by their number
+// since the first trip. A short route is cleared some trips ahead, into bounce buffers. A long one
+// is cleared once its receive has started, and a ready send takes that for granted.
+class Routes {
+ public:
+  Routes(int rank, Mail& mail, Outcomes& outcomes)
+      : rank_(rank), mail_(mail), outcomes_(outcomes) {}
+
+  void submit(uint64_t ticket, const Trip& trip);
+  void submit(uint64_t ticket, const Inquiry& inquiry);
+  void receive(Frame frame);
+
+  // Ends every trip and inquiry.
+  void fail(const Outcome& outcome);
+
+  // Answers beforehand the inquiries that may come once this rank has gone.
+  void take_leave();
+
+  bool sending() const;
+
+  // Calls visit(ticket, peer, sending) for every trip and inquiry under way.
+  template <typename Visit>
+  void each(Visit visit) const {
+    for (const auto& [ticket, route] : under_way_) visit(ticket, route->peer, route->sending);
+  }
+
+ private:
+  struct End {
+    std::shared_ptr<const Route> route;  // from its first trip here; frames may come before
+    std::optional<uint64_t> ticket;      // while a trip is under way
+    uint64_t trips = 0;                  // started here
+    uint64_t moved = 0;                  // pieces
+    uint64_t cleared = 0;
+  };
+
+  struct Outlet : End {
+    bool refused = false;   // a trip was, and no outcome has told so yet
+    uint64_t answered = 0;  // trips that can no longer be refused
+    std::optional<uint64_t> inquiry;
+  };
+
+  struct Inlet : End {
+    std::deque<Bytes> bounced;
+    uint64_t refused = 0;  // the trips before this, if not yet started, came too early
+  };
+
+  void start(uint64_t ticket, End& end, const Trip& trip);
+  void start_receiving(Inlet& inlet);
+  void send_cleared(Outlet& outlet);
+  void take_piece(Inlet& inlet, const Bytes& piece);
+  void take_load(Frame& frame);
+  void take_refusal(Outlet& outlet, uint64_t trip);
+  void settle_inquiry(Outlet& outlet);
+  void clear(Inlet& inlet, uint64_t until);
+  void finish(std::optional<uint64_t>& ticket, const Route& route, bool refused);
+  void vouch_for(const Inlet& inlet);
+  void forget_dropped();
+
+  int rank_;
+  Mail& mail_;
+  Outcomes& outcomes_;
+  std::map<uint64_t, Outlet> outlets_;                // by number
+  std::map<std::pair<int, uint64_t>, Inlet> inlets_;  // by sender and number
+  std::map<uint64_t, const Route*> under_way_;        // by ticket
+  size_t forget_at_ = 0;                              // so many ends
+  Bytes spare_;
+};
+
+}  // namespace wiresum

@@ -1,0 +1,73 @@
+"""Whatever a caller gives as a compute step, as the two addresses that the engine calls."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _arguments
+from ._errors import BadTypeError
+
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+_FUNCTION = _SIGNATURE.__mro__[1]  # the base of them all has no public name
+_ADDRESSES = range(1 << 64)
+_POINTERS = ctypes.c_void_p, ctypes.c_char_p, ctypes._Pointer
+
+
+class Kernel(NamedTuple):
+    function: int
+    argument: int
+    keeps: object  # what those point to
+
+
+def kernel_of(step: Any, argument: Any, raised: list[BaseException]) -> Kernel:
+    """What a Python callable raises goes into `raised`."""
+    native = step if isinstance(step, _FUNCTION) else getattr(step, "ctypes", None)
+    if isinstance(native, _FUNCTION):
+        return Kernel(_function_address(native), _address(argument), (step, native, argument))
+    if not callable(step):
+        raise BadTypeError(
+            "a compute step must be a ctypes function, a Numba cfunc or a Python callable, "
+            f"but got {type(step).__name__}"
+        )
+    call = step if argument is None else functools.partial(step, argument)
+    callback = _SIGNATURE(functools.partial(_guarded, call, raised))
+    return Kernel(_function_address(callback), 0, (callback, step, argument))
+
+
+def _guarded(call: Callable[[], object], raised: list[BaseException], _: object) -> int:
+    try:
+        call()
+    except BaseException as error:
+        raised.append(error)
+        return 1
+    return 0
+
+
+def _function_address(function: Any) -> int:
+    """A library's function need not have declared its arguments."""
+    arguments = function.argtypes or ()
+    takes_pointer = len(arguments) <= 1 and all(issubclass(kind, _POINTERS) for kind in arguments)
+    address = ctypes.c_void_p.from_buffer(function).value
+    if not (address and takes_pointer and function.restype in (ctypes.c_int, ctypes.c_uint)):
+        raise BadTypeError("a native compute step must have the type `int (*)(void *)`")
+    return address
+
+
+def _address(argument: Any) -> int:
+    if argument is None:
+        return 0
+    if isinstance(argument, np.ndarray):
+        return int(argument.ctypes.data)
+    if isinstance(argument, _POINTERS) or type(argument).__name__ == "CArgObject":  # from byref
+        return ctypes.cast(argument, ctypes.c_void_p).value or 0
+    if isinstance(argument, ctypes.Structure | ctypes.Union | ctypes.Array | ctypes._SimpleCData):
+        return ctypes.addressof(argument)
+    if isinstance(argument, int | np.integer):
+        return _arguments.integer(argument, "argument", _ADDRESSES)
+    raise BadTypeError(
+        "a native step's argument must be None, an address, a NumPy array or a ctypes object, "
+        f"but got {type(argument).__name__}"
+    )
