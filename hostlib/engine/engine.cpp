@@ -13,8 +13,6 @@ constexpr Time kLinger = 1s;
 
 constexpr size_t kReadBuffer = 16 << 10;
 
-Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
-
 bool is_short(const Batch::value_type& entry) {
   constexpr size_t kShort = 128 << 10;
   const auto* round = std::get_if<Round>(&entry.second);
@@ -28,13 +26,13 @@ bool is_short(const Batch::value_type& entry) {
 class DefaultArithmetic {
  public:
   DefaultArithmetic() {
-    std::fegetenv(&callers_);
-    std::fesetenv(FE_DFL_ENV);
+    fegetmode(&callers_);
+    fesetmode(FE_DFL_MODE);
   }
-  ~DefaultArithmetic() { std::fesetenv(&callers_); }
+  ~DefaultArithmetic() { fesetmode(&callers_); }
 
  private:
-  std::fenv_t callers_{};
+  femode_t callers_{};
 };
 
 }  // namespace
@@ -87,13 +85,15 @@ bool Engine::wait(uint64_t ticket, Time patience) {
   std::unique_lock lock(mutex_);
   const auto done = [&] { return unfinished_.count(ticket) == 0; };
   if (done() || patience <= Time::zero()) return done();
-  if (std::exchange(caller_drives_, true)) {
-    changed_.wait_for(lock, patience, done);
-  } else {
+  const Time until = monotonic() + patience;
+  const auto may_go_on = [&] { return done() || !caller_drives_; };
+  if ((may_go_on() || changed_.wait_for(lock, patience, may_go_on)) && !done()) {
+    caller_drives_ = true;
     lock.unlock();
-    drive(ticket, now() + patience);
+    drive(ticket, until);
     lock.lock();
     caller_drives_ = false;
+    changed_.notify_all();
   }
   if (done()) return true;
   awaited_.push_back(ticket);
@@ -102,12 +102,20 @@ bool Engine::wait(uint64_t ticket, Time patience) {
 }
 
 void Engine::drive(uint64_t ticket, Time until) {
-  poller_.mute(true);
-  {
-    const std::lock_guard driving(driving_);
-    while (!finished(ticket) && now() < until) turn(poller_.wait(until - now()));
-  }
-  poller_.mute(false);
+  const bool eager = ticket >= kFirstOwnTicket;  // a queue's thread has nothing else to do
+  const Relief relief(*this);
+  const std::lock_guard driving(driving_);
+  while (!finished(ticket) && monotonic() < until) turn(poller_.wait(until - monotonic(), eager));
+}
+
+Engine::Relief::Relief(Engine& engine) : engine_(engine) {
+  const std::lock_guard lock(engine.mutex_);
+  if (engine.reliefs_++ == 0) engine.poller_.mute(true);
+}
+
+Engine::Relief::~Relief() {
+  const std::lock_guard lock(engine_.mutex_);
+  if (--engine_.reliefs_ == 0) engine_.poller_.mute(false);
 }
 
 bool Engine::finished(uint64_t ticket) {
@@ -160,7 +168,7 @@ void Engine::turn(const std::vector<size_t>& readable) {
   try {
     take_orders();
     for (const size_t source : readable) receive(source);
-    core_.advance(now());
+    core_.advance(monotonic());
     send();
     poller_.wake_at(core_.deadline());
   } catch (const std::exception& error) {
@@ -172,9 +180,9 @@ void Engine::turn(const std::vector<size_t>& readable) {
 }
 
 void Engine::shut_down() {
-  const Time until = now() + kLinger;
+  const Time until = monotonic() + kLinger;
   send();
-  while (now() < until && !busy_.empty()) {
+  while (monotonic() < until && !busy_.empty()) {
     std::this_thread::sleep_for(1ms);
     send();
   }
@@ -195,15 +203,15 @@ void Engine::take_orders() {
     return work.second.empty();
   });
   start(submitted_);
-  for (const uint64_t ticket : std::exchange(awaited_, {})) core_.await(ticket, now());
+  for (const uint64_t ticket : std::exchange(awaited_, {})) core_.await(ticket, monotonic());
   if (abort_) core_.fail(*abort_);
-  if (closing_) core_.close(now());
+  if (closing_) core_.close(monotonic());
 }
 
 void Engine::receive(size_t source) {
   if (source == connections_.size()) {
     datagrams_.drain(core_.counters(), [this](const uint8_t* data, size_t size) {
-      core_.receive(data, size, now());
+      core_.receive(data, size, monotonic());
     });
     return;
   }
@@ -211,9 +219,9 @@ void Engine::receive(size_t source) {
   const auto deliver = [this](Frame frame) {
     // Its receive may have been started since this turn began.
     if (frame.header.kind == FrameKind::kReadyLoad) take_orders();
-    core_.receive(std::move(frame), now());
+    core_.receive(std::move(frame), monotonic());
   };
-  if (!connections_[source].drain(buffer_, deliver)) core_.disconnected(int(source), now());
+  if (!connections_[source].drain(buffer_, deliver)) core_.disconnected(int(source), monotonic());
 }
 
 void Engine::send() {

@@ -21,6 +21,18 @@ using Batch = std::vector<std::pair<uint64_t, Call>>;
 // one that waits drives the core in the thread's place.
 class Engine {
  public:
+  // While one exists, the thread is not woken. Its holder must soon wait for a call, or let go.
+  class Relief {
+   public:
+    explicit Relief(Engine& engine);
+    Relief(const Relief&) = delete;
+    Relief& operator=(const Relief&) = delete;
+    ~Relief();
+
+   private:
+    Engine& engine_;
+  };
+
   // Takes over the descriptors: a link to each rank but this one, and the UDP socket or -1.
   Engine(int rank, const std::vector<Link>& links, int datagrams, Time timeout,
          std::optional<Job> job);
@@ -81,6 +93,7 @@ class Engine {
   Counters counters_;
   int window_ = 0;
   bool caller_drives_ = false;
+  int reliefs_ = 0;
   bool closing_ = false;
   std::optional<Outcome> abort_;
   bool closed_ = false;

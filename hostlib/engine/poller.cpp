@@ -1,6 +1,6 @@
 #include "poller.hpp"
 
-#include <sys/epoll.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
@@ -59,11 +59,13 @@ void Poller::wake_at(Time deadline) {
   timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
 }
 
-const std::vector<size_t>& Poller::wait(Time patience) {
+const std::vector<size_t>& Poller::wait(Time patience, bool eager) {
   std::array<epoll_event, 64> events{};
   const auto limit =
       std::chrono::ceil<std::chrono::milliseconds>(std::clamp<Time>(patience, 0s, 1s));
-  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), int(limit.count()));
+  int count = eager ? spin(events.data(), events.size()) : 0;
+  if (count == 0)
+    count = epoll_wait(epoll_.get(), events.data(), events.size(), int(limit.count()));
   readable_.clear();
   for (int i = 0; i < count; ++i) {
     const uint64_t source = events[i].data.u64;
@@ -76,6 +78,28 @@ const std::vector<size_t>& Poller::wait(Time patience) {
     }
   }
   return readable_;
+}
+
+// Yielding lets a peer or a switch on this core go first. But a thread that computes keeps the core
+// for its whole time slice, where it would have made way for one that woke. Then spinning rests,
+// and for longer each time that this happens straight after a rest.
+int Poller::spin(epoll_event* events, int most) {
+  constexpr Time kSpin = 100us;
+  constexpr Time kSlowYield = 500us;
+  constexpr Time kLongestRest = 200ms;
+  const Time began = monotonic();
+  for (Time now = began; now >= spin_from_ && now < began + kSpin;) {
+    sched_yield();
+    const Time away = monotonic() - now;
+    now += away;
+    if (away > kSlowYield) {
+      const bool again = now - away < spin_from_ + kSlowYield;
+      rest_ = again ? std::min(4 * rest_, kLongestRest) : kSlowYield;
+      spin_from_ = now + rest_;
+    }
+    if (const int count = epoll_wait(epoll_.get(), events, most, 0); count != 0) return count;
+  }
+  return 0;
 }
 
 void Poller::ring() const { eventfd_write(bell_->get(), 1); }
@@ -92,7 +116,9 @@ void Poller::stand_by() const {
 }
 
 void Poller::mute(bool muted) const {
-  control(standby_, EPOLL_CTL_MOD, epoll_.get(), muted ? 0 : uint32_t{EPOLLIN}, 0);
+  epoll_event event{};
+  event.events = muted ? 0 : uint32_t{EPOLLIN};
+  epoll_ctl(standby_.get(), EPOLL_CTL_MOD, epoll_.get(), &event);
 }
 
 }  // namespace wiresum

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <poll.h>
+#include <sys/epoll.h>
 
 #include <functional>
 #include <memory>
@@ -10,6 +11,8 @@
 #include "descriptor.hpp"
 
 namespace wiresum {
+
+inline Time monotonic() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
 // One thread at a time calls `watch`, `wake_at` and `wait`. Any thread may call the rest.
 class Poller {
@@ -22,8 +25,9 @@ class Poller {
   // It may also wake earlier.
   void wake_at(Time deadline);
 
-  // The sources that can be read, once anything is ready or `patience` is over.
-  const std::vector<size_t>& wait(Time patience);
+  // The sources that can be read, once anything is ready or `patience` is over. An eager
+  // caller spins for a moment before it sleeps, which spares it the waking.
+  const std::vector<size_t>& wait(Time patience, bool eager = false);
 
   // Makes something ready.
   void ring() const;
@@ -36,11 +40,15 @@ class Poller {
   void mute(bool muted) const;
 
  private:
+  int spin(epoll_event* events, int most);
+
   Descriptor epoll_;
   Descriptor standby_;  // an epoll that holds the other
   std::shared_ptr<const Descriptor> bell_;
   Descriptor timer_;
   Time armed_ = kNever;
+  Time spin_from_{};
+  Time rest_{};
   std::vector<pollfd> watched_;
   std::vector<size_t> readable_;
 };

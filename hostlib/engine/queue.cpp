@@ -82,7 +82,9 @@ void Queue::run() {
       failure_ = std::move(failure);
       steps_.clear();
     }
-    if (steps_.empty()) emptied_.notify_all();
+    if (!steps_.empty()) continue;
+    relief_.reset();
+    emptied_.notify_all();
   }
 }
 
@@ -91,6 +93,7 @@ void Queue::require_running() const {
 }
 
 void Queue::perform(Start& start) {
+  if (!relief_) relief_.emplace(engine_);
   Batch batch;
   for (const auto& request : start.requests)
     batch.emplace_back(engine_.new_ticket(), request->call);
@@ -106,6 +109,7 @@ void Queue::perform(const Wait& wait) {
     const std::optional<uint64_t> ticket = request->ticket;
     if (!ticket) continue;
     if (const auto& after = request->after) perform(*after);
+    if (!relief_) relief_.emplace(engine_);
     const Outcome outcome = outcome_of(*ticket);
     request->ticket.reset();
     require_done(outcome);
@@ -115,6 +119,7 @@ void Queue::perform(const Wait& wait) {
 }
 
 void Queue::perform(const Compute& compute) {
+  relief_.reset();
   ++computed_;
   if (const int result = compute.kernel(compute.argument); result != 0) {
     throw std::runtime_error("the queue's compute step " + std::to_string(computed_) +
@@ -126,6 +131,8 @@ void Queue::perform(const Add& add) { add.trigger->add(add.amount); }
 
 // Like a call, it goes on for as long as there is progress.
 void Queue::perform(const Threshold& threshold) {
+  if (threshold.reached()) return;
+  relief_.reset();
   Trigger& trigger = *threshold.trigger;
   uint64_t seen = trigger.value();
   for (Time quiet{}; !trigger.wait(threshold.value, kSlice);) {

@@ -66,6 +66,7 @@ class Queue {
 
   Engine& engine_;
   Time timeout_;
+  std::optional<Engine::Relief> relief_;  // from a start or wait until a step of another kind
   std::set<std::shared_ptr<Request>> unconfirmed_;
   uint64_t computed_ = 0;
   std::thread::id thread_;

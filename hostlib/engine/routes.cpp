@@ -60,14 +60,11 @@ void Routes::start(uint64_t ticket, End& end, const Trip& trip) {
 
 void Routes::start_receiving(Inlet& inlet) {
   const Route& route = *inlet.route;
-  if (inlet.trips <= inlet.refused) {
-    finish(inlet.ticket, route, true);
-  } else if (!inlet.bounced.empty()) {
-    take_piece(inlet, inlet.bounced.front());
-    inlet.bounced.pop_front();
-  } else if (inlet.cleared <= inlet.moved) {
-    clear(inlet, std::min(inlet.trips * pieces_of(route), inlet.moved + kPiecesAhead));
-  }
+  if (inlet.trips <= inlet.refused) return finish(inlet.ticket, route, true);
+  clear_ahead(inlet);
+  if (inlet.bounced.empty()) return;
+  take_piece(inlet, inlet.bounced.front());
+  inlet.bounced.pop_front();
 }
 
 void Routes::submit(uint64_t ticket, const Inquiry& inquiry) {
@@ -130,17 +127,20 @@ void Routes::take_piece(Inlet& inlet, const Bytes& piece) {
     throw std::runtime_error("a peer sent a piece of the wrong length");
   target.write(spare_, [&](uint8_t* to) { std::copy(piece.begin(), piece.end(), to); });
 
-  const uint64_t end = inlet.trips * pieces_of(route);
-  const uint64_t bounces = bounces_of(route);
-  const uint64_t ahead = bounces > 0 ? bounces : kPiecesAhead;
-  const uint64_t until = bounces > 0 ? inlet.moved + ahead : std::min(end, inlet.moved + ahead);
-  if (inlet.cleared < until && inlet.cleared <= inlet.moved + ahead / 2) clear(inlet, until);
-  if (inlet.moved == end) finish(inlet.ticket, route, false);
+  if (inlet.moved == inlet.trips * pieces_of(route)) return finish(inlet.ticket, route, false);
+  clear_ahead(inlet);
 }
 
-void Routes::clear(Inlet& inlet, uint64_t until) {
+// For a short route this happens at a start, where the frame can share a packet with a send.
+void Routes::clear_ahead(Inlet& inlet) {
+  const Route& route = *inlet.route;
+  const uint64_t bounces = bounces_of(route);
+  const uint64_t ahead = bounces > 0 ? bounces : kPiecesAhead;
+  uint64_t until = inlet.moved + ahead;
+  if (bounces == 0) until = std::min(until, inlet.trips * pieces_of(route));
+  if (inlet.cleared >= until || inlet.cleared > inlet.moved + ahead / 2) return;
   inlet.cleared = until;
-  mail_.send(inlet.route->peer, FrameKind::kClear, inlet.route->number, until);
+  mail_.send(route.peer, FrameKind::kClear, route.number, until);
 }
 
 // A short trip has ended here by now, so the next outcome on its route must tell.

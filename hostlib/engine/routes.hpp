@@ -58,7 +58,7 @@ class Routes {
   void take_load(Frame& frame);
   void take_refusal(Outlet& outlet, uint64_t trip);
   void settle_inquiry(Outlet& outlet);
-  void clear(Inlet& inlet, uint64_t until);
+  void clear_ahead(Inlet& inlet);
   void finish(std::optional<uint64_t>& ticket, const Route& route, bool refused);
   void vouch_for(const Inlet& inlet);
   void forget_dropped();

@@ -68,10 +68,10 @@ class Calls:
 
     def retain(self, backlog: Backlog) -> None:
         """Before each of its steps is enqueued."""
-        self._require_own_process()
-        with self._lock:
+        if self._closed or os.getpid() != self._process:
+            self._require_own_process()
             self._require_open()
-            self._backlogs.add(backlog)
+        self._backlogs.add(backlog)
 
     def release(self, backlog: Backlog) -> None:
         self._backlogs.discard(backlog)
@@ -96,7 +96,7 @@ class Calls:
         with self._lock:
             self._closed = True
             self._collect()
-            backlogs = [each for each in self._backlogs if not each.queue.is_own_thread()]
+            backlogs = [each for each in list(self._backlogs) if not each.queue.is_own_thread()]
             if cause is not None and (self._unfinished or backlogs):
                 self._abort(f"it left the call on {type(cause).__name__}")
         try:

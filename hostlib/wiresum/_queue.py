@@ -25,6 +25,7 @@ class Queue:
         self._native = self._backlog.queue
         self._lock = threading.RLock()
         self._raised: list[BaseException] = []
+        self._lists: dict[tuple[Request, ...], list[Any]] = {}
 
         # What the steps since the last `wait` use. The backlog keeps it alive, if this object dies.
         self._requests: set[Request] = set()
@@ -42,10 +43,11 @@ class Queue:
                 raise BadTypeError(f"after={after!r} must be a counter and a value")
             trigger, value = trigger_of(after[0]), _arguments.integer(after[1], "after", AMOUNTS)
         with self._lock:
-            listed = own_requests(self._calls, requests)
-            natives = [self._startable(request) for request in listed]
+            listed, natives = self._resolve(requests)
+            for request in listed:
+                if request._started or request._backlog is not self._backlog:
+                    _require_free(request)
             self._calls.retain(self._backlog)
-            self._requests.update(listed)
             self._native.start(natives, trigger, value)
             for request in listed:
                 request._started, request._backlog = True, self._backlog
@@ -53,8 +55,10 @@ class Queue:
     def enqueue_wait(self, requests: Requests) -> None:
         """Holds the later steps back until these requests have finished."""
         with self._lock:
-            listed = own_requests(self._calls, requests)
-            natives = [self._awaitable(request) for request in listed]
+            listed, natives = self._resolve(requests)
+            for request in listed:
+                if not request._started or request._backlog is not self._backlog:
+                    raise BadValueError(f"the {request._title} is not started in this queue")
             self._calls.retain(self._backlog)
             self._native.wait(natives)
             for request in listed:
@@ -105,6 +109,7 @@ class Queue:
             if request._backlog is not self._backlog or not request._started:
                 self._requests.remove(request)
         self._kernels.clear()
+        self._lists.clear()
         if not self._requests:
             self._calls.release(self._backlog)
         if self._raised:
@@ -112,20 +117,25 @@ class Queue:
         if error is not None:
             raise error
 
-    def _startable(self, request: Request) -> Any:
-        if request._native is None and not request.matched:
-            raise BadValueError(f"the {request._title} is not matched; give it to match first")
-        if request._started:
-            raise BadValueError(f"the {request._title} is already started; enqueue its wait first")
-        other = request._backlog
-        if other is not self._backlog and other is not None and not other.queue.is_clear():
-            raise BadValueError(
-                f"the {request._title} was last in another queue, which is still at work; "
-                "call that one's wait first"
-            )
-        return request._native
+    def _resolve(self, requests: Any) -> tuple[tuple[Request, ...], list[Any]]:
+        """A loop gives the same few lists again and again, and each is checked once."""
+        listed = tuple(requests) if hasattr(requests, "__iter__") else (requests,)
+        try:
+            return listed, self._lists[listed]
+        except (KeyError, TypeError):
+            pass
+        for request in own_requests(self._calls, listed):
+            if not request.matched:
+                raise BadValueError(f"the {request._title} is not matched; give it to match first")
+        self._requests.update(listed)
+        return listed, self._lists.setdefault(listed, [request._native for request in listed])
 
-    def _awaitable(self, request: Request) -> Any:
-        if not request._started or request._backlog is not self._backlog:
-            raise BadValueError(f"the {request._title} is not started in this queue")
-        return request._native
+
+def _require_free(request: Request) -> None:
+    if request._started:
+        raise BadValueError(f"the {request._title} is already started; enqueue its wait first")
+    if request._backlog is not None and not request._backlog.queue.is_clear():
+        raise BadValueError(
+            f"the {request._title} was last in another queue, which is still at work; "
+            "call that one's wait first"
+        )

@@ -144,12 +144,12 @@ def own_requests(calls: Calls, requests: Any) -> list[Request]:
     """One request or several, as a list."""
     listed = list(requests) if isinstance(requests, Iterable) else [requests]
     for request in listed:
-        if getattr(request, "_calls", None) is not calls or not isinstance(request, Request):
-            if isinstance(request, Request):
-                raise BadValueError(f"the {request._title} belongs to another communicator")
+        if not isinstance(request, Request):
             raise BadTypeError(
                 f"expected a request, as send_init makes, but got {type(request).__name__}"
             )
+        if request._calls is not calls:
+            raise BadValueError(f"the {request._title} belongs to another communicator")
     if len(set(listed)) < len(listed):
         twice = next(request for request in listed if listed.count(request) > 1)
         raise BadValueError(f"the {twice._title} is listed twice")

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import platform
 import threading
 import time
 import weakref
@@ -329,3 +330,19 @@ def test_a_halo_is_filled_from_the_neighbours(on_ranks, ranks, width, periodic, 
         return np.array_equal(tile, expected)
 
     assert on_ranks(ranks[0] * ranks[1], work) == [True] * (ranks[0] * ranks[1])
+
+
+def test_a_rounding_mode_that_a_kernel_sets_changes_no_sum(on_ranks):
+    libm, upward = ctypes.CDLL("libm.so.6"), 0x800 if platform.machine() == "x86_64" else 0x400000
+
+    def work(comm):
+        x, queue, modes = np.array([2.0 ** (-60 * comm.rank)]), comm.queue(), []
+        request = comm.allreduce_init(x)
+        comm.match(request)
+        queue.enqueue_compute(libm.fesetround, upward)
+        exchange(queue, request)
+        queue.enqueue_compute(lambda: modes.append(libm.fegetround()))
+        queue.wait()
+        return x[0], modes
+
+    assert on_ranks(2, work) == [(1, [upward])] * 2
