@@ -5,8 +5,9 @@ SWITCH ?= auto
 BIN := .venv/bin
 BUILT := build/installed
 NATIVE := $(wildcard hostlib/engine/* softswitch/runtime/* softswitch/*/include/* lab/cables/*)
+NS3 := ns3/simulator.h:libns3-dev
 
-.PHONY: run test setup torch conformance ddp-step skewed schedules tuning experiments soak lint p4 traces clean
+.PHONY: run test setup torch paper conformance ddp-step skewed schedules tuning experiments soak lint p4 traces clean
 
 run: setup
 	$(BIN)/wiresum demo --switch $(SWITCH) $(ARGS)
@@ -49,6 +50,11 @@ tuning: setup
 experiments: setup
 	for file in experiments/*.toml; do $(BIN)/wiresum experiment $$file $(ARGS) || exit; done
 
+# Canary's experiments on 1,024 simulated hosts. ARGS names some; all take hours.
+paper: setup
+	@scripts/system-packages $(NS3)
+	$(BIN)/python benchmarks/paper.py $(ARGS)
+
 soak: setup
 	$(BIN)/wiresum soak --switch $(SWITCH) $(ARGS)
 
@@ -74,13 +80,16 @@ $(BUILT): $(BIN)/pip pyproject.toml CMakeLists.txt $(NATIVE)
 	touch $@
 
 lint: setup
-	@scripts/system-packages clang-tidy
+	@scripts/system-packages clang-tidy $(NS3)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	printf '%s\n' $(filter %.cpp,$(NATIVE)) | xargs -P "$$(nproc)" -n 1 clang-tidy -p build --quiet
 	clang-tidy --quiet lab/wiresum_lab/*.cpp -- -std=c++17 -Wall -Wextra -Werror
+	printf '%s\n' lab/wiresum_lab/sim/native/*.cpp | xargs -P "$$(nproc)" -I FILE \
+	    clang-tidy --quiet FILE -- -std=c++17 -Wall -Wextra -Werror \
+	    -Ihostlib/engine -Isoftswitch/wiresum_softswitch/include
 
 # Needs p4c.
 p4:

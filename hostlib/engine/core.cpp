@@ -52,7 +52,10 @@ void Core::receive(Frame frame, Time now) {
     case FrameKind::kRollCall: return answer_roll_call(frame.peer, call, now);
     case FrameKind::kPresent: peer.present = peer.present || call == finished_; [[fallthrough]];
     case FrameKind::kBusy: return hear_of_progress(Time(frame.header.index), now);
-    case FrameKind::kLeaving: peer.calls = call; return;
+    case FrameKind::kLeaving:
+      peer.calls = call;
+      departing_.insert(frame.peer);
+      return;
     case FrameKind::kReleased: peer.releases = true; return;
     case FrameKind::kFailed: return fail(BodyReader(frame.body).outcome());
   }
@@ -67,6 +70,7 @@ void Core::receive(const uint8_t* datagram, size_t size, Time now) {
 void Core::disconnected(int peer, Time now) {
   roster_[peer].disconnected = now;
   roster_[peer].releases = true;
+  departing_.insert(peer);
 }
 
 void Core::fail(const Outcome& outcome) {
@@ -162,20 +166,21 @@ void Core::watch_collective(Time now) {
   }
   Time next = roll_called_ ? progressed_ + roster_.timeout() : roll_call_at;
 
-  std::vector<int> missing;
-  for (int rank = 0; rank < roster_.size(); ++rank) {
-    const Roster::Peer& peer = roster_[rank];
+  for (const int rank : departing_) {
     // One that left in good order after this call has sent all that it had to.
-    if (peer.calls.value_or(0) <= finished_) {
-      const Time lost_at = roster_.lost_at(rank, progressed_);
-      if (now >= lost_at) return fail(roster_.loss_of(rank));
-      next = std::min(next, lost_at);
-    }
-    if (now >= progressed_ + roster_.timeout() && !peer.present && rank != roster_.rank())
-      missing.push_back(rank);
+    if (roster_[rank].calls.value_or(0) > finished_) continue;
+    const Time lost_at = roster_.lost_at(rank, progressed_);
+    if (now >= lost_at) return fail(roster_.loss_of(rank));
+    next = std::min(next, lost_at);
   }
-  if (now >= progressed_ + roster_.timeout()) return fail({Status::kTimeout, missing, {}});
   watch_at_ = next;
+  if (now < progressed_ + roster_.timeout()) return;
+
+  Outcome timeout{Status::kTimeout, {}, {}};
+  for (int rank = 0; rank < roster_.size(); ++rank) {
+    if (!roster_[rank].present && rank != roster_.rank()) timeout.ranks.push_back(rank);
+  }
+  fail(timeout);
 }
 
 // A persistent request that nobody waits for is no cause to fail, so a receive may be left started.
@@ -215,7 +220,7 @@ std::optional<Outcome> Core::watch_transfer(int peer, Time awaited, Time now) {
 }
 
 void Core::release_peers() {
-  for (int rank = 0; rank < roster_.size(); ++rank) {
+  for (const int rank : departing_) {
     Roster::Peer& peer = roster_[rank];
     if (!peer.calls || *peer.calls > finished_ || rounds_.needs(rank)) continue;
     if (!std::exchange(peer.released, true)) mail_.send(rank, FrameKind::kReleased, finished_);

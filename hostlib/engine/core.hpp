@@ -51,6 +51,7 @@ class Core {
   void tell_all(FrameKind kind, const Bytes& body = {});
 
   Roster roster_;
+  std::set<int> departing_;  // those that are leaving, or gone
   Mail mail_;
   Outbox outbox_;
   Counters counters_;

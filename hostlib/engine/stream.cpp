@@ -75,21 +75,19 @@ void Stream::advance(Time now) {
          (unanswered_.empty() || next_sequence_ < unanswered_.begin()->first + kHorizon)) {
     send_next(now);
   }
+  if (now < ask_at_) return;
+  ask_at_ = kNever;
   for (auto& [sequence, block] : unanswered_) {
     if (block.ask_at <= now) ask(sequence, block, now);
+    ask_at_ = std::min(ask_at_, block.ask_at);
   }
-}
-
-Time Stream::deadline() const {
-  Time earliest = kNever;
-  for (const auto& entry : unanswered_) earliest = std::min(earliest, entry.second.ask_at);
-  return earliest;
 }
 
 void Stream::send_next(Time now) {
   const uint64_t sequence = next_sequence_++;
   const int leader = waiting_.front()->leader(sequence, job_.size());
   const Block block{waiting_.front(), next_index_, leader, now, now, now + pace_.patience(0)};
+  ask_at_ = unanswered_.empty() ? block.ask_at : std::min(ask_at_, block.ask_at);
   unanswered_.emplace(sequence, block);
   if (++next_index_ == block.segment->blocks()) {
     waiting_.pop_front();

@@ -24,7 +24,9 @@ class Stream {
 
   // Sends what the window allows, and asks for what is overdue.
   void advance(Time now);
-  Time deadline() const;
+
+  // It may be earlier than need be.
+  Time deadline() const { return unanswered_.empty() ? kNever : ask_at_; }
 
   int window() const { return pace_.window(); }
   uint64_t results() const { return next_sequence_ - unanswered_.size(); }
@@ -59,6 +61,7 @@ class Stream {
   size_t next_index_ = 0;  // in the first waiting segment
   uint64_t next_sequence_ = 0;
   std::map<uint64_t, Block> unanswered_;
+  Time ask_at_ = kNever;          // no later than any of theirs
   std::vector<uint8_t> uplinks_;  // what each leader's leaf last advised
 };
 

@@ -21,7 +21,7 @@ _PORT_TRIES = 16
 _HELLO_TRIES, _HELLO_INTERVAL = 40, 0.05
 
 # Rails move in step. With ids more than a window apart, they never want the same slot.
-_RAIL_SPACING = 67
+RAIL_SPACING = 67
 
 
 class NoNetworkError(Exception):
@@ -53,7 +53,7 @@ def find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, Job | None]
         if not rail:
             datagrams.close()
             return layout, None, None
-        job = (mesh.job + _RAIL_SPACING * rails.index(rail)) % (1 << 64)
+        job = (mesh.job + RAIL_SPACING * rails.index(rail)) % (1 << 64)
         sharing = max(Counter(seat.address for seat in seats.values()).values())
         own = [seats[rank] for rank in rail]
         return layout, datagrams, plan_job(job, rail.index(mesh.rank), own, words, sharing)

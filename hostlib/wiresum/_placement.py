@@ -1,6 +1,7 @@
 """From where each host stands in the fabric, what the engine needs to sum in the switches."""
 
-import ipaddress
+import functools
+import socket
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -59,10 +60,11 @@ def plan_job(job: int, rank: int, seats: Sequence[Seat], words: int, sharing: in
     on_leaf = Counter(seat.leaf for seat in seats)
     in_pod = Counter(seat.pod for seat in seats)
 
-    def pattern(leader: Seat) -> bytes:
+    @functools.cache  # Scapy is slow, and most leaders' pods and leaves are as full as another's
+    def pattern(in_leaders_pod: int, on_leaders_leaf: int) -> bytes:
         # What can reach this host's leaf and pod, then the core, and the leader's pod and leaf.
         rising = [on_leaf[own.leaf], in_pod[own.pod]]
-        falling = [size - in_pod[leader.pod], size - on_leaf[leader.leaf], size - 1]
+        falling = [size - in_leaders_pod, size - on_leaders_leaf, size - 1]
         header = Block(job=job, masks=_masks(size), count=1, contributors=1 << rank)
         header.expected = rising + falling
         return bytes(header)
@@ -73,9 +75,9 @@ def plan_job(job: int, rank: int, seats: Sequence[Seat], words: int, sharing: in
     rate = min(_FASTEST_RATE, *(seat.rate or _FASTEST_RATE for seat in seats))
     return Job(
         rank=rank,
-        addresses=[int(ipaddress.IPv4Address(seat.address)) for seat in seats],
-        patterns=[pattern(leader) for leader in seats],
-        leaf=int(ipaddress.IPv4Address(own.leaf)),
+        addresses=[int.from_bytes(socket.inet_aton(seat.address)) for seat in seats],
+        patterns=[pattern(in_pod[leader.pod], on_leaf[leader.leaf]) for leader in seats],
+        leaf=int.from_bytes(socket.inet_aton(own.leaf)),
         words=words,
         least_window=min(_LEAST_WINDOW * MAX_WORDS // words, most),
         most_window=most,

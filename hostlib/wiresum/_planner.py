@@ -1,7 +1,8 @@
 """From a call's arguments to its digest, its algorithm and this rank's schedule."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from . import _algorithms
 from ._algorithms.shape import Shape
@@ -10,6 +11,7 @@ from ._dispatcher import Case, Tuning
 from ._engine import Compiled, Dtype, size_of
 from ._errors import BadTypeError, Error
 from ._layout import Layout
+from ._schedule import Schedule
 
 # Up to here a sum rides in the opening round. Fixed, so that its bits are the same everywhere.
 OPENING_BYTES = 1024
@@ -65,7 +67,15 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    def __init__(self, rank: int, layout: Layout, tuning: Tuning, no_network: str | None) -> None:
+    def __init__(
+        self,
+        rank: int,
+        layout: Layout,
+        tuning: Tuning,
+        no_network: str | None,
+        compiler: Callable[[Schedule], Any] = Compiled,
+    ) -> None:
+        self._compiler = compiler  # the simulator's engine is in another process
         self.layout = layout
         self._rank = rank
         self._no_network = no_network
@@ -103,7 +113,7 @@ class Planner:
         return Plan(
             ", ".join([*digest, f"algorithm={algorithm}"]),
             chosen if algorithm == "auto" else algorithm,
-            Compiled(_algorithms.schedule(chosen, shape)),
+            self._compiler(_algorithms.schedule(chosen, shape)),
             element.dtype,
             sum(counts, ()),
         )

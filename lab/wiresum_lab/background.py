@@ -18,7 +18,10 @@ from .flows import Flow
 
 _CLONE_NEWNET = 0x40000000
 _FRAME_OVERHEAD = 42  # Ethernet, IPv4 and UDP
-_PACKETS_PER_PEER = 64  # before a uniform flow turns to another
+
+# Before a uniform flow turns to another peer: over UDP, and over TCP.
+PACKETS_PER_PEER, BYTES_PER_PEER = 64, 1 << 20
+
 _CATCH_UP = 0.02  # seconds of lateness that a sender makes up for
 
 
@@ -45,7 +48,9 @@ class Traffic:
         self._arrived = dict.fromkeys(flow.destinations, 0)
         self._started = time.monotonic()
         kind = socket.SOCK_STREAM if flow.rate is None else socket.SOCK_DGRAM
-        self._sender = _socket_in(fabric.net[flow.source], kind)
+        senders = len(flow.destinations) if flow.rate is None else 1
+        self._senders = [_socket_in(fabric.net[flow.source], kind) for _ in range(senders)]
+        self._chooser = random.Random(f"{fabric.options.seed} {flow.source}")
         self._addresses = [self._open_sink(host, kind) for host in flow.destinations]
         self._spawn(self._stream if flow.rate is None else self._blast)
 
@@ -76,10 +81,13 @@ class Traffic:
         return address, sink.getsockname()[1]
 
     def _stream(self) -> None:
-        with self._sender:
-            self._sender.connect(self._addresses[0])
+        with contextlib.ExitStack() as stack:
+            for sender, address in zip(self._senders, self._addresses, strict=True):
+                stack.enter_context(sender).connect(address)
             while not self._over.is_set():
-                self._sender.sendall(bytes(1 << 16))
+                sender = self._chooser.choice(self._senders)
+                for _ in range(BYTES_PER_PEER >> 16):
+                    sender.sendall(bytes(1 << 16))
 
     def _blast(self) -> None:
         """The rate counts whole frames, as the links' shaping does."""
@@ -87,14 +95,13 @@ class Traffic:
         options = self._fabric.options
         payload = bytes(options.mtu - 28)
         interval = 8 * (len(payload) + _FRAME_OVERHEAD) / self._flow.rate
-        chooser = random.Random(f"{options.seed} {self._flow.source}")
         due = time.monotonic()
         while not self._over.is_set():
-            address = chooser.choice(self._addresses)
-            for _ in range(_PACKETS_PER_PEER):
+            address = self._chooser.choice(self._addresses)
+            for _ in range(PACKETS_PER_PEER):
                 due = max(due + interval, time.monotonic() - _CATCH_UP)
                 time.sleep(max(0, due - time.monotonic()))
-                self._sender.sendto(payload, address)
+                self._senders[0].sendto(payload, address)
 
     @staticmethod
     def _spawn(loop: Callable[[], None]) -> None:

@@ -31,9 +31,12 @@ from .fabric import Fabric, say
 from .launch import Weather, no_workers, see_through
 from .loops import LOOPS
 from .mpi import MpiWorkers, require_mpirun
-from .options import FabricOptions, takes_fabric_options
+from .options import SIMULATED, FabricOptions, takes_fabric_options, takes_simulated_fabric
 from .peers import PEERS
 from .reports import require_writable, write_report
+from .scenarios import checked_run
+from .sim.command import run_sim
+from .sim.settings import KEYS
 from .soak import run_soak
 from .sweep import Sweep
 from .tree import show_tree
@@ -213,10 +216,44 @@ def tune(
 def experiment(
     file: Annotated[Path, Argument(metavar="FILE.toml", show_default=False)],
     out: Annotated[Path | None, Option(metavar="DIR", help="By default results/FILE.")] = None,
-    switch: Annotated[str | None, Option(metavar="TARGET", help="In place of the file's.")] = None,
+    switch: Annotated[
+        str | None, Option(metavar="TARGET", help=f"In place of the file's; also {SIMULATED}.")
+    ] = None,
 ) -> None:
     """Run a scenario of jobs, background traffic and faults. Write JSON and plots."""
     raise typer.Exit(run_experiment(file, out, switch))
+
+
+@app.command()
+@takes_simulated_fabric
+def sim(
+    options: FabricOptions,
+    size: Annotated[str, Option(metavar="BYTES", help="Of a rank's largest buffer.")] = "4MiB",
+    payload: Annotated[
+        str | None, Option(metavar="BYTES", help="In a packet. By default, what fits the MTU.")
+    ] = None,
+    delay: Annotated[str, Option(metavar="TIME", help="Of every link.")] = "300ns",
+    buffer: Annotated[
+        str | None, Option(metavar="BYTES", help="Before every link. By default, 64 jumbo frames.")
+    ] = None,
+    noise: Annotated[
+        str | None, Option(metavar="SHARE:TIME", help="Such as 1%:1us: ranks' packets leave late.")
+    ] = None,
+    collective: Annotated[str, Option(metavar="NAME", help="Of float32.")] = "allreduce",
+    algorithm: Annotated[
+        str | None, Option(metavar="NAME", help="By default network, where that applies.")
+    ] = None,
+    traffic: Annotated[str, Option(metavar="zipf|uniform", help="Of an alltoallv.")] = "zipf",
+    calls: Annotated[int, Option(metavar="N", help="One after the other.")] = 1,
+    jobs: Annotated[int, Option(metavar="N", help="At once, on the same hosts.")] = 1,
+    groups: Annotated[int, Option(metavar="N", help="Split the hosts into so many jobs.")] = 1,
+    report: Report = None,
+) -> None:
+    """Run a collective on the same fabric in simulated time, with up to 1,024 hosts."""
+    given = payload, delay, buffer, noise, collective, algorithm, traffic, groups
+    planned = checked_run("sim", options, size, calls, jobs, dict(zip(KEYS, given, strict=True)))
+    require_writable(report)
+    raise typer.Exit(run_sim(planned, report))
 
 
 @app.command()

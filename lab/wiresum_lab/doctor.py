@@ -11,6 +11,7 @@ from wiresum_softswitch.native import compiler
 
 from . import mpi, sandbox
 from .options import BMV2
+from .sim.building import has_ns3
 from .reports import console, table
 
 _P4LANG = "https://github.com/p4lang"
@@ -59,6 +60,7 @@ def _findings() -> Iterator[Finding]:
         ("p4c", shutil.which("p4c-bm2-ss"), f"to change the P4 program: {_P4LANG}/p4c"),
         ("torch", _module("torch"), "for bench --against gloo: pip install torch"),
         ("Open MPI", mpi.find_mpirun(), f"for run --mpi and bench --against mpi: {mpi.REMEDY}"),
+        ("ns-3", "found" if has_ns3() else None, "for sim: sudo apt-get install libns3-dev"),
         ("mpi4py", _module("mpi4py"), "for bench --against mpi: pip install mpi4py"),
         (
             "large socket buffers",

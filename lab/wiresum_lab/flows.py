@@ -1,4 +1,4 @@
-"""Background traffic as users write it: SRC-DST:RATE[:via=SPINE], SRC-DST:tcp, or uniform."""
+"""Background traffic as users write it: SRC-DST:RATE[:via=SPINE], SRC-DST:tcp, or uniform[:HOW]."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Flow:
     text: str
     source: str
     destinations: tuple[str, ...]  # with several, it keeps changing among them
-    rate: int | None  # bits a second over UDP; None for one TCP connection
+    rate: int | None  # bits a second over UDP; None for TCP
     via: str | None = None
 
 
@@ -24,7 +24,7 @@ def parse_flows(text: str, topology: Topology, workers: Collection[str]) -> list
         if ends.lower() == "uniform" and len(rest) <= 1:
             return _uniform(text, topology, workers, *rest)
         if not 1 <= len(rest) <= 2 or ends.count("-") != 1:
-            raise InputError("write SRC-DST:RATE[:via=SPINE], SRC-DST:tcp, or uniform[:RATE]")
+            raise InputError("write SRC-DST:RATE[:via=SPINE], SRC-DST:tcp, or uniform[:RATE|tcp]")
         source, destination = (end.strip() for end in ends.split("-"))
         require_one_of(topology.hosts, source)
         require_one_of(tuple(host for host in topology.hosts if host != source), destination)
@@ -45,7 +45,7 @@ def _uniform(text: str, topology: Topology, workers: Collection[str], rate: str 
         raise InputError("it needs two hosts that run no worker; leave some out with --workers")
     if not rate and not topology.host_rate():
         raise InputError("on unshaped links it needs a rate, as in uniform:100Mbit")
-    bits = _rate(rate) if rate else topology.host_rate()
+    bits = None if rate.lower() == "tcp" else _rate(rate) if rate else topology.host_rate()
     return [Flow(text, host, tuple(peer for peer in idle if peer != host), bits) for host in idle]
 
 

@@ -29,7 +29,7 @@ _HARMS = {
     "delay": Harm.DELAY,
     "rate": Harm.NONE,  # the kernel does the shaping, and the cable only counts
 }
-_REORDER_BLOCKS = 5  # a reordered packet is overtaken by up to so many full ones
+REORDER_BLOCKS = 5  # a reordered packet is overtaken by up to so many full ones
 
 
 class Injector:
@@ -89,7 +89,7 @@ class Injector:
     @contextlib.contextmanager
     def _on_links(self, fault: Fault, record: Record) -> Iterator[None]:
         topology, cables = self._fabric.topology, self._fabric.cables
-        chance, hold = fault.value, _REORDER_BLOCKS * Timing.of(topology).block
+        chance, hold = fault.value, REORDER_BLOCKS * Timing.of(topology).block
         if fault.kind in ("delay", "rate"):
             chance, hold = 1, fault.value
         entries = [emulation.cable_end(topology, *hop) for hop in fault.hops]

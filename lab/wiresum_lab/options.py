@@ -31,6 +31,7 @@ from .faults import Fault, parse_fault
 from .flows import Flow, parse_flows
 
 BMV2 = "simple_switch_grpc"
+SIMULATED = "simulated"
 
 # What each target fills on two cores with up to so many links. More links get less in proportion.
 _DEFAULT_RATES = {"embedded": 100_000_000, "bmv2": 20_000_000}
@@ -38,6 +39,7 @@ _LINKS_FILLED = {"embedded": 48, "bmv2": 16}
 _JUMBO_MTU = 9000
 _LEAST_MTU = 1280
 _MOST_RANKS_PER_HOST = 64
+_MOST_SIMULATED_RANKS = 2048
 
 
 @dataclass(frozen=True)
@@ -133,11 +135,12 @@ def parse_options(
         hosts = graph.hosts if workers is None else _workers(workers, graph, seed)
     with within("--ranks-per-host"):
         require_between(1, ranks_per_host, _MOST_RANKS_PER_HOST)
-        if (ranks := len(hosts) * ranks_per_host) > MAX_HOSTS:
-            raise InputError(f"there would be {ranks} ranks, more than {MAX_HOSTS}")
+        most = _MOST_SIMULATED_RANKS if target == SIMULATED else MAX_HOSTS
+        if (ranks := len(hosts) * ranks_per_host) > most:
+            raise InputError(f"there would be {ranks} ranks, more than {most}")
     graph = graph.with_rate(rate)
     with within("--flush-timeout"):
-        timeout = None if flush_timeout is None else _flush_timeout(flush_timeout)
+        timeout = None if flush_timeout is None else _flush_timeout(flush_timeout, target)
     with within("--fault"):
         faults = tuple(parse_fault(text, graph, hosts) for text in fault or ())
     with within("--background"):
@@ -151,12 +154,22 @@ def parse_options(
 
 def takes_fabric_options(command: Callable[..., None]) -> Callable[..., None]:
     """Replaces a command's first parameter with the flags that it is parsed from."""
-    flags = inspect.signature(parse_options).parameters
+    return _with_flags(command, {})
+
+
+def takes_simulated_fabric(command: Callable[..., None]) -> Callable[..., None]:
+    return _with_flags(command, {"switch": SIMULATED, "pcap": None})
+
+
+def _with_flags(command: Callable[..., None], fixed: dict[str, Any]) -> Callable[..., None]:
+    flags = {n: p for n, p in inspect.signature(parse_options).parameters.items() if n not in fixed}
     own = list(inspect.signature(command).parameters.values())[1:]
 
     @functools.wraps(command)
     def with_flags(**arguments: Any) -> None:
-        command(parse_options(**{name: arguments.pop(name) for name in flags}), **arguments)
+        if arguments.get("switch") == SIMULATED:
+            raise InputError("--switch: only `wiresum sim` and scenarios can be simulated")
+        command(parse_options(**{n: arguments.pop(n) for n in flags}, **fixed), **arguments)
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *flags.values())]
     with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -181,14 +194,15 @@ def _trees(routing: str, trees: int | None) -> int:
     return trees or 1
 
 
-def _flush_timeout(text: str) -> float:
-    if not 0.001 <= (seconds := parse_duration(text)) <= 5:
-        raise InputError(f"{text!r} must be from 1ms to 5s")
+def _flush_timeout(text: str, target: str) -> float:
+    least = "100ns" if target == SIMULATED else "1ms"
+    if not parse_duration(least) <= (seconds := parse_duration(text)) <= 5:
+        raise InputError(f"{text!r} must be from {least} to 5s")
     return seconds
 
 
 def _target(switch: str) -> str:
-    require_one_of(("auto", "bmv2", "embedded"), switch)
+    require_one_of(("auto", "bmv2", "embedded", SIMULATED), switch)
     installed = shutil.which(BMV2) is not None
     if switch == "bmv2" and not installed:
         raise InputError(f"{BMV2} is not on PATH; see docs/switches.md, or use --switch embedded")
@@ -196,6 +210,8 @@ def _target(switch: str) -> str:
 
 
 def _default_rate(target: str, topology: Topology) -> int:
+    if target == SIMULATED:
+        return _DEFAULT_RATES["embedded"]
     share = min(1, _LINKS_FILLED[target] / len(topology.links))
     return max(1, int(_DEFAULT_RATES[target] * share / 1e6)) * 1_000_000
 

@@ -7,14 +7,25 @@ from typing import Any
 from wiresum_topologies.files import read_toml, require_keys
 from wiresum_topologies.units import InputError, parse_size, require_between, within
 
-from .options import FabricOptions, parse_options, require_memory
+from .options import SIMULATED, FabricOptions, parse_options, require_memory
+from .sim.settings import KEYS, Settings, parse_settings
 
 VERSION = 1
 
 _TEXTS = ("topology", "link_rate", "switch", "routing", "flush_timeout", "size")
-_NUMBERS = ("mtu", "slots", "trees", "seed", "ranks_per_host", "nics_per_host", "calls", "jobs")
+_NUMBERS = (
+    "mtu",
+    "slots",
+    "trees",
+    "seed",
+    "ranks_per_host",
+    "nics_per_host",
+    "calls",
+    "jobs",
+    "groups",
+)
 _LISTS = ("workers", "background", "fault")
-_SETTINGS = (*_TEXTS, *_NUMBERS, *_LISTS)
+_SETTINGS = tuple(dict.fromkeys([*_TEXTS, *_NUMBERS, *_LISTS, *KEYS]))
 _MOST_RUNS = 64
 
 
@@ -25,6 +36,7 @@ class Run:
     size: int  # bytes of float32
     calls: int
     jobs: int
+    simulation: Settings | None
 
 
 @dataclass(frozen=True)
@@ -77,14 +89,23 @@ def _run(settings: dict[str, Any], folder: Path) -> Run:
         settings["topology"] = str(beside)
 
     name, calls, jobs = settings.pop("name"), settings.pop("calls", 3), settings.pop("jobs", 1)
+    size = settings.pop("size", "16MiB")
+    simulated = {key: settings.pop(key) for key in KEYS if key in settings}
+    return checked_run(name, parse_options(**settings), size, calls, jobs, simulated)
+
+
+def checked_run(
+    name: str, options: FabricOptions, size: str, calls: int, jobs: int, simulated: dict[str, Any]
+) -> Run:
+    simulation = parse_settings(options, **simulated) if options.switch == SIMULATED else None
+    if simulated and not simulation:
+        raise InputError(f"{next(iter(simulated))}: only a simulated run has this")
     with within("calls"):
         require_between(1, calls, 100_000)
     with within("jobs"):
         require_between(1, jobs, 32)
     with within("size"):
-        size = parse_size(settings.pop("size", "16MiB"))
-        require_between(4096, size, 1 << 40)
-    options = parse_options(**settings)
-    with within("size"):
-        require_memory(8 * size * jobs * options.ranks)
-    return Run(name, options, size // 4 * 4, calls, jobs)
+        require_between(4 if simulation else 4096, amount := parse_size(size), 1 << 40)
+        if not simulation:
+            require_memory(8 * amount * jobs * options.ranks)
+    return Run(name, options, amount // 4 * 4, calls, jobs, simulation)

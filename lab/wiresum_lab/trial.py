@@ -13,6 +13,7 @@ from .fabric import Fabric
 from .launch import Lineup
 from .reports import write_report
 from .scenarios import Run, read_scenario
+from .sim.command import simulate_to
 
 _SUMMED = ("repairs", "requests", "queries", "collisions", "restorations", "discarded")
 
@@ -46,6 +47,9 @@ def _share_out(jobs: list[dict[str, Any]], size: int) -> dict[str, float]:
 
 
 def run_trial(run: Run, report: Path) -> None:
+    if run.simulation:
+        simulate_to(report, run)
+        return
     fabric = Fabric(run.options)
     arguments = [str(number) for number in (run.size, run.calls, run.options.seed)]
     lineup = Lineup(fabric, "wiresum_lab.trial_worker", arguments, run.jobs)

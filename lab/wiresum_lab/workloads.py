@@ -52,11 +52,15 @@ class Data:
         return self._repeat(self._periods[rank], count, start)
 
     def reduced(self, count: int, start: int = 0) -> Array:
-        total = _REDUCERS[self.op].reduce(self._periods)
-        return self._repeat(total / self.ranks if self.op == "avg" else total, count, start)
+        return self._repeat(self._reduced_period, count, start)
 
     def _repeat(self, period: Array, count: int, start: int) -> Array:
         return np.resize(np.roll(period, -start).astype(dtype_of(self.dtype)), count)
+
+    @functools.cached_property
+    def _reduced_period(self) -> Array:
+        total: Array = _REDUCERS[self.op].reduce(self._periods)
+        return total / self.ranks if self.op == "avg" else total
 
     @functools.cached_property
     def _periods(self) -> Array:

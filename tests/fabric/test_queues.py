@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.commands import run_workers, wiresum
+from tests.commands import run_workers
 
 
 @pytest.mark.parametrize(
@@ -15,9 +15,3 @@ def test_persistent_sums_in_the_switches(options):
     assert all(each["blocks"] >= 9 * 7 for each in stats)
     if "loss" in options:
         assert sum(each["repairs"] for each in stats) > 0
-
-
-def test_the_game_of_life_equals_a_single_process():
-    fabric = "--switch embedded --topology star:hosts=4 --link-rate unshaped"
-    done = wiresum(f"run {fabric} -- python examples/life.py --side 24")
-    assert "after 1,000 generations, as in a single process" in done.stdout

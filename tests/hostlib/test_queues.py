@@ -3,6 +3,8 @@
 import ctypes
 import gc
 import platform
+import re
+import runpy
 import threading
 import time
 import weakref
@@ -346,3 +348,11 @@ def test_a_rounding_mode_that_a_kernel_sets_changes_no_sum(on_ranks):
         return x[0], modes
 
     assert on_ranks(2, work) == [(1, [upward])] * 2
+
+
+def test_the_game_of_life_equals_a_single_process(on_ranks, capsys):
+    play = runpy.run_path("examples/life.py")["play"]
+    assert on_ranks(6, lambda comm: play(comm, 20, 1000), hosts="aabbcc") == [None] * 6
+    assert re.search(
+        r"[1-9][\d,]* cells live after 1,000 generations, as in", capsys.readouterr().out
+    )

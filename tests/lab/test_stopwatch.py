@@ -85,7 +85,8 @@ def test_a_call_that_does_nothing_is_wrong_on_some_rank(name):
     cases = [Case(COLLECTIVES[name], 1200, Data(3), rank) for rank in range(3)]
     operands = [case.operands(1) for case in cases]
     assert sum(map(Case.wrong, cases, operands)) >= 300
-    buffers = [buffer for (call,) in operands for buffer in call[:2] if buffer is not None]
+    sized = slice(name == "alltoallv", 2)  # its size is what a rank sends
+    buffers = [buffer for (call,) in operands for buffer in call[sized] if buffer is not None]
     assert max(buffer.nbytes for buffer in buffers) == 1200
 
 

@@ -10,9 +10,9 @@ UNSHAPED = 0
 _NUMBER = r"(\d{1,15}(?:\.\d{1,15})?|\.\d{1,15})"
 _RATE = re.compile(_NUMBER + r"\s*([kmg]?)(bits?(?:/s)?|bps|b/s)", re.IGNORECASE)
 _SIZE = re.compile(_NUMBER + r"\s*(?:([kmg])(i?))?(b?)", re.IGNORECASE)
-_DURATION = re.compile(_NUMBER + r"\s*(s|ms|us|µs|min)", re.IGNORECASE)
+_DURATION = re.compile(_NUMBER + r"\s*(s|ms|us|µs|ns|min)", re.IGNORECASE)
 _SHARE = re.compile(_NUMBER + r"\s*%")
-_SECONDS = {"min": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
+_SECONDS = {"min": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 _LONGEST_DURATION = 7 * 86_400
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3}
 
@@ -62,6 +62,11 @@ def parse_duration(text: str) -> float:
     if seconds > _LONGEST_DURATION:
         raise InputError(f"{text!r} is longer than a week")
     return seconds
+
+
+def format_duration(seconds: float) -> str:
+    unit = next((unit for unit in ("s", "ms") if seconds >= _SECONDS[unit]), "µs")
+    return f"{seconds / _SECONDS[unit]:.4g} {unit}"
 
 
 def parse_share(text: str) -> float:

@@ -1,0 +1,44 @@
+"""The engine's structures as words. native/decoding.hpp reads them."""
+
+from array import array
+from typing import Any
+
+from wiresum._placement import Job
+from wiresum._schedule import Schedule
+
+from .process import encode
+
+
+def nanoseconds(seconds: float) -> int:
+    return round(seconds * 1e9)
+
+
+def job_words(job: Job | None) -> tuple[Any, ...]:
+    if job is None:
+        return (False,)
+    distinct = {pattern: index for index, pattern in enumerate(dict.fromkeys(job.patterns))}
+    return (
+        True,
+        list(distinct),
+        job.rank,
+        array("Q", job.addresses),
+        array("Q", [distinct[pattern] for pattern in job.patterns]),
+        job.leaf,
+        job.words,
+        job.least_window,
+        job.most_window,
+        nanoseconds(job.target),
+        nanoseconds(job.flush_timeout),
+    )
+
+
+def schedule_words(schedule: Schedule) -> bytearray:
+    steps = array("q", [len(schedule.steps)])
+    for action, peer, source, target, summary, combine, *rest in schedule.steps:
+        steps.extend((action._value_, peer, *source, *target, *summary, combine._value_, *rest))
+    scratches = [(dtype.value, length) for dtype, length in schedule.scratches]
+    sequel: tuple[Any, ...] = (False,)
+    if schedule.sequel is not None:
+        sequel = True, [list(host) for host in schedule.sequel.hosts], *schedule.sequel[1:]
+    encode([scratches, schedule.depth, schedule.all_judge, sequel], out := bytearray(steps))
+    return out

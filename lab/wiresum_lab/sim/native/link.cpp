@@ -1,0 +1,57 @@
+#include "link.hpp"
+
+namespace sim {
+
+void Link::send(Packet packet) {
+  const Time start = std::max(idle_at_, now());
+  if (start - now() + duration(packet.size) > duration(shape.buffer)) {
+    ++drops;
+    return;
+  }
+  idle_at_ = start + duration(packet.size);
+  ++packets;
+  bytes += packet.size;
+  dispatch(std::move(packet));
+}
+
+// Only a link's next arrival is an event. So there are thousands of those, not millions.
+void Link::dispatch(Packet packet) {
+  under_way_.emplace_back(idle_at_ + shape.delay, std::move(packet));
+  if (under_way_.size() == 1) await_next();
+}
+
+void Link::await_next() {
+  at(under_way_.front().first, [this] {
+    Packet packet = std::move(under_way_.front().second);
+    under_way_.pop_front();
+    if (!under_way_.empty()) await_next();
+    deliver(std::move(packet));
+  });
+}
+
+void Link::deliver(Packet packet) {
+  std::chrono::duration<double, std::nano> hold{};
+  int copies = 1;
+  for (const auto& [handle, effect] : effects) {
+    if (fraction(random_) >= effect->chance) continue;
+    ++effect->touched;
+    switch (effect->harm) {
+      case Harm::kNone: break;
+      case Harm::kLose: return;
+      case Harm::kDuplicate: ++copies; break;
+      case Harm::kDelay: hold += effect->hold; break;
+      case Harm::kReorder: hold += effect->hold * (0.2 + 0.8 * fraction(random_)); break;
+      case Harm::kCorrupt:
+        const size_t place = random_() % packet.size;
+        if (place < packet.frame.size()) packet.frame[place] ^= 1U << random_() % 8;
+        packet.damaged = true;
+        break;
+    }
+  }
+  if (copies == 1 && hold == Time::zero()) return to_.receive(port_, std::move(packet));
+  for (; copies > 0; --copies) {
+    at(now() + std::chrono::round<Time>(hold), [this, packet] { to_.receive(port_, packet); });
+  }
+}
+
+}  // namespace sim

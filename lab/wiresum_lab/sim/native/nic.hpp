@@ -1,0 +1,66 @@
+// A host's end of its link, and the little that a kernel does for it.
+#pragma once
+
+#include <functional>
+
+#include "link.hpp"
+
+namespace sim {
+
+// Ethernet and IPv4, and then UDP or TCP with timestamps.
+constexpr size_t kUdpHeaders = 42;
+constexpr size_t kTcpHeaders = 66;
+
+struct Address {
+  uint32_t ip;
+  uint16_t port;
+};
+
+// The headers of a packet of `size` bytes in all.
+Bytes headers(Address from, Address to, bool tcp, size_t size);
+
+// Has packets to give, whenever its NIC has room.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  // Sends one at most. Returns whether it has another.
+  virtual bool give() = 0;
+
+  bool listed = false;
+  Time due{};  // when its last packet has left
+};
+
+class Nic : public Node {
+ public:
+  using Listener = std::function<void(const uint8_t* datagram, size_t size)>;
+
+  struct Noise {
+    double chance;
+    Time delay;
+  };
+
+  Nic(uint32_t address, Random& random) : ip(address), random_(random) {}
+
+  void receive(uint32_t port, Packet packet) override;
+
+  // Noise holds some packets of the ranks back.
+  void send(Packet packet);
+
+  // Sources take turns, and keep the queue short.
+  void list(Source& source);
+
+  uint32_t ip;
+  Link* link = nullptr;
+  Noise noise{};
+  std::map<uint16_t, Listener> listeners;  // by UDP port
+
+ private:
+  void pump();
+
+  Random& random_;
+  std::deque<Source*> sources_;
+  Alarm<Nic, &Nic::pump> alarm_{*this};
+};
+
+}  // namespace sim

@@ -1,0 +1,103 @@
+#include "rank.hpp"
+
+#include <utility>
+
+namespace sim {
+
+using wiresum::Frame;
+
+Rank::Rank(Team& team, int size, Seat seat, Time timeout, std::optional<wiresum::Job> job)
+    : team_(team),
+      rank_(int(team.ranks.size())),
+      seat_(seat),
+      core_(rank_, size, timeout, std::move(job)) {
+  if (seat.udp_port == 0) return;
+  seat.nic.listeners[seat.udp_port] = [this](const uint8_t* datagram, size_t length) {
+    if (dead_) return;
+    if (pauses_ > 0) return void(unread_datagrams_.emplace_back(datagram, datagram + length));
+    core_.receive(datagram, length, now());
+    advance();
+  };
+}
+
+void Rank::call(wiresum::Collective collective) {
+  first_block = ended = kNever;
+  in_call_ = true;
+  ++team_.busy;
+  if (dead_) return finish({wiresum::Status::kPeerLost, {rank_}, {"it was killed"}});
+  core_.submit(0, std::move(collective));
+  alarm_.set(now());
+}
+
+void Rank::pause(bool paused) {
+  pauses_ += paused ? 1 : -1;
+  if (pauses_ > 0) return;
+  for (Frame& frame : std::exchange(unread_frames_, {})) core_.receive(std::move(frame), now());
+  for (const Bytes& datagram : std::exchange(unread_datagrams_, {})) {
+    core_.receive(datagram.data(), datagram.size(), now());
+  }
+  advance();
+}
+
+void Rank::kill() {
+  dead_ = true;
+  if (in_call_) finish({wiresum::Status::kPeerLost, {rank_}, {"it was killed"}});
+  for (const auto& peer : team_.ranks) {
+    peer->core_.disconnected(rank_, now());
+    peer->advance();
+  }
+}
+
+void Rank::advance() {
+  if (dead_ || pauses_ > 0) return;
+  core_.advance(now());
+  for (auto& frames = core_.frames(); !frames.empty(); frames.pop_front()) {
+    send(std::move(frames.front()));
+  }
+  for (auto& datagrams = core_.datagrams(); !datagrams.empty(); datagrams.pop_front()) {
+    const auto& [address, packet] = datagrams.front();
+    const size_t size = kUdpHeaders + packet.bytes().size();
+    Bytes frame = headers({seat_.nic.ip, seat_.udp_port}, {address, seat_.udp_port}, false, size);
+    frame.insert(frame.end(), packet.bytes().begin(), packet.bytes().end());
+    seat_.nic.send({std::move(frame), size});
+    first_block = std::min(first_block, now());
+  }
+  for (auto& [ticket, result] : std::exchange(core_.outcomes(), {})) finish(std::move(result));
+  alarm_.set(std::max(core_.deadline(), now() + Time(1)));
+}
+
+void Rank::send(Frame frame) {
+  Rank& peer = *team_.ranks.at(std::exchange(frame.peer, rank_));
+  if (peer.seat_.host == seat_.host) {
+    const Time copying((sizeof(frame.header) + frame.body.size()) * 8'000'000'000 /
+                       team_.memory.rate);
+    memory_idle_at_ = std::max(memory_idle_at_, now()) + copying;
+    return at(memory_idle_at_ + team_.memory.delay,
+              [&peer, frame = std::move(frame)]() mutable { peer.take(std::move(frame)); });
+  }
+  auto found = transports_.find(peer.rank_);
+  if (found == transports_.end()) {
+    const auto end = [](const Seat& s) { return Transport::End{s.nic, {s.nic.ip, s.tcp_port}}; };
+    const auto deliver = [&peer](Frame whole) { peer.take(std::move(whole)); };
+    found =
+        transports_.try_emplace(peer.rank_, end(seat_), end(peer.seat_), team_.transport, deliver)
+            .first;
+  }
+  found->second.write(std::move(frame));
+}
+
+void Rank::take(Frame frame) {
+  if (dead_) return;
+  if (pauses_ > 0) return unread_frames_.push_back(std::move(frame));
+  core_.receive(std::move(frame), now());
+  advance();
+}
+
+void Rank::finish(wiresum::Outcome result) {
+  outcome = std::move(result);
+  ended = now();
+  in_call_ = false;
+  if (--team_.busy == 0) team_.on_done();
+}
+
+}  // namespace sim

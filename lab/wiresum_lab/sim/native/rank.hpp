@@ -1,0 +1,69 @@
+// One rank: the engine's core, driven by simulated packets. Its processor takes no time.
+#pragma once
+
+#include <unordered_map>
+
+#include "core.hpp"
+#include "transport.hpp"
+
+namespace sim {
+
+class Rank;
+
+// The ranks of a communicator, and what they share.
+struct Team {
+  struct Memory {
+    uint64_t rate;  // bits a second that a rank can copy to those on its host
+    Time delay;
+  };
+
+  TransportSettings transport;
+  Memory memory;
+  std::function<void()> on_done;
+  std::vector<std::unique_ptr<Rank>> ranks;
+  size_t busy = 0;  // ranks in a call
+};
+
+class Rank {
+ public:
+  struct Seat {
+    Nic& nic;
+    size_t host;
+    uint16_t udp_port;  // the same along a rail
+    uint16_t tcp_port;
+  };
+
+  Rank(Team& team, int size, Seat seat, Time timeout, std::optional<wiresum::Job> job);
+
+  void call(wiresum::Collective collective);
+  void pause(bool paused);
+  void kill();
+
+  const wiresum::Counters& counters() { return core_.counters(); }
+
+  // Of the latest call:
+  wiresum::Outcome outcome;
+  Time first_block = kNever;  // when it sent one
+  Time ended = kNever;
+
+ private:
+  void advance();
+  void send(wiresum::Frame frame);
+  void take(wiresum::Frame frame);
+  void finish(wiresum::Outcome result);
+
+  Team& team_;
+  int rank_;
+  Seat seat_;
+  wiresum::Core core_;
+  std::unordered_map<int, Transport> transports_;  // by peer, from its first frame
+  Time memory_idle_at_{};
+  bool in_call_ = false;
+  int pauses_ = 0;
+  bool dead_ = false;
+  std::vector<wiresum::Frame> unread_frames_;  // during a pause
+  std::vector<Bytes> unread_datagrams_;
+  Alarm<Rank, &Rank::advance> alarm_{*this};
+};
+
+}  // namespace sim

@@ -1,0 +1,108 @@
+#include "transport.hpp"
+
+namespace sim {
+namespace {
+
+constexpr uint64_t kSegmentsPerReceipt = 4;
+constexpr int kMostDoublings = 5;
+
+}  // namespace
+
+void Transport::write(wiresum::Frame frame, uint64_t padding) {
+  written_ += sizeof(frame.header) + frame.body.size() + padding;
+  frames_.emplace_back(written_, std::move(frame));
+  if (has_more()) from_.nic.list(*this);
+}
+
+bool Transport::has_more() const {
+  return !lost_.empty() || (sent_ < written_ && unconfirmed_ < settings_.window);
+}
+
+bool Transport::give() {
+  if (!has_more()) return false;
+  if (lost_.empty()) {
+    const uint64_t length = std::min<uint64_t>(settings_.segment, written_ - sent_);
+    lost_.push_back({sent_, sent_ + length});
+    sent_ += length;
+    unconfirmed_ += length;
+  }
+  Segment& segment = flying_.emplace_back(lost_.front());
+  lost_.pop_front();
+  segment.serial = ++serials_;
+  segment.sent = now();
+  transmit(segment, serials_ % kSegmentsPerReceipt == 0 || !has_more());
+  return has_more();
+}
+
+void Transport::transmit(const Segment& segment, bool wants_receipt) {
+  const size_t size = kTcpHeaders + segment.end - segment.begin;
+  Packet packet{headers(from_.address, to_.address, true, size), size, this};
+  packet.wants_receipt = wants_receipt;
+  packet.serial = segment.serial;
+  packet.begin = segment.begin;
+  packet.end = segment.end;
+  from_.nic.send(std::move(packet));
+  active_ = now();
+  alarm_.set(overdue_at());
+}
+
+void Transport::take(const Packet& packet) {
+  packet.is_receipt ? take_receipt(packet.serial) : take_segment(packet);
+}
+
+void Transport::take_segment(const Packet& packet) {
+  if (packet.begin == received_) {
+    received_ = packet.end;
+  } else if (packet.begin > received_) {
+    ahead_.emplace(packet.begin, packet.end);
+  }
+  for (; !ahead_.empty() && ahead_.begin()->first == received_; ahead_.erase(ahead_.begin())) {
+    received_ = ahead_.begin()->second;
+  }
+  if (packet.wants_receipt) {
+    Packet receipt{headers(to_.address, from_.address, true, kTcpHeaders), kTcpHeaders, this};
+    receipt.is_receipt = true;
+    receipt.serial = packet.serial;
+    to_.nic.link->send(std::move(receipt));
+  }
+  while (!frames_.empty() && frames_.front().first <= received_) {
+    wiresum::Frame frame = std::move(frames_.front().second);
+    frames_.pop_front();
+    deliver_(std::move(frame));
+  }
+}
+
+// A receipt settles every earlier transmission: it has arrived, or else it is lost.
+void Transport::take_receipt(uint64_t serial) {
+  for (; !flying_.empty() && flying_.front().serial <= serial; flying_.pop_front()) {
+    const Segment& segment = flying_.front();
+    if (segment.serial == serial) round_trip_ = now() - segment.sent;
+    if (has_arrived(segment)) {
+      unconfirmed_ -= segment.end - segment.begin;
+    } else {
+      lost_.push_back(segment);
+    }
+  }
+  probes_ = 0;
+  active_ = now();
+  alarm_.set(overdue_at());
+  if (has_more()) from_.nic.list(*this);
+}
+
+bool Transport::has_arrived(const Segment& segment) const {
+  return segment.end <= received_ || ahead_.count(segment.begin) > 0;
+}
+
+Time Transport::overdue_at() const {
+  if (flying_.empty()) return kNever;
+  return active_ + (settings_.least_patience + round_trip_) * (1 << probes_);
+}
+
+// The newest segment goes again, and its receipt tells of all the others.
+void Transport::probe() {
+  if (now() < overdue_at()) return alarm_.set(overdue_at());
+  probes_ = std::min(probes_ + 1, kMostDoublings);
+  transmit(flying_.back(), true);
+}
+
+}  // namespace sim

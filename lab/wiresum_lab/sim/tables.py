@@ -1,0 +1,70 @@
+"""The controller's entries in the switch runtime's form.
+
+An emulated switch gets them as P4Runtime messages. For 1,024 hosts, those would take longer to
+build than the run takes.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from wiresum_controller import program
+from wiresum_controller.program import Entry
+from wiresum_softswitch.layout import Json
+from wiresum_softswitch.translate import tables_of
+from wiresum_topologies.graph import Topology
+
+Call = tuple[int, list[int]]
+Row = tuple[list[int], list[int], int, Call]  # values, masks, priority
+
+
+class Tables:
+    def __init__(self, compiled: Json) -> None:
+        info, specs = program.p4info(), {spec["name"]: spec for spec in tables_of(compiled)}
+        self._specs = {table.preamble.alias: specs[table.preamble.name] for table in info.tables}
+        self._fields = {
+            table.preamble.alias: {field.name: field.bitwidth for field in table.match_fields}
+            for table in info.tables
+        }
+        self._actions = {
+            action.preamble.alias: (action.preamble.name, [each.name for each in action.params])
+            for action in info.actions
+        }
+
+    def contents(self, entries: Iterable[Entry]) -> list[tuple[int, list[Row], Call]]:
+        """Each table's id, rows and default."""
+        rows: dict[str, list[Row]] = defaultdict(list)
+        defaults = {}
+        for entry in entries:
+            if not entry.match:
+                defaults[entry.table] = self._call(entry)
+                continue
+            fields = self._fields[entry.table]
+            masks = [(1 << width) - 1 for width in fields.values()]
+            rows[entry.table].append(
+                ([entry.match[f] for f in fields], masks, 0, self._call(entry))
+            )
+        return [
+            (spec["id"], rows[name], defaults.get(name, (spec["default_entry"]["action_id"], [])))
+            for name, spec in self._specs.items()
+        ]
+
+    def _call(self, entry: Entry) -> Call:
+        spec, (name, parameters) = self._specs[entry.table], self._actions[entry.action]
+        action = spec["action_ids"][spec["actions"].index(name)]
+        return action, [entry.parameters[parameter] for parameter in parameters]
+
+
+def replication(topology: Topology, switch: str) -> tuple[list[Any], list[Any]]:
+    """The groups and the sessions, each with its id, and its replicas' ports and instances."""
+    groups: list[Any] = []
+    sessions: list[Any] = []
+    for update in program.installation(topology, switch, []):
+        engine = update.entity.packet_replication_engine_entry
+        group, session = engine.multicast_group_entry, engine.clone_session_entry
+        replicas = [(r.egress_port, r.instance) for r in group.replicas or session.replicas]
+        if group.multicast_group_id:
+            groups.append((group.multicast_group_id, replicas))
+        else:
+            sessions.append((session.session_id, replicas))
+    return groups, sessions

@@ -1,0 +1,220 @@
+"""The simulator. Its times are simulated, so these tests may look at them."""
+
+import dataclasses
+import json
+import math
+
+import numpy as np
+import pytest
+
+from tests.commands import wiresum
+from tests.embedded import EmbeddedSwitch, compiled
+from wiresum_controller.routes import Policy, plan
+from wiresum_lab.options import SIMULATED, parse_options
+from wiresum_lab.scenarios import checked_run
+from wiresum_lab.sim import teams
+from wiresum_lab.sim.building import has_ns3
+from wiresum_lab.sim.running import simulate
+from wiresum_lab.sim.settings import KEYS
+from wiresum_lab.sim.tables import Tables
+from wiresum_topologies.shapes import parse_topology
+
+pytestmark = pytest.mark.skipif(not has_ns3(), reason="ns-3 (libns3-dev) is not installed")
+
+BESIDE_A_FLOW = {
+    "topology": "leaf-spine:hosts=3",
+    "workers": "h0,h1,h3,h4,h6,h7,h9,h10",
+    "background": ["h5-h11:100Mbit:via=spine0"],
+}
+
+
+def sim(size="2MiB", calls=1, jobs=1, stock=False, status=0, **flags):
+    own = {key: flags.pop(key) for key in KEYS if key in flags}
+    run = checked_run("", parse_options(switch=SIMULATED, **flags), size, calls, jobs, own)
+    report = simulate(run, dataclasses.replace(run.simulation, stock_links=stock))
+    assert report["status"] == status
+    assert not any(job["wrong"] for job in report["jobs"])
+    return report
+
+
+def share(report, rate=100e6):
+    return report["goodput_bits_per_second"] / rate
+
+
+def counted(report, name):
+    return sum(switch[name] for switch in report["switches"])
+
+
+def test_the_switches_do_the_sum_at_nearly_the_link_rate():
+    report = sim("8MiB")
+    assert 0.93 < share(report) < 8192 / 8298
+    assert counted(report, "additions") > 3 * 1024
+    assert report["jobs"][0]["blocks"] == 8 * 1024
+    assert 0 < report["most_slots_in_use"] <= 40
+
+
+def test_the_tables_are_those_that_p4runtime_writes():
+    topology = parse_topology("fat-tree").with_rate(10**8)
+    for name, entries in plan(topology, Policy(trees=2)).items():
+        switch = EmbeddedSwitch(topology, name, entries)._switch
+        written = {table.id: table for table in switch._tables.values()}
+        for number, rows, (action, arguments) in Tables(compiled()[0]).contents(entries):
+            table = written.pop(number)
+            assert table.fallback == (action, tuple(arguments))
+            assert [(*v, *m, a, *p) for v, m, _, (a, p) in table.entries()] == [
+                (*v, *m, a, *p) for v, m, _, (a, p) in rows
+            ]
+        assert not written
+
+
+def test_a_ring_stays_under_its_ceiling():
+    assert 0.5 < share(sim("8MiB", algorithm="ring")) < 8 / 14
+
+
+def test_a_small_call_takes_what_its_packets_need():
+    """Rank 1's digest and value go to rank 0 in one packet, and the verdict and sum come back."""
+    report = sim("4", topology="star:hosts=2", algorithm="opening", delay="1ms")
+    assert report["seconds"] == pytest.approx(4 * 1e-3, abs=4 * 200 * 8 / 100e6)
+    assert report["seconds"] > 4 * (1e-3 + 66 * 8 / 100e6)
+
+
+@pytest.mark.parametrize("flags", [{}, {"algorithm": "ring"}, BESIDE_A_FLOW])
+def test_times_agree_with_stock_point_to_point_devices(flags):
+    ours, stock = (sim(delay="50us", stock=stock, **flags) for stock in (False, True))
+    assert ours["seconds"] == pytest.approx(stock["seconds"], rel=0.01)
+
+
+def test_a_faster_fabric_is_the_same_run_sooner():
+    slow, fast = sim(delay="300us"), sim(link_rate="100Gbit", delay="300ns")
+    assert fast["seconds"] == pytest.approx(slow["seconds"] / 1000, rel=1e-9)
+
+
+def test_a_seed_fixes_a_run():
+    flags = {
+        "workers": "50%",
+        "background": ["uniform"],
+        "fault": ["loss:all:1%"],
+        "noise": "5%:1ms",
+    }
+    first, again, other = (sim(seed=seed, **flags) for seed in (1, 1, 2))
+    assert first == again
+    assert first["seconds"] != other["seconds"]
+
+
+def test_adaptive_routing_avoids_a_full_link():
+    adaptive, tree = sim("4MiB", **BESIDE_A_FLOW), sim("4MiB", routing="static", **BESIDE_A_FLOW)
+    assert share(adaptive) > max(0.75, 1.5 * share(tree))
+    assert counted(adaptive, "detours") > counted(tree, "detours") == 0
+    assert adaptive["background"][0]["delivered_bits_per_second"] > 80e6
+
+
+def test_a_reliable_flow_shares_a_link_with_the_job():
+    report = sim("4MiB", background=["h0-h7:tcp"])
+    assert report["background"][0]["delivered_bits_per_second"] > 10e6
+    assert 0.1 < share(report) < 0.9
+
+
+def test_small_buffers_drop_and_the_sum_is_repaired():
+    report = sim(buffer="40K")
+    assert sum(link["drops"] for link in report["links"]) > 0
+    assert report["jobs"][0]["repairs"] > 0
+
+
+@pytest.mark.parametrize("algorithm", ["network", "ring"])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "loss:all:3%",
+        "duplicate:all:10%",
+        "corrupt:all:3%",
+        "reorder:all:20%",
+        "delay:leaf0:20ms",
+        "rate:h3:20Mbit@10ms..200ms",
+        "pause:h2@20ms..1s",
+        "down:h1@20ms..300ms",
+    ],
+)
+def test_faults_make_a_call_late_but_not_wrong(fault, algorithm):
+    quiet, struck = (sim("1MiB", fault=faults, algorithm=algorithm) for faults in ([], [fault]))
+    assert struck["faults"][0]["packets"] > 0
+    assert struck["seconds"] > quiet["seconds"] or fault.startswith("duplicate")
+
+
+@pytest.mark.parametrize(
+    ("fault", "event", "subject", "within"),
+    [
+        ("kill:spine0@100ms", "switch-down", "spine0", 0.001),
+        ("down:leaf1-spine1@100ms", "link-down", "leaf1-spine1", 0.3),
+        ("restart:leaf2@100ms", "switch-restarted", "leaf2", 0.05),
+        ("stop-clock:leaf0@100ms", "clock-stopped", "leaf0", 0.3),
+        ("kill:controller@100ms..200ms", "controller-restarted", "controller", 0.101),
+    ],
+)
+def test_the_controller_notices(fault, event, subject, within):
+    report = sim("8MiB", fault=[fault])
+    (at,) = (e["at"] for e in report["events"] if (e["event"], e["subject"]) == (event, subject))
+    assert 0.1 <= at <= 0.1 + within
+    assert report["seconds"] < 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("kill:h3@50ms", "lost rank 3"), ("down:h3", "waiting for rank 3,")]
+)
+def test_a_lost_worker_is_named(fault, words):
+    assert words in sim(fault=[fault], status=1)["jobs"][0]["error"]
+
+
+@pytest.mark.parametrize(
+    ("collective", "algorithm"),
+    [
+        ("allreduce", "hierarchical"),
+        ("allgather", "hierarchical-ring"),
+        ("reduce_scatter", "recursive"),
+        ("broadcast", "network"),
+        ("reduce", "tree"),
+        ("gather", "auto"),
+        ("scatter", "direct"),
+        ("alltoall", "pairwise"),
+        ("alltoallv", "fast"),
+    ],
+)
+def test_every_collective_with_several_ranks_and_nics(collective, algorithm):
+    layout = {"topology": "star:hosts=3", "ranks_per_host": 3, "nics_per_host": 2}
+    report = sim("600K", calls=2, collective=collective, algorithm=algorithm, **layout)
+    assert len(report["jobs"][0]["call_seconds"]) == 2
+    assert all(link["bits_per_second"] > 0 for link in report["links"] if "h1" in link["from"])
+
+
+def test_groups_and_jobs_at_the_papers_rate_and_packet_size():
+    fabric = {"topology": "leaf-spine:leaves=6,spines=4,hosts=4", "link_rate": "100Gbit"}
+    report = sim("512K", jobs=2, groups=3, payload="1KiB", flush_timeout="2us", **fabric)
+    assert [(job["ranks"], job["blocks"]) for job in report["jobs"]] == [(8, 8 * 512)] * 6
+    assert math.isclose(share(report), sum(share(job) for job in report["jobs"]))
+
+
+def test_a_wrong_element_is_found(monkeypatch):
+    fill = teams.Work.fill
+
+    def spoil(work, memory):
+        fill(work, memory)
+        memory[5] += np.float32(1)
+
+    monkeypatch.setattr(teams.Work, "fill", spoil)
+    run = checked_run("", parse_options(switch=SIMULATED), "64K", 1, 1, {})
+    assert simulate(run, run.simulation)["jobs"][0]["wrong"] == 8
+
+
+def test_the_command_and_a_scenario(tmp_path):
+    report = tmp_path / "report.json"
+    done = wiresum(f"sim --size 1MiB --payload 1KiB --link-rate 100Gbit --report {report}")
+    assert "right on every rank" in done.stdout
+    assert 50e9 < json.loads(report.read_text())["goodput_bits_per_second"] < 100e9
+
+    scenario = tmp_path / "two.toml"
+    scenario.write_text(
+        'size = "1MiB"\n[[run]]\n[[run]]\nalgorithm = "ring"\nfault = "kill:spine0@50ms"\n'
+    )
+    wiresum(f"experiment {scenario} --switch simulated --out {tmp_path}")
+    first, second = json.loads((tmp_path / "results.json").read_text())["runs"]
+    assert first["share_of_first"] == 1 > second["share_of_first"]
+    assert {path.name for path in tmp_path.glob("*.png")} >= {"goodput.png", "links-2.png"}
