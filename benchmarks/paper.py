@@ -11,7 +11,8 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,11 @@ class Experiment:
     measure: Callable[[Report], float] = goodput
     unit: str = "Gbit/s"
     paper: dict[str, list[Any]] = field(default_factory=dict)  # by way, then case; or None
+
+    def only(self, start: str) -> "Experiment":
+        kept = [case.startswith(start) for case in self.cases]
+        paper = {way: list(compress(values, kept)) for way, values in self.paper.items()}
+        return replace(self, cases=dict(compress(self.cases.items(), kept)), paper=paper)
 
 
 def quiet_and_congested(cases: dict[str, str]) -> dict[str, str]:
@@ -216,6 +222,7 @@ def run(experiment: Experiment, seeds: Iterable[int], out: Path, pool: Any) -> d
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(EXPERIMENTS)}; by default all")
+    parser.add_argument("--cases", default="", help="only those whose names start so")
     parser.add_argument("--seeds", type=int, default=5, help="random placements")
     parser.add_argument("--parallel", type=int, default=1, help="runs at once, of up to 8 GiB each")
     parser.add_argument("--out", type=Path, default=Path("results/paper"))
@@ -228,7 +235,9 @@ def main() -> None:
     pool = ThreadPoolExecutor(arguments.parallel)
     try:
         for name in arguments.names or EXPERIMENTS:
-            experiment = EXPERIMENTS[name]
+            experiment = EXPERIMENTS[name].only(arguments.cases)
+            if not experiment.cases:
+                parser.error(f"{name} has the cases {'; '.join(EXPERIMENTS[name].cases)}")
             figures = run(experiment, range(arguments.seeds), arguments.out, pool)
             means = {way: list(map(statistics.mean, own)) for way, own in figures.items()}
             results = {"version": 1, "cases": list(experiment.cases), "ways": figures}

@@ -11,8 +11,8 @@ from wiresum_softswitch.native import compiler
 
 from . import mpi, sandbox
 from .options import BMV2
-from .sim.building import has_ns3
 from .reports import console, table
+from .sim.building import has_ns3
 
 _P4LANG = "https://github.com/p4lang"
 _ROOMY_BUFFER = 1 << 20
