@@ -6,6 +6,7 @@ Every run's report is kept in the output folder, so an interrupted sweep goes on
 import argparse
 import hashlib
 import json
+import shlex
 import statistics
 import subprocess
 import sys
@@ -166,7 +167,7 @@ def simulate(flags: str, out: Path) -> Report:
     words = flags.split()
     path = out / "runs" / f"{hashlib.sha256(' '.join(words).encode()).hexdigest()[:16]}.json"
     if not path.exists():
-        print("wiresum sim", *words, file=sys.stderr, flush=True)
+        sys.stderr.write(f"wiresum sim {shlex.join(words)}\n")
         partial = path.with_suffix(".partial")
         command = [sys.executable, "-m", "wiresum_lab", "sim", *words, "--report", str(partial)]
         subprocess.run(command, check=True, stdout=sys.stderr, stderr=subprocess.STDOUT)

@@ -32,6 +32,9 @@ class Core {
   void advance(Time now);
   Time deadline() const;
 
+  // Once the frames have been taken: makes more, and returns whether to advance and ask again.
+  bool send_more() { return routes_.send_more(); }
+
   std::deque<Frame>& frames() { return mail_.outgoing(); }
   Outbox& datagrams() { return outbox_; }
   Outcomes& outcomes() { return outcomes_; }

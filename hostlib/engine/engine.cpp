@@ -168,8 +168,10 @@ void Engine::turn(const std::vector<size_t>& readable) {
   try {
     take_orders();
     for (const size_t source : readable) receive(source);
-    core_.advance(monotonic());
-    send();
+    do {
+      core_.advance(monotonic());
+      send();
+    } while (core_.send_more());
     poller_.wake_at(core_.deadline());
   } catch (const std::exception& error) {
     core_.fail({Status::kBroken, {}, {error.what()}});

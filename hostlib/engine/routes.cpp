@@ -9,10 +9,10 @@ namespace {
 // In bytes.
 constexpr size_t kLongestBounced = 64 << 10;
 constexpr size_t kBounceRoom = 256 << 10;
-constexpr size_t kPiece = 256 << 10;
+constexpr size_t kPiece = 128 << 10;
 
 constexpr uint64_t kMostBounced = 64;  // trips
-constexpr uint64_t kPiecesAhead = 8;
+constexpr uint64_t kPiecesAhead = 16;
 
 size_t bytes_of(const Route& route) { return route.tensor.count() * size_of(route.tensor.dtype()); }
 
@@ -85,7 +85,7 @@ void Routes::receive(Frame frame) {
   Outlet& outlet = outlets_[number];
   if (kind == FrameKind::kClear) {
     outlet.cleared = std::max(outlet.cleared, index);
-    if (outlet.ticket) send_cleared(outlet);
+    send_cleared(outlet);
   } else if (kind == FrameKind::kUnready) {
     take_refusal(outlet, index);
   } else {
@@ -95,15 +95,26 @@ void Routes::receive(Frame frame) {
 }
 
 void Routes::send_cleared(Outlet& outlet) {
+  if (!outlet.ticket || outlet.moved >= outlet.cleared) return;
   const Route& route = *outlet.route;
   const FrameKind kind = route.ready ? FrameKind::kReadyLoad : FrameKind::kLoad;
-  const uint64_t end = outlet.trips * pieces_of(route);
-  while (outlet.moved < std::min(end, outlet.cleared)) {
-    const Slice piece = piece_of(route, outlet.moved++);
-    const uint8_t* values = piece.read(spare_);
-    mail_.send(route.peer, kind, route.number, outlet.trips - 1, {values, values + piece.bytes()});
+  const Slice piece = piece_of(route, outlet.moved++);
+  const uint8_t* values = piece.read(spare_);
+  mail_.send(route.peer, kind, route.number, outlet.trips - 1, {values, values + piece.bytes()});
+  if (outlet.moved == outlet.trips * pieces_of(route)) {
+    finish(outlet.ticket, route, std::exchange(outlet.refused, false));
+  } else {
+    flowing_.insert(route.number);
   }
-  if (outlet.moved == end) finish(outlet.ticket, route, std::exchange(outlet.refused, false));
+}
+
+bool Routes::send_more() {
+  if (flowing_.empty()) return false;
+  for (const uint64_t number : std::exchange(flowing_, {})) {
+    if (const auto found = outlets_.find(number); found != outlets_.end())
+      send_cleared(found->second);
+  }
+  return true;
 }
 
 void Routes::take_load(Frame& frame) {

@@ -1,6 +1,8 @@
 // Persistent sends and receives. They were paired beforehand, so a frame names only its route.
 #pragma once
 
+#include <set>
+
 #include "mail.hpp"
 
 namespace wiresum {
@@ -16,6 +18,10 @@ class Routes {
   void submit(uint64_t ticket, const Trip& trip);
   void submit(uint64_t ticket, const Inquiry& inquiry);
   void receive(Frame frame);
+
+  // A long trip gives one piece at a time, so that each can leave while it is still in the cache.
+  // Returns whether there may be more.
+  bool send_more();
 
   // Ends every trip and inquiry.
   void fail(const Outcome& outcome);
@@ -69,6 +75,7 @@ class Routes {
   std::map<uint64_t, Outlet> outlets_;                // by number
   std::map<std::pair<int, uint64_t>, Inlet> inlets_;  // by sender and number
   std::map<uint64_t, const Route*> under_way_;        // by ticket
+  std::set<uint64_t> flowing_;                        // outlets that may have a piece to give
   size_t forget_at_ = 0;                              // so many ends
   Bytes spare_;
 };

@@ -65,6 +65,12 @@ def view_of(buffer: object, writable: bool) -> View:
     return View(parts, element, array.size)
 
 
+def address_of(buffer: Any) -> int | None:
+    """Where a torch tensor's memory is now. No other buffer's moves while a view of it exists."""
+    torch = sys.modules.get("torch")
+    return buffer.data_ptr() if torch is not None and isinstance(buffer, torch.Tensor) else None
+
+
 def is_row(row: View, whole: View, index: int) -> bool:
     """Whether the one is exactly this row of the other, in the same memory."""
     if not (row.array.flags.c_contiguous and whole.array.flags.c_contiguous):
@@ -104,7 +110,7 @@ def _alias(torch: Any, tensor: Any) -> Any:
     """The same memory in a storage of its own. One that NumPy has seen can never be resized."""
     plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu
     if plain and not (tensor.is_conj() or tensor.is_neg()):  # DLPack would drop those marks
-        return torch.utils.dlpack.from_dlpack(torch.utils.dlpack.to_dlpack(tensor))
+        return torch.utils.dlpack.from_dlpack(torch.utils.dlpack.to_dlpack(tensor.detach()))
     return tensor.detach()
 
 

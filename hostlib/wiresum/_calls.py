@@ -1,17 +1,23 @@
 """The calls and queues that the engine has been given, and the buffers that they keep alive."""
 
+import ctypes
 import itertools
 import math
 import os
+import sys
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from ._engine import Collective, Engine, Outcome, Queue, Status, Transfer
 from ._errors import BadValueError, Error, error_for
 
 # Python runs signal handlers only between waits, so this is how long Ctrl-C can take.
 SLICE = 0.05
+
+# How long an exception that leaves a communicator waits for a compute step to return.
+_KERNEL_GRACE = 1.0
 
 
 @dataclass
@@ -25,7 +31,8 @@ class Ticket:
 @dataclass(eq=False)
 class Backlog:
     queue: Queue
-    memory: object = None  # what its steps, and the requests that they started, may use
+    requests: set[Any] = field(default_factory=set)  # that its steps use, or have left started
+    kernels: dict[Any, Any] = field(default_factory=dict)
 
 
 class Calls:
@@ -37,6 +44,7 @@ class Calls:
         self._lock = threading.RLock()
         self._unfinished: dict[int, Ticket] = {}
         self._backlogs: set[Backlog] = set()
+        self.orphans: list[Backlog] = []  # whose `Queue` is gone
         self._numbers = itertools.count()
         self._closed = False
 
@@ -64,6 +72,7 @@ class Calls:
     def new_backlog(self) -> Backlog:
         self._require_own_process()
         self._require_open()
+        self._bury_orphans()
         return Backlog(Queue(self._engine, self._timeout))
 
     def retain(self, backlog: Backlog) -> None:
@@ -101,7 +110,9 @@ class Calls:
                 self._abort(f"it left the call on {type(cause).__name__}")
         try:
             for backlog in backlogs:
-                self.drain(backlog)
+                if not self.drain(backlog, math.inf if cause is None else _KERNEL_GRACE):
+                    self.release(backlog)
+                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(backlog))  # the step may yet write
             self._engine.close(None)
             while not self._engine.wait_closed(SLICE):
                 pass
@@ -111,6 +122,21 @@ class Calls:
             raise
         finally:
             self._collect()
+
+    def let_go(self) -> None:
+        """Closes once nothing refers to the communicator, or as the interpreter exits."""
+        crashed = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
+        self.close(getattr(sys, "last_value", None) if crashed else None)
+
+    def _bury_orphans(self) -> None:
+        with self._lock:
+            for backlog in [each for each in self.orphans if each.queue.wait_idle(0)]:
+                self.orphans.remove(backlog)
+                backlog.queue.stop()
+                backlog.kernels.clear()
+                if not any(request._native.started() for request in backlog.requests):
+                    backlog.requests.clear()
+                    self.release(backlog)
 
     def _abort(self, why: str) -> None:
         for backlog in list(self._backlogs):

@@ -58,7 +58,7 @@ class Communicator:
         self._engine, self._planner = join(world, timeout, self._tuning)
         self._calls = Calls(self._engine, world.rank, timeout)
         # A rank that exits without closing may still hold results that others lack.
-        weakref.finalize(self, self._calls.close)
+        weakref.finalize(self, self._calls.let_go)
 
     @property
     def rank(self) -> int:
@@ -217,19 +217,22 @@ class Communicator:
     def send_init(self, x: Any, dst: int, tag: int = 0, ready: bool = False) -> Request:
         """A persistent send. With `ready`, each start promises that the receive has started."""
         dst, tag = _arguments.integer(dst, "dst", self._ranks), _arguments.integer(tag, "tag", TAGS)
-        return Route(self._calls, view_of(x, writable=False), True, dst, tag, bool(ready))
+        return Route(
+            self._calls, view_of(x, writable=False), True, dst, tag, bool(ready)
+        )._made_from(x)
 
     def recv_init(self, x: Any, src: int, tag: int = 0) -> Request:
         """A persistent receive."""
         src, tag = _arguments.integer(src, "src", self._ranks), _arguments.integer(tag, "tag", TAGS)
-        return Route(self._calls, view_of(x, writable=True), False, src, tag)
+        return Route(self._calls, view_of(x, writable=True), False, src, tag)._made_from(x)
 
     def allreduce_init(self, x: Any, op: str = "sum", algorithm: str = "auto") -> Request:
         """A persistent `allreduce`."""
         view = view_of(x, writable=True)
         plan = self._plan("allreduce", view.length, view, algorithm, _arguments.operation(op))
         self._latest["allreduce_init"] = plan.algorithm
-        return self._series(plan.digest.replace("allreduce", "allreduce_init", 1), view, plan)
+        title = plan.digest.replace("allreduce", "allreduce_init", 1)
+        return self._series(title, view, plan)._made_from(x)
 
     def barrier_init(self) -> Request:
         """A persistent `barrier`."""
@@ -248,8 +251,10 @@ class Communicator:
         """The requests that fill a tile's ghost cells from its neighbours, in a grid of `ranks`."""
         view, tag = view_of(tile, writable=True), _arguments.integer(tag, "tag", TAGS)
         return [
-            Route(self._calls, strip.view, strip.sending, strip.peer, tag, side=strip.side)
-            for strip in strips(view, self.rank, self.size, ranks, width, periodic, corners)
+            Route(self._calls, part, sending, peer, tag, side=side)._made_from(tile)
+            for part, sending, peer, side in strips(
+                view, self.rank, self.size, ranks, width, periodic, corners
+            )
         ]
 
     def match(self, requests: Requests, *, async_op: bool = False) -> Any:

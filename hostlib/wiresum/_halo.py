@@ -9,6 +9,8 @@ from . import _arguments
 from ._buffers import View
 from ._errors import BadValueError
 
+_COUNTS = range(1, 1 << 62)
+
 
 class Strip(NamedTuple):
     view: View
@@ -27,11 +29,11 @@ def strips(
     tile: View, rank: int, size: int, ranks: Any, width: Any, periodic: Any, corners: bool
 ) -> Iterator[Strip]:
     """Ranks lie row by row. The tile's first two axes have `width` ghost cells at either end."""
-    grid = [_arguments.integer(n, "ranks", range(1, size + 1)) for n in _pair(ranks, "ranks")]
+    grid = [_arguments.integer(n, "ranks", _COUNTS) for n in _pair(ranks, "ranks")]
     if math.prod(grid) != size:
         raise BadValueError(f"ranks={ranks!r} makes {math.prod(grid)} tiles for {size} ranks")
-    wraps = (periodic, periodic) if isinstance(periodic, bool) else _pair(periodic, "periodic")
-    width = _arguments.integer(width, "width", range(1, 1 << 62))
+    wraps = _pair(periodic, "periodic") if hasattr(periodic, "__len__") else (periodic, periodic)
+    width = _arguments.integer(width, "width", _COUNTS)
     shape = tile.array.shape[: -1 if tile.element.parts > 1 else None]
     if len(shape) < 2 or min(shape[:2]) < 3 * width:
         raise BadValueError(

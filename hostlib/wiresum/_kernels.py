@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _arguments
-from ._errors import BadTypeError
+from ._errors import BadTypeError, BadValueError
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 _FUNCTION = _SIGNATURE.__mro__[1]  # the base of them all has no public name
@@ -60,6 +60,10 @@ def _address(argument: Any) -> int:
     if argument is None:
         return 0
     if isinstance(argument, np.ndarray):
+        if not argument.flags.forc:
+            raise BadValueError(
+                "a native step gets only an address, so its array must be contiguous"
+            )
         return int(argument.ctypes.data)
     if isinstance(argument, _POINTERS) or type(argument).__name__ == "CArgObject":  # from byref
         return ctypes.cast(argument, ctypes.c_void_p).value or 0

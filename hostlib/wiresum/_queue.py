@@ -2,10 +2,12 @@
 
 import math
 import threading
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
 from . import _arguments
+from ._buffers import address_of
 from ._calls import Calls
 from ._counter import AMOUNTS, Counter, trigger_of
 from ._errors import BadTypeError, BadValueError, TimeoutError
@@ -28,9 +30,9 @@ class Queue:
         self._lists: dict[tuple[Request, ...], list[Any]] = {}
 
         # What the steps since the last `wait` use. The backlog keeps it alive, if this object dies.
-        self._requests: set[Request] = set()
-        self._kernels: dict[tuple[int, int], Kernel] = {}
-        self._backlog.memory = self._requests, self._kernels
+        self._requests: set[Request] = self._backlog.requests
+        self._kernels: dict[tuple[int, int], Kernel] = self._backlog.kernels
+        weakref.finalize(self, calls.orphans.append, self._backlog).atexit = False
 
     def enqueue_start(self, requests: Requests, after: tuple[Counter, int] | None = None) -> None:
         """Starts them together. With `after`, not before that counter has reached that value.
@@ -41,12 +43,12 @@ class Queue:
         if after is not None:
             if not isinstance(after, tuple | list) or len(after) != 2:
                 raise BadTypeError(f"after={after!r} must be a counter and a value")
-            trigger, value = trigger_of(after[0]), _arguments.integer(after[1], "after", AMOUNTS)
+            trigger, value = trigger_of(after[0]), _arguments.integer(after[1], "after[1]", AMOUNTS)
         with self._lock:
             listed, natives = self._resolve(requests)
             for request in listed:
-                if request._started or request._backlog is not self._backlog:
-                    _require_free(request)
+                if request._started or request._backlog is not self._backlog or request._tensor:
+                    self._require_startable(request)
             self._calls.retain(self._backlog)
             self._native.start(natives, trigger, value)
             for request in listed:
@@ -125,17 +127,23 @@ class Queue:
         except (KeyError, TypeError):
             pass
         for request in own_requests(self._calls, listed):
+            if not request.matched and request._handshake:
+                raise BadValueError(f"the {request._title} is not matched yet; wait for its match")
             if not request.matched:
                 raise BadValueError(f"the {request._title} is not matched; give it to match first")
         self._requests.update(listed)
         return listed, self._lists.setdefault(listed, [request._native for request in listed])
 
-
-def _require_free(request: Request) -> None:
-    if request._started:
-        raise BadValueError(f"the {request._title} is already started; enqueue its wait first")
-    if request._backlog is not None and not request._backlog.queue.is_clear():
-        raise BadValueError(
-            f"the {request._title} was last in another queue, which is still at work; "
-            "call that one's wait first"
-        )
+    def _require_startable(self, request: Request) -> None:
+        if request._started:
+            raise BadValueError(f"the {request._title} is already started; enqueue its wait first")
+        last = request._backlog
+        if last is not None and last is not self._backlog and not last.queue.is_clear():
+            raise BadValueError(
+                f"the {request._title} was last in another queue, which is still at work; "
+                "call that one's wait first"
+            )
+        if request._tensor and address_of(request._tensor[0]) != request._tensor[1]:
+            raise BadValueError(
+                f"the tensor of the {request._title} has been given other memory; make a new one"
+            )

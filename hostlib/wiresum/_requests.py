@@ -6,12 +6,12 @@ import math
 import secrets
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from . import _engine
-from ._buffers import ELEMENTS, View
+from ._buffers import ELEMENTS, View, address_of
 from ._calls import Backlog, Calls, Ticket
 from ._engine import SERIES_KEYS, Collective, Dtype, Transfer
 from ._errors import BadTypeError, BadValueError, Error, MismatchError, TimeoutError
@@ -36,6 +36,7 @@ class Request(abc.ABC):
         self._flaw: Error | None = None  # of the latest match
         self._native: _engine.Request | None = None  # once it is
         self._started = False
+        self._tensor: tuple[Any, int] | None = None  # of torch, and where its memory was
         self._backlog: Backlog | None = None  # of the queue that used it last
 
     @property
@@ -50,6 +51,11 @@ class Request(abc.ABC):
 
     def __repr__(self) -> str:
         return f"<wiresum.Request {self._title}>"
+
+    def _made_from(self, buffer: object) -> Self:
+        if (address := address_of(buffer)) is not None:
+            self._tensor = buffer, address
+        return self
 
     @abc.abstractmethod
     def _greet(self) -> list[Ticket]:
@@ -66,6 +72,8 @@ class Request(abc.ABC):
             return False
         if tickets:
             self._flaw = next((ticket.error for ticket in tickets if ticket.error), None)
+            if isinstance(self._flaw, TimeoutError):
+                self._flaw = TimeoutError(f"the {self._title} found no match: {self._flaw}")
             try:
                 self._native = self._native or (None if self._flaw else self._conclude())
             except MismatchError as error:

@@ -1,14 +1,18 @@
 """Persistent requests and queues, when they are misused or a peer fails."""
 
 import ctypes
+import os
+import subprocess
+import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import wiresum
-from tests.hostlib.test_queues import exchange
+from tests.hostlib.test_queues import LIBC, exchange
 
 
 def end_of_route(comm, x, **options):
@@ -56,7 +60,7 @@ def test_a_wrong_start_is_refused_whole_and_overwrites_nothing(on_ranks):
         (lambda comm, queue: comm.send_init(b"abc", 0, tag=1 << 56), "tag="),
         (lambda comm, queue: comm.allreduce_init(np.zeros(1), "band"), "does not apply"),
         (lambda comm, queue: comm.match([comm.barrier(async_op=True)]), "but got Work"),
-        (lambda comm, queue: comm.halo_init(np.zeros((5, 5)), (1, 2)), "ranks=2 must be from"),
+        (lambda comm, queue: comm.halo_init(np.zeros((5, 5)), (1, 2)), "makes 2 tiles for 1 ranks"),
         (lambda comm, queue: comm.halo_init(np.zeros((5, 5)), 1), "two entries"),
         (lambda comm, queue: comm.halo_init(np.zeros((5, 9)), (1, 1), 2), "at least 6 rows"),
         (lambda comm, queue: comm.halo_init(np.zeros(9, "c8"), (1, 1)), r"shape \(9,\)"),
@@ -68,7 +72,8 @@ def test_a_wrong_start_is_refused_whole_and_overwrites_nothing(on_ranks):
         (lambda comm, queue: queue.enqueue_compute(np.zeros(1)), "but got ndarray"),
         (lambda comm, queue: queue.enqueue_compute(ctypes.CFUNCTYPE(None)(int)), "have the type"),
         (lambda comm, queue: queue.enqueue_compute(ctypes.CFUNCTYPE(ctypes.c_int)()), "the type"),
-        (lambda comm, queue: queue.enqueue_compute(ctypes.CDLL(None).abs, "x"), "but got str"),
+        (lambda comm, queue: queue.enqueue_compute(LIBC.abs, "x"), "but got str"),
+        (lambda comm, queue: queue.enqueue_compute(LIBC.abs, np.zeros(8)[::2]), "contiguous"),
         (lambda comm, queue: (comm.close(), queue.enqueue_compute(int)), "is closed"),
         (lambda comm, queue: (queue.enqueue_compute(queue.wait), queue.wait()), "its own queue"),
         (lambda comm, queue: wiresum.Counter().wait(1, timeout=0.01), "counter is 0, not 1"),
@@ -161,7 +166,7 @@ def test_a_ready_send_is_confirmed_after_its_receiver_has_closed(on_ranks):
     ("kernel", "argument", "error", "words"),
     [
         (lambda: 1 / 0, None, ZeroDivisionError, "division"),
-        (ctypes.CDLL(None).abs, 7, wiresum.Error, "compute step 2 returned 7"),
+        (LIBC.abs, 7, wiresum.Error, "compute step 2 returned 7"),
     ],
 )
 def test_a_failing_step_drains_the_queue_which_then_works_again(
@@ -250,3 +255,64 @@ def test_a_counter_that_nobody_raises_times_out(on_ranks):
     (error,) = on_ranks(1, work, timeout=0.2)
     assert isinstance(error, wiresum.TimeoutError)
     assert "waiting for a counter to reach 4; it is 0" in str(error)
+
+
+def test_a_request_without_a_partner_is_named(on_ranks):
+    errors = on_ranks(2, lambda comm: comm.match(end_of_route(comm, np.zeros(1), tag=4)), 0.5)
+    assert "the send_init to rank 1 with tag 4 found no match" in str(errors[0])
+    assert "the recv_init from rank 0 with tag 0 found no match" in str(errors[1])
+
+
+@pytest.mark.parametrize("move", ["x.data = x + 1", "x.share_memory_()", "x.resize_(1 << 20)"])
+def test_a_tensor_that_has_moved_is_refused(on_ranks, move):
+    torch = pytest.importorskip("torch", reason="torch is not installed")
+
+    def work(comm):
+        x, queue = torch.ones(4), comm.queue()
+        request = comm.allreduce_init(x)
+        comm.match(request)
+        exchange(queue, request)
+        queue.wait()
+        exec(move, {"x": x})
+        with pytest.raises(ValueError, match="has been given other memory"):
+            queue.enqueue_start(request)
+
+    assert on_ranks(1, work) == [None]
+
+
+def test_queues_that_are_dropped_without_a_wait_end_their_threads(on_ranks):
+    def threads():
+        return len(list(Path("/proc/self/task").iterdir()))
+
+    def work(comm):
+        done = wiresum.Counter()
+        before = threads()
+        for turn in range(200):
+            comm.queue().enqueue_add(done)
+            done.wait(turn + 1, timeout=20)
+        return threads() - before
+
+    assert on_ranks(1, work)[0] < 50
+
+
+@pytest.mark.parametrize("opening", ["with wiresum.init() as comm:", "if comm := wiresum.init():"])
+def test_an_uncaught_exception_ends_a_program_whose_queue_never_would(master, opening):
+    program = f"""
+import wiresum
+{opening}
+    queue, began = comm.queue(), wiresum.Counter()
+    queue.enqueue_compute(lambda: (began.add(), began.wait(2)))
+    began.wait(1)
+    raise KeyError("the producer failed")
+"""
+    place = {
+        "RANK": "0",
+        "WORLD_SIZE": "1",
+        "MASTER_ADDR": master[0],
+        "MASTER_PORT": str(master[1]),
+    }
+    command, environment = [sys.executable, "-c", program], os.environ | place
+    done = subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=60, check=False
+    )
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (1, "KeyError: 'the producer failed'")

@@ -68,7 +68,8 @@ def parse_settings(
         require_one_of(_SIMULATED, collective)
     with within("--algorithm"):
         choices = ("auto", *algorithms_of(collective))
-        algorithm = algorithm or ("network" if "network" in choices else "auto")
+        applies = "network" in choices and len(options.workers) > 1
+        algorithm = algorithm or ("network" if applies else "auto")
         require_one_of(choices, algorithm)
     with within("--traffic"):
         require_one_of(PATTERNS, traffic)
