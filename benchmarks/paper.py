@@ -176,7 +176,7 @@ def simulate(flags: str, out: Path) -> Report:
 
 
 def draw(experiment: Experiment, means: dict[str, list[float]], path: Path) -> None:
-    figure = Figure((max(6, 1.4 * len(experiment.cases)), 4), dpi=130, layout="constrained")
+    figure = Figure((max(9, 1.4 * len(experiment.cases)), 4), dpi=130, layout="constrained")
     axes, places, width = figure.subplots(), np.arange(len(experiment.cases)), 0.8 / len(means)
     for number, (way, values) in enumerate(means.items()):
         shifted = places + width * (number - (len(means) - 1) / 2)
