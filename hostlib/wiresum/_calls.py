@@ -1,20 +1,16 @@
 """The calls and queues that the engine has been given, and the buffers that they keep alive."""
 
-import ctypes
 import itertools
 import math
 import os
 import sys
 import threading
 import time
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
-from ._engine import Collective, Engine, Outcome, Queue, Status, Transfer
+from ._backlog import SLICE, Backlog
+from ._engine import Collective, Engine, Outcome, Status, Transfer
 from ._errors import BadValueError, Error, error_for
-
-# Python runs signal handlers only between waits, so this is how long Ctrl-C can take.
-SLICE = 0.05
 
 # How long an exception that leaves a communicator waits for a compute step to return.
 _KERNEL_GRACE = 1.0
@@ -26,13 +22,6 @@ class Ticket:
     number: int
     error: Error | None = None
     source: int | None = None  # of a receive that has finished
-
-
-@dataclass(eq=False)
-class Backlog:
-    queue: Queue
-    requests: set[Any] = field(default_factory=set)  # that its steps use, or have left started
-    kernels: dict[Any, Any] = field(default_factory=dict)
 
 
 class Calls:
@@ -73,7 +62,7 @@ class Calls:
         self._require_own_process()
         self._require_open()
         self._bury_orphans()
-        return Backlog(Queue(self._engine, self._timeout))
+        return Backlog(self._engine, self._timeout)
 
     def retain(self, backlog: Backlog) -> None:
         """Before each of its steps is enqueued."""
@@ -85,14 +74,9 @@ class Calls:
     def release(self, backlog: Backlog) -> None:
         self._backlogs.discard(backlog)
 
-    def drain(self, backlog: Backlog, patience: float = math.inf) -> bool:
+    def drain(self, backlog: Backlog, patience: float) -> bool:
         self._require_own_process()
-        until = time.monotonic() + patience
-        backlog.queue.confirm()
-        while not backlog.queue.wait_idle(max(0, min(SLICE, until - time.monotonic()))):
-            if time.monotonic() >= until:
-                return False
-        return True
+        return backlog.drain(patience)
 
     def failure_of(self, backlog: Backlog) -> Error | None:
         outcome = backlog.queue.take_failure()
@@ -105,14 +89,15 @@ class Calls:
         with self._lock:
             self._closed = True
             self._collect()
-            backlogs = [each for each in list(self._backlogs) if not each.queue.is_own_thread()]
+            backlogs = list(self._backlogs)
             if cause is not None and (self._unfinished or backlogs):
                 self._abort(f"it left the call on {type(cause).__name__}")
         try:
             for backlog in backlogs:
-                if not self.drain(backlog, math.inf if cause is None else _KERNEL_GRACE):
+                patience = math.inf if cause is None else _KERNEL_GRACE
+                if backlog.queue.is_own_thread() or not backlog.drain(patience):
                     self.release(backlog)
-                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(backlog))  # the step may yet write
+                    backlog.keep_for_ever()
             self._engine.close(None)
             while not self._engine.wait_closed(SLICE):
                 pass
@@ -132,10 +117,7 @@ class Calls:
         with self._lock:
             for backlog in [each for each in self.orphans if each.queue.wait_idle(0)]:
                 self.orphans.remove(backlog)
-                backlog.queue.stop()
-                backlog.kernels.clear()
-                if not any(request._native.started() for request in backlog.requests):
-                    backlog.requests.clear()
+                if backlog.retire():
                     self.release(backlog)
 
     def _abort(self, why: str) -> None:

@@ -5,7 +5,7 @@ import math
 import time
 
 from . import _arguments
-from ._calls import SLICE
+from ._backlog import SLICE
 from ._engine import ADD_TO_TRIGGER, WAIT_FOR_TRIGGER, Trigger
 from ._errors import BadTypeError, TimeoutError
 

@@ -11,8 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from . import _engine
+from ._backlog import Backlog
 from ._buffers import ELEMENTS, View, address_of
-from ._calls import Backlog, Calls, Ticket
+from ._calls import Calls, Ticket
 from ._engine import SERIES_KEYS, Collective, Dtype, Transfer
 from ._errors import BadTypeError, BadValueError, Error, MismatchError, TimeoutError
 from ._planner import Plan

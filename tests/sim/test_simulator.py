@@ -12,11 +12,11 @@ from tests.embedded import EmbeddedSwitch, compiled
 from wiresum_controller.routes import Policy, plan
 from wiresum_lab.options import SIMULATED, parse_options
 from wiresum_lab.scenarios import checked_run
-from wiresum_lab.sim import teams
 from wiresum_lab.sim.building import has_ns3
 from wiresum_lab.sim.running import simulate
 from wiresum_lab.sim.settings import KEYS
 from wiresum_lab.sim.tables import Tables
+from wiresum_lab.sim.work import Work
 from wiresum_topologies.shapes import parse_topology
 
 pytestmark = pytest.mark.skipif(not has_ns3(), reason="ns-3 (libns3-dev) is not installed")
@@ -193,13 +193,13 @@ def test_groups_and_jobs_at_the_papers_rate_and_packet_size():
 
 
 def test_a_wrong_element_is_found(monkeypatch):
-    fill = teams.Work.fill
+    fill = Work.fill
 
     def spoil(work, memory):
         fill(work, memory)
         memory[5] += np.float32(1)
 
-    monkeypatch.setattr(teams.Work, "fill", spoil)
+    monkeypatch.setattr(Work, "fill", spoil)
     run = checked_run("", parse_options(switch=SIMULATED), "64K", 1, 1, {})
     assert simulate(run, run.simulation)["jobs"][0]["wrong"] == 8
 

@@ -1,11 +1,9 @@
-"""A simulated communicator: where its ranks sit, what they call, and what must come out."""
+"""A simulated communicator: where its ranks sit, and their jobs and schedules."""
 
 import random
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from wiresum._buffers import ELEMENTS
 from wiresum._dispatcher import load_tuning
@@ -18,11 +16,10 @@ from wiresum._planner import Planner
 from wiresum.wire import WORD_BYTES
 from wiresum_topologies.units import InputError
 
-from ..traffic import counts_of
-from ..workloads import COLLECTIVES, ROOT, Array, Data
+from ..workloads import ROOT, Array
 from .encoding import job_words, nanoseconds, schedule_words
 from .network import Network
-from .settings import Settings
+from .work import Work
 
 _TIMEOUT = 30  # seconds, as `wiresum.init` has it
 _SOCKET_BUFFER = 8 << 20  # what Linux grants for the default request
@@ -39,56 +36,6 @@ class Report(NamedTuple):
     ended: int
     stats: dict[str, int]
     outcome: Outcome
-
-
-class Work:
-    """What a team calls, and where in the shared memory each rank's two buffers lie."""
-
-    def __init__(self, settings: Settings, ranks: int, size: int, seed: int, start: int) -> None:
-        self.collective = collective = COLLECTIVES[settings.collective]
-        self.data = Data(ranks, seed=seed, traffic=settings.traffic)
-        self.count = collective.count(size, self.data)
-        self.size = collective.size(self.count, self.data)
-        self.counts = None
-        if collective.name == "alltoallv":
-            self.counts = counts_of(settings.traffic, ranks, self.count, seed)
-        self.places: list[tuple[range, range]] = []  # in elements
-        self.end = start
-        for rank in range(ranks):
-            given, taken = self._lengths(rank)
-            x = self._take(given)
-            self.places.append((x, x if collective.in_place else self._take(taken)))
-
-    def _take(self, length: int) -> range:
-        self.end += length
-        return range(self.end - length, self.end)
-
-    def _lengths(self, rank: int) -> tuple[int, int]:
-        if self.counts is not None:
-            return int(self.counts[rank].sum()), int(self.counts[:, rank].sum())
-        row, whole = self.count, self.size // 4
-        at_root = whole * (rank == ROOT)
-        return {
-            "allgather": (row, whole),
-            "reduce_scatter": (whole, row),
-            "gather": (row, at_root),
-            "scatter": (at_root, row),
-        }.get(self.collective.name, (whole, whole))
-
-    def fill(self, memory: Array) -> None:
-        for rank, (x, out) in enumerate(self.places):
-            memory[out.start : out.stop] = np.nan
-            if x:
-                memory[x.start : x.stop] = self.collective.workload(self.data, rank, self.count).x
-
-    def wrong(self, memory: Array) -> int:
-        """How many elements are."""
-        wrong = 0
-        for rank, (_, out) in enumerate(self.places):
-            expected = self.collective.workload(self.data, rank, self.count).expected
-            if expected is not None:
-                wrong += int(np.count_nonzero(memory[out.start : out.stop] != expected))
-        return wrong
 
 
 class Team:
