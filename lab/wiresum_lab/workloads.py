@@ -55,7 +55,7 @@ class Data:
         return self._repeat(self._reduced_period, count, start)
 
     def _repeat(self, period: Array, count: int, start: int) -> Array:
-        return np.resize(np.roll(period, -start).astype(dtype_of(self.dtype)), count)
+        return np.resize(np.roll(period, -start)[:count].astype(dtype_of(self.dtype)), count)
 
     @functools.cached_property
     def _reduced_period(self) -> Array:
@@ -97,9 +97,13 @@ def _broadcast(data: Data, rank: int, count: int) -> Workload:
     return Workload(data.of(rank, count), data.of(ROOT, count))
 
 
+@functools.lru_cache(maxsize=1)  # a simulation asks for it once for each rank
+def _gathered(data: Data, count: int) -> Array:
+    return np.concatenate([data.of(peer, count) for peer in range(data.ranks)])
+
+
 def _allgather(data: Data, rank: int, count: int) -> Workload:
-    pieces = [data.of(peer, count) for peer in range(data.ranks)]
-    return Workload(pieces[rank], np.concatenate(pieces))
+    return Workload(data.of(rank, count), _gathered(data, count))
 
 
 def _reduce_scatter(data: Data, rank: int, count: int) -> Workload:
