@@ -39,6 +39,9 @@ class SocketChannel : public Channel {
     return {socket_.get(), short(POLLIN | (writing ? POLLOUT : 0)), 0};
   }
 
+  // Two flipped bits can cancel in TCP's checksum.
+  bool can_damage() const override { return true; }
+
   // Or every packet of a long frame would wake the reader.
   void expect(size_t bytes) override {
     constexpr size_t kLeast = 16 << 10;

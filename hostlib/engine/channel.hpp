@@ -28,6 +28,9 @@ class Channel {
 
   virtual pollfd interest(bool writing) const = 0;
 
+  // Whether bytes can arrive changed.
+  virtual bool can_damage() const { return false; }
+
   // Says that at least so many more bytes will come, and that fewer are of no use.
   virtual void expect(size_t /*bytes*/) {}
 };

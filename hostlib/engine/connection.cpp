@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "checksum.hpp"
+
 namespace wiresum {
 namespace {
 
@@ -10,6 +12,12 @@ constexpr size_t kFramesAtOnce = 32;
 constexpr size_t kLongBody = 8 << 10;
 
 size_t length_of(const Frame& frame) { return sizeof(FrameHeader) + frame.body.size(); }
+
+uint32_t check_of(const FrameHeader& header) {
+  return checksum(&header, offsetof(FrameHeader, check));
+}
+
+uint32_t check_of(const Bytes& body) { return checksum(body.data(), body.size()); }
 
 // What is left of a frame's header and body after `done` bytes.
 std::array<iovec, 2> remainder(Frame& frame, size_t done) {
@@ -22,7 +30,11 @@ std::array<iovec, 2> remainder(Frame& frame, size_t done) {
 }  // namespace
 
 void Connection::enqueue(Frame frame) {
-  if (open_) unsent_.push_back(std::move(frame));
+  if (!open_) return;
+  if (channel_->can_damage()) {
+    frame.header.check = uint64_t{check_of(frame.header)} << 32 | check_of(frame.body);
+  }
+  unsent_.push_back(std::move(frame));
 }
 
 void Connection::flush() {
@@ -48,12 +60,12 @@ void Connection::flush() {
 bool Connection::drain(Bytes& buffer, const std::function<void(Frame)>& deliver) {
   while (open_) {
     // A long body is read into its place. Short frames come through the buffer, many at once.
-    const bool direct = missing().iov_len >= kLongBody;
+    const bool direct = !refused_ && missing().iov_len >= kLongBody;
     const iovec into = direct ? missing() : iovec{buffer.data(), buffer.size()};
     const auto size = channel_->read(static_cast<uint8_t*>(into.iov_base), into.iov_len);
     if (!size) break;
     if (direct) took(*size, deliver);
-    for (size_t done = 0; !direct && done < *size;) {
+    for (size_t done = 0; !direct && !refused_ && done < *size;) {
       const iovec part = missing();
       const size_t length = std::min(part.iov_len, *size - done);
       std::memcpy(part.iov_base, &buffer[done], length);
@@ -61,7 +73,7 @@ bool Connection::drain(Bytes& buffer, const std::function<void(Frame)>& deliver)
       took(length, deliver);
     }
     if (*size == into.iov_len) continue;
-    channel_->expect(missing().iov_len);
+    channel_->expect(refused_ ? 0 : missing().iov_len);
     return true;
   }
   end();
@@ -74,18 +86,27 @@ iovec Connection::missing() {
 }
 
 void Connection::took(size_t size, const std::function<void(Frame)>& deliver) {
+  const FrameHeader& header = incoming_.header;
+  const bool checked = channel_->can_damage();
   received_ += size;
   if (received_ == sizeof(FrameHeader)) {
-    if (incoming_.header.size > kMaxFrameBody) {
-      end();
-      throw std::runtime_error("rank " + std::to_string(peer_) + " sent an oversized message");
-    }
+    if (checked && header.check >> 32 != check_of(header)) refuse();
+    if (header.size > kMaxFrameBody) refuse();
     incoming_.body.resize(incoming_.header.size);
   }
   if (received_ < length_of(incoming_)) return;
+  if (checked && uint32_t(header.check) != check_of(incoming_.body)) refuse();
   incoming_.peer = peer_;
   received_ = 0;
   deliver(std::exchange(incoming_, {}));
+}
+
+// TCP has confirmed these bytes, so they will not come again. The connection stays, to tell the
+// peer.
+void Connection::refuse() {
+  refused_ = true;
+  throw std::runtime_error("the network damaged a message from rank " + std::to_string(peer_) +
+                           "; with WIRESUM_SIGN_TCP=1, TCP would send it again");
 }
 
 void Connection::end() {

@@ -27,11 +27,13 @@ class Connection {
  private:
   iovec missing();
   void took(size_t size, const std::function<void(Frame)>& deliver);
+  [[noreturn]] void refuse();
   void end();
 
   int peer_;
   std::unique_ptr<Channel> channel_;
   bool open_;
+  bool refused_ = false;  // what follows a damaged frame is dropped
   std::deque<Frame> unsent_;
   size_t sent_ = 0;  // bytes of the first unsent frame, its header included
   Frame incoming_{};

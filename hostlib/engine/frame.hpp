@@ -39,6 +39,7 @@ struct FrameHeader {
   FrameKind kind;
   uint64_t call;
   uint64_t index;
+  uint64_t check = 0;  // over TCP: of the fields above in its upper half, and of the body below
 };
 
 // The `call` of a series' round has the top bit set, then the key, then the round's lowest byte.

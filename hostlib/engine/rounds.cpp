@@ -41,7 +41,7 @@ void Rounds::submit(uint64_t ticket, const Round& round) {
 
 // No round ends anywhere before all have started it, so ranks are at most one apart.
 void Rounds::receive(const Frame& frame) {
-  const auto [size, kind, call, index] = frame.header;
+  const auto [size, kind, call, index, check] = frame.header;
   const auto found = series_.find(series_of(call));
   if (found == series_.end()) return;
   Progress& progress = found->second;

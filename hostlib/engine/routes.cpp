@@ -77,7 +77,7 @@ void Routes::submit(uint64_t ticket, const Inquiry& inquiry) {
 }
 
 void Routes::receive(Frame frame) {
-  const auto [size, kind, number, index] = frame.header;
+  const auto [size, kind, number, index, check] = frame.header;
   if (kind == FrameKind::kLoad || kind == FrameKind::kReadyLoad) return take_load(frame);
   if (kind == FrameKind::kInquiry)
     return mail_.send(frame.peer, FrameKind::kReceipt, number, index);
@@ -118,7 +118,7 @@ bool Routes::send_more() {
 }
 
 void Routes::take_load(Frame& frame) {
-  const auto [size, kind, number, trip] = frame.header;
+  const auto [size, kind, number, trip, check] = frame.header;
   Inlet& inlet = inlets_[{frame.peer, number}];
   if (trip < inlet.refused) return;
   if (inlet.ticket) {

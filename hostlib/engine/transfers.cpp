@@ -40,7 +40,7 @@ void Transfers::submit(uint64_t ticket, Transfer call) {
 }
 
 void Transfers::receive(Frame frame) {
-  const auto [size, kind, call, index] = frame.header;
+  const auto [size, kind, call, index, check] = frame.header;
   if (kind == FrameKind::kOffer) {
     take_offer(frame);
   } else if (kind == FrameKind::kPiece) {

@@ -6,12 +6,13 @@ import os
 import resource
 import secrets
 import socket
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ._addresses import chosen_address, route_to
-from ._errors import PeerLostError, TimeoutError, name_ranks
+from ._errors import BadValueError, PeerLostError, TimeoutError, name_ranks
 from ._layout import group_by_host
 from ._messages import Deadline, accept_rank, receive_message, send_message
 from ._rendezvous import World, meet
@@ -20,10 +21,30 @@ from ._rendezvous import World, meet
 _TCP_RTO_MIN_US = 45
 _LEAST_RETRANSMISSION = 20_000
 
+# Linux's tcp_md5sig, for every IPv4 address. The key is no secret: this is only a better checksum.
+_TCP_MD5SIG_EXT = 32
+_SIGNING = struct.pack("H126xBBHi80s", socket.AF_INET, 1, 0, 7, 0, b"wiresum")
+
 # A rank's links inside its host share this much memory. Each has a ring in either direction.
 _SHARED_BYTES = 4 << 20
 _LEAST_LINK, _MOST_LINK = 128 << 10, 1 << 20
 _PAGE = 4096
+
+
+def _wants_signatures() -> bool:
+    text = os.environ.get("WIRESUM_SIGN_TCP") or "0"
+    if text not in ("0", "1"):
+        raise BadValueError(f"WIRESUM_SIGN_TCP={text} must be 0 or 1")
+    return text == "1"
+
+
+def _sign(connection: socket.socket) -> bool:
+    """Has the kernel drop, and so send again, segments whose damage TCP's checksum misses."""
+    try:
+        connection.setsockopt(socket.IPPROTO_TCP, _TCP_MD5SIG_EXT, _SIGNING)
+    except OSError:
+        return False
+    return True
 
 
 def _open_descriptors() -> int:
@@ -60,10 +81,12 @@ class Mesh:
             socket.create_server((address, 0), backlog=self.size) as far,
             socket.socket(socket.AF_UNIX) as near,
         ):
+            signed = _wants_signatures() and _sign(far)
             near.bind("")  # to a fresh name in the network namespace, which needs no file
             near.listen(self.size)
             card = {
                 "at": far.getsockname(),
+                "signed": signed,
                 "near": near.getsockname().hex(),
                 "host": self._world.host,
                 "job": secrets.randbits(64),
@@ -80,7 +103,7 @@ class Mesh:
                     if peer in local:
                         self._call_near(peer, cards[peer]["near"], len(local) - 1, deadline)
                     else:
-                        self._call_far(peer, tuple(cards[peer]["at"]), deadline)
+                        self._call_far(peer, cards[peer], deadline)
             later = range(self.rank + 1, self.size)
             self._answer(far, [peer for peer in later if peer not in local], deadline)
             self._answer(near, [peer for peer in later if peer in local], deadline)
@@ -116,10 +139,15 @@ class Mesh:
         for memory in self._memories.values():
             os.close(memory)
 
-    def _call_far(self, peer: int, address: tuple[str, int], deadline: Deadline) -> None:
-        source = (self.addresses[self.rank], 0) if chosen_address() else None
-        self._adopt(peer, socket.create_connection(address, deadline.left(), source))
-        send_message(self._peers[peer], {"rank": self.rank, "job": self.job}, deadline)
+    def _call_far(self, peer: int, card: dict[str, Any], deadline: Deadline) -> None:
+        self._adopt(peer, connection := socket.socket())
+        if chosen_address():
+            connection.bind((self.addresses[self.rank], 0))
+        if card["signed"] and not _sign(connection):
+            raise ConnectionError("it signs its TCP segments, which this kernel cannot")
+        connection.settimeout(deadline.left())
+        connection.connect(tuple(card["at"]))
+        send_message(connection, {"rank": self.rank, "job": self.job}, deadline)
 
     def _call_near(self, peer: int, name: str, neighbours: int, deadline: Deadline) -> None:
         connection = self._peers[peer] = socket.socket(socket.AF_UNIX)

@@ -45,6 +45,7 @@ class Fabric:
         """With `splice_all` every link can suffer faults, not only those that the options name."""
         self.options = options
         self.topology = topology = options.topology
+        self._may_corrupt = splice_all or any(fault.kind == "corrupt" for fault in options.faults)
         if options.pcap is not None:
             with within("--pcap"):
                 capture.require_unused(options.pcap)
@@ -91,6 +92,8 @@ class Fabric:
             "WIRESUM_SOCKET_IFNAME": interface,
             "WIRESUM_HOSTS": ",".join(hosts),
         }
+        if self._may_corrupt:
+            variables["WIRESUM_SIGN_TCP"] = os.environ.get("WIRESUM_SIGN_TCP", "1")
         if nic != hosts[rank]:
             variables |= own_nic.environment(self.topology.address[nic], self.home.path)
         return variables

@@ -34,7 +34,14 @@ def _is_right(comm: wiresum.Communicator, seed: int, call: int) -> bool:
         inputs = generator.integers(-60, 60, shape, np.int8)
         expected = inputs.sum(axis=0).astype(dtype)
     result = comm.allreduce(inputs[comm.rank].astype(dtype), algorithm=algorithm)
-    return bool(np.array_equal(result, expected))
+    if (wrong := np.flatnonzero(result != expected)).size:
+        first, choice = wrong[0], comm.stats()["choices"]["allreduce"]
+        print(
+            f"call {call}, of {result.size:,} {dtype} by {choice}: {wrong.size:,} elements are "
+            f"wrong; number {first} is {result[first]}, not {expected[first]}",
+            file=sys.stderr,
+        )
+    return not wrong.size
 
 
 def main() -> None:

@@ -137,7 +137,7 @@ def test_a_start_sends_no_digest(on_ranks):
         meeting.wait()
         return sent
 
-    meeting, frame = threading.Barrier(2, timeout=20), 24 + 8
+    meeting, frame = threading.Barrier(2, timeout=20), 32 + 8
     assert on_ranks(2, work, hosts="ab") == [20 * frame, 10 * frame]
 
 
