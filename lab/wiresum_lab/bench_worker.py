@@ -2,11 +2,12 @@
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import wiresum
 
+from .bench_table import Row
 from .drops import ask_for_drops
 from .libraries import Library, Wiresum
 from .peers import PEERS, Peer, needs_barrier
@@ -46,20 +47,28 @@ def _rows(
         }
 
 
-def run_sweep(comm: wiresum.Communicator, sweep: Sweep) -> None:
-    peers = [PEERS[name](comm.rank, comm.size) for name in sweep.against]
+def _collectives(
+    comm: wiresum.Communicator, peers: Sequence[Peer], sweep: Sweep
+) -> Iterator[list[Row]]:
     data = sweep.data(comm.size)
     for collective, size in sweep.cases(comm.size):
-        rows = list(_rows(comm, peers, sweep, Case(collective, size, data, comm.rank)))
-        if comm.rank == 0:
-            print(json.dumps({"rows": rows}), flush=True)
-    for peer in peers:
-        peer.close()
+        yield list(_rows(comm, peers, sweep, Case(collective, size, data, comm.rank)))
+
+
+def serve(cases: Callable[[wiresum.Communicator, Any, Sweep], Iterator[list[Row]]]) -> None:
+    """A worker's whole life. `cases` takes the peers too, and gives the rows of each size."""
+    sweep = Sweep(**json.loads(sys.argv[-1]))
+    try:
+        with wiresum.init(timeout=_TIMEOUT) as comm:
+            peers = [PEERS[name](comm.rank, comm.size) for name in sweep.against]
+            for rows in cases(comm, peers, sweep):
+                if comm.rank == 0:
+                    print(json.dumps({"rows": rows}), flush=True)
+            for peer in peers:
+                peer.close()
+    except wiresum.Error as error:
+        sys.exit(f"{type(error).__name__}: {error}")
 
 
 if __name__ == "__main__":
-    try:
-        with wiresum.init(timeout=_TIMEOUT) as communicator:
-            run_sweep(communicator, Sweep(**json.loads(sys.argv[1])))
-    except wiresum.Error as error:
-        sys.exit(f"{type(error).__name__}: {error}")
+    serve(_collectives)

@@ -1,12 +1,11 @@
 """One rank of `wiresum bench pingpong` or `halo`. Rank 0 prints a line of JSON for each size."""
 
 import gc
-import json
 import statistics
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,12 +13,10 @@ import numpy as np
 
 import wiresum
 
+from .bench_worker import serve
 from .libraries import Wiresum
 from .loops import LOOPS, Loop, Messenger, Run
-from .peers import PEERS
 from .sweep import Sweep
-
-_TIMEOUT = 600  # seconds: ranks wait for each other to import torch
 
 # The ways take turns, a batch each in every round, so that noise strikes them alike.
 _ROUNDS = 7
@@ -79,21 +76,14 @@ def _rows(
     ]
 
 
-def run_loops(comm: wiresum.Communicator, sweep: Sweep, kernels: str) -> None:
-    peers = [PEERS[name](comm.rank, comm.size) for name in sweep.against]
+def _loops(
+    kernels: str, comm: wiresum.Communicator, peers: list[Messenger], sweep: Sweep
+) -> Iterator[list[dict[str, Any]]]:
     for name in sweep.collectives:
         for size in dict.fromkeys(map(LOOPS[name].rounded, sweep.sizes)):
-            rows = _rows(comm, LOOPS[name](comm, size, sweep.seed, kernels), list(peers), sweep)
-            if comm.rank == 0:
-                rows = [{"collective": name, "bytes": size, **row} for row in rows]
-                print(json.dumps({"rows": rows}), flush=True)
-    for peer in peers:
-        peer.close()
+            rows = _rows(comm, LOOPS[name](comm, size, sweep.seed, kernels), peers, sweep)
+            yield [{"collective": name, "bytes": size, **row} for row in rows]
 
 
 if __name__ == "__main__":
-    try:
-        with wiresum.init(timeout=_TIMEOUT) as communicator:
-            run_loops(communicator, Sweep(**json.loads(sys.argv[2])), sys.argv[1])
-    except wiresum.Error as error:
-        sys.exit(f"{type(error).__name__}: {error}")
+    serve(partial(_loops, sys.argv[1]))

@@ -48,6 +48,10 @@ def write_report(path: Path | None, options: FabricOptions, **results: object) -
     path.write_text(json.dumps({"version": VERSION, "fabric": fabric, **results}, indent=2) + "\n")
 
 
+def jain_index(rates: Sequence[float]) -> float:
+    return sum(rates) ** 2 / (len(rates) * sum(rate**2 for rate in rates)) if any(rates) else 1.0
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     """Numbers go to the right. Everything else is shown as text, never as markup."""
     rows = list(rows)

@@ -11,7 +11,7 @@ import numpy as np
 from .exits import run_to_exit
 from .fabric import Fabric
 from .launch import Lineup
-from .reports import write_report
+from .reports import jain_index, write_report
 from .scenarios import Run, read_scenario
 from .sim.command import simulate_to
 
@@ -41,9 +41,8 @@ def _share_out(jobs: list[dict[str, Any]], size: int) -> dict[str, float]:
         before, after = np.interp([begin, end], *np.array(job["progress"]).T)
         shared, alone = (after - before) / (end - begin), size / np.mean(job["call_seconds"])
         job["goodput_bits_per_second"] = 8 * (shared if len(jobs) > 1 else alone)
-    rates = np.array([job["goodput_bits_per_second"] for job in jobs])
-    fairness = rates.sum() ** 2 / (len(rates) * (rates**2).sum()) if rates.any() else 1.0
-    return {"goodput_bits_per_second": rates.sum(), "jain_index": fairness}
+    rates = [job["goodput_bits_per_second"] for job in jobs]
+    return {"goodput_bits_per_second": sum(rates), "jain_index": jain_index(rates)}
 
 
 def run_trial(run: Run, report: Path) -> None:

@@ -14,6 +14,7 @@ from .network import Network
 from .tables import Tables, replication
 
 _ETHERNET = bytes(12) + ETHERTYPE_BEACON.to_bytes(2)
+_BEACON = _ETHERNET + bytes(Beacon())
 
 
 class Control:
@@ -57,8 +58,9 @@ class Control:
                 self._notice(
                     "switch-restarted", switch, "it had lost its program, and has it again"
                 )
-            frame = _ETHERNET + bytes(Beacon())
-            process.send("packet_out", self._network.switch_number(switch), program.CPU_PORT, frame)
+            process.send(
+                "packet_out", self._network.switch_number(switch), program.CPU_PORT, _BEACON
+            )
             for answer in process.blobs():
                 beacon = Beacon(answer[len(_ETHERNET) :])
                 self._health.reported(switch, beacon.heard, beacon.silence / 1e6)

@@ -8,6 +8,7 @@ import numpy as np
 from wiresum_controller.session import ROUND
 
 from ..fabric import say
+from ..reports import jain_index
 from ..workloads import Array
 from .control import Control
 from .encoding import nanoseconds
@@ -139,7 +140,7 @@ class Course:
         network, real = self._network, self._network.real_time
         seconds = real(max(1, self.elapsed()))
         jobs = [self._job_report(job) for job in self._jobs]
-        rates = np.array([job["goodput_bits_per_second"] for job in jobs])
+        rates = [job["goodput_bits_per_second"] for job in jobs]
         links = [
             {
                 "from": a,
@@ -154,8 +155,8 @@ class Course:
             "status": int(any(job["error"] for job in jobs)),
             "seconds": seconds,
             "bytes": self._jobs[0].team.work.size,
-            "goodput_bits_per_second": float(rates.sum()),
-            "jain_index": rates.sum() ** 2 / (len(rates) * (rates**2).sum()) if rates.any() else 1,
+            "goodput_bits_per_second": sum(rates),
+            "jain_index": jain_index(rates),
             "most_slots_in_use": self._most_slots,
             "jobs": jobs,
             "background": [
