@@ -13,6 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
+
+# The optimizer would import this later, when it would keep the process group for good. Then gloo's
+# threads outlive the interpreter, and now and then abort the process as it exits.
+import torch.distributed.nn
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
