@@ -1,4 +1,4 @@
-"""Actions, and the hashes that they call, as C++ methods."""
+"""Actions, and the hashes that they call, as C++ statements."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,8 @@ from .layout import Field, Json, Layout, UnsupportedError, identifier, limbs, se
 _ALGORITHMS = {"identity", "csum16", "crc16", "crc32"}
 
 
-def calculation(spec: Json, layout: Layout) -> Iterator[str]:
+def _calculation(spec: Json, layout: Layout) -> str:
+    """An expression for the hash."""
     if spec["algo"] not in _ALGORITHMS:
         raise UnsupportedError(f"the hash algorithm '{spec['algo']}'")
     fields = []
@@ -22,31 +23,32 @@ def calculation(spec: Json, layout: Layout) -> Iterator[str]:
         else:
             raise UnsupportedError(f"a hash over '{part['type']}'")
     size = -(-sum(field.width for field in fields) // 8)
-    yield f"static uint64_t hash_{identifier(spec['name'])}(const Fields& f) {{"
-    yield f"uint8_t bytes[{size}];"
-    yield from serialize(fields, "bytes")
-    yield f"return hashes::{spec['algo']}(bytes, {size});"
-    yield "}"
+    written = " ".join(serialize(fields, "bytes"))
+    digest = f"hashes::{spec['algo']}(bytes, {size})"
+    return f"[&] {{ uint8_t bytes[{size}]; {written} return {digest}; }}()"
 
 
 class Actions:
     def __init__(self, program: Json, layout: Layout) -> None:
         self._layout = layout
+        self._actions = {spec["id"]: spec for spec in program["actions"]}
+        self._calculations = {spec["name"]: spec for spec in program["calculations"]}
         self._registers = {spec["name"]: spec for spec in program["register_arrays"]}
         self._counters = {spec["name"]: spec["id"] for spec in program["counter_arrays"]}
 
-    def method(self, action: Json) -> Iterator[str]:
-        """A method that returns true if the action executed `exit`."""
+    def body(self, number: int) -> Iterator[str]:
+        """Statements for where the action is called. They take its parameters from `arguments`."""
+        action = self._actions[number]
         widths = [parameter["bitwidth"] for parameter in action["runtime_data"]]
         if any(width > 64 for width in widths):
             raise UnsupportedError(f"a parameter of more than 64 bits, in {action['name']}")
         expressions = Expressions(self._layout, widths)
         yield f"// {identifier(action['name'])}"
-        yield f"bool action{action['id']}(Fields& f, Pass& pass, const uint64_t* arguments) {{"
         for primitive in action["primitives"]:
             yield self.statement(primitive, expressions)
-        yield "return false;"
-        yield "}"
+
+    def digest(self, name: str) -> str:
+        return _calculation(self._calculations[name], self._layout)
 
     def statement(self, primitive: Json, expressions: Expressions) -> str:
         headers, index = self._layout.headers, expressions.index
@@ -65,16 +67,17 @@ class Actions:
             case "count", [counter, at]:
                 return f"pass.count(counter{self._counters[counter['value']]}, {index(at)});"
             case "modify_field_with_hash_based_offset", [target, base, function, size]:
-                digest = f"hash_{identifier(function['value'])}(f)"
+                digest = self.digest(function["value"])
                 code = f"({index(base)} + {digest} % std::max<uint64_t>({index(size)}, 1))"
                 return self._assign(target, Field(code, 64))
             case "add_header", [header]:
-                code = headers[header["value"]].code
-                return f"if ({code}.valid == 0) {{ {code} = {{}}; {code}.valid = 1; }}"
+                added = headers[header["value"]]
+                return f"if (!{added.valid}) {{ {added.code} = {{}}; {added.valid} = true; }}"
             case "remove_header", [header]:
-                return f"{headers[header['value']].code}.valid = 0;"
+                return f"{headers[header['value']].valid} = false;"
             case "assign_header", [target, source]:
-                return f"{headers[target['value']].code} = {headers[source['value']].code};"
+                to, other = headers[target["value"]], headers[source["value"]]
+                return f"{to.code} = {other.code}; {to.valid} = {other.valid};"
             case "mark_to_drop", _:
                 return "f.standard().egress_spec = kDropPort; f.standard().mcast_grp = 0;"
             case "clone_ingress_pkt_to_egress", [session, kept]:
@@ -82,9 +85,9 @@ class Actions:
             case "recirculate", [kept]:
                 return f"pass.recirculate_list = {index(kept)};"
             case "exit", _:
-                return "return true;"
-            case other, _:
-                raise UnsupportedError(f"the primitive '{other}'")
+                return "return;"
+            case name, _:
+                raise UnsupportedError(f"the primitive '{name}'")
         raise AssertionError
 
     def _target(self, node: Json) -> Field:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ._runtime import KEY_FIELDS
+from .actions import Actions
 from .expressions import Expressions
 from .layout import Json, Layout, UnsupportedError
 
@@ -16,16 +17,19 @@ def is_fixed(table: Json) -> bool:
 
 
 class Control:
-    def __init__(self, spec: Json, layout: Layout) -> None:
+    def __init__(self, spec: Json, layout: Layout, actions: Actions) -> None:
         if spec["action_profiles"]:
             raise UnsupportedError("action profiles")
         self._spec = spec
+        self._layout = layout
+        self._actions = actions
         self._expressions = Expressions(layout)
         nodes = [*spec["tables"], *spec["conditionals"]]
         self._labels = {node["name"]: f"node{index}" for index, node in enumerate(nodes)}
 
     def method(self) -> Iterator[str]:
         yield f"void {self._spec['name']}(Fields& f, Pass& pass) {{"
+        yield from self._layout.variables(self._spec["name"])
         yield self._go(self._spec["init_table"])
         for table in self._spec["tables"]:
             yield f"{self._labels[table['name']]}: {{"
@@ -40,9 +44,9 @@ class Control:
     def _fixed(self, table: Json) -> Iterator[str]:
         default = table["default_entry"]
         arguments = "".join(f"{int(value, 16)}U, " for value in default["action_data"])
-        yield f"static constexpr uint64_t kArguments[] = {{{arguments}0}};"
+        yield f"constexpr uint64_t arguments[] = {{{arguments}0}};"
         yield "constexpr bool hit = false;"
-        yield self._run(table, default["action_id"], "kArguments")
+        yield from self._run(table, default["action_id"])
 
     def _lookup(self, table: Json) -> Iterator[str]:
         if table["with_counters"] or table["direct_meters"] or table["support_timeout"]:
@@ -50,11 +54,10 @@ class Control:
         if len(table["key"]) > KEY_FIELDS:
             raise UnsupportedError(f"a key of more than {KEY_FIELDS} fields, in {table['name']}")
         key = ", ".join(self._key_field(field) for field in table["key"])
-        yield "bool hit = false;"
-        yield f"const ActionCall& call = table{table['id']}.lookup({{{key}}}, hit);"
+        found = f"table{table['id']}.lookup<{len(table['key'])}>({{{key}}})"
+        yield f"const auto [hit, action, arguments] = {found};"
         for action in table["action_ids"]:
-            run = self._run(table, action, "call.arguments.data()")
-            yield f"if (call.action == {action}) {{ {run} }}"
+            yield from [f"if (action == {action}) {{", *self._run(table, action), "}"]
         yield self._go(table["base_default_next"])
 
     def _key_field(self, field: Json) -> str:
@@ -63,13 +66,13 @@ class Control:
         code = self._expressions.index({"type": "field", "value": field["target"]})
         return f"{code} & {field['mask']}U" if field["mask"] else code
 
-    def _run(self, table: Json, action: int, arguments: str) -> str:
+    def _run(self, table: Json, action: int) -> Iterator[str]:
+        yield from self._actions.body(action)
         following = table["next_tables"]
         if "__HIT__" in following:
-            go = f"if (hit) {self._go(following['__HIT__'])} {self._go(following['__MISS__'])}"
+            yield f"if (hit) {self._go(following['__HIT__'])} {self._go(following['__MISS__'])}"
         else:
-            go = self._go(following[table["actions"][table["action_ids"].index(action)]])
-        return f"if (action{action}(f, pass, {arguments})) return; {go}"
+            yield self._go(following[table["actions"][table["action_ids"].index(action)]])
 
     def _go(self, node: str | None) -> str:
         return "return;" if node is None else f"goto {self._labels[node]};"

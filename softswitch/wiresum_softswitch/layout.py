@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .usage import SCALARS, Usage
+
 Json = dict[str, Any]
 
 
@@ -36,6 +38,11 @@ class Header:
     struct: str
     fields: dict[str, Field]  # their code is the member's name
     is_metadata: bool
+    place: int  # in `Fields.valid`, where a stack's elements follow each other
+
+    @property
+    def valid(self) -> str:
+        return f"f.valid[{self.place}]"
 
     @property
     def size(self) -> int:
@@ -57,7 +64,10 @@ def serialize(fields: Sequence[Field], buffer: str) -> Iterator[str]:
 
 
 class Layout:
-    """Generated code reaches every header through `f`, a `Fields`."""
+    """Generated code reaches every header through `f`, a `Fields`.
+
+    A scalar that only one block uses is a variable of that block, so it can live in a register.
+    """
 
     def __init__(self, program: Json) -> None:
         self._types = {kind["name"]: kind for kind in program["header_types"]}
@@ -67,8 +77,13 @@ class Layout:
             for stack in self._stack_specs
             for index, header in enumerate(stack["header_ids"])
         }
+        self._usage = Usage(program)
+        self._private = {name for names in self._usage.private.values() for name in names}
+        order = dict.fromkeys([*in_stack, *(spec["id"] for spec in program["headers"])])
+        places = {header: place for place, header in enumerate(order)}
         by_id = {
-            spec["id"]: self._header(spec, in_stack.get(spec["id"])) for spec in program["headers"]
+            spec["id"]: self._header(spec, in_stack.get(spec["id"]), places[spec["id"]])
+            for spec in program["headers"]
         }
         self.headers = {spec["name"]: by_id[spec["id"]] for spec in program["headers"]}
         self.stacks = {
@@ -77,7 +92,7 @@ class Layout:
         }
         self._loose = [header for i, header in by_id.items() if i not in in_stack]
 
-    def _header(self, spec: Json, in_stack: str | None) -> Header:
+    def _header(self, spec: Json, in_stack: str | None, place: int) -> Header:
         kind = self._types[spec["header_type"]]
         fields = {}
         for index, (name, width, *signed) in enumerate(kind["fields"]):
@@ -88,17 +103,28 @@ class Layout:
             fields[name] = Field(name if known else f"{identifier(name)}_{index}", width)
         member = f"{identifier(spec['name'])}_{spec['id']}"
         code = in_stack or (f"f.metadata.{member}" if spec["metadata"] else f"f.{member}")
-        return Header(code, f"Header{kind['id']}", fields, spec["metadata"])
+        return Header(code, f"Header{kind['id']}", fields, spec["metadata"], place)
 
     def field(self, reference: Sequence[str]) -> Field:
         header = self.headers[reference[0]]
         if reference[1] == "$valid$":
-            return Field(f"{header.code}.valid", 1)
+            return Field("uint64_t{1}" if header.is_metadata else f"uint64_t{{{header.valid}}}", 1)
         member = header.fields[reference[1]]
+        if reference[0] == SCALARS and reference[1] in self._private:
+            return Field(f"own_{member.code}", member.width)
         return Field(f"{header.code}.{member.code}", member.width)
 
     def on_wire(self) -> list[Header]:
         return [header for header in self.headers.values() if not header.is_metadata]
+
+    def changing_late(self) -> list[Header]:
+        """Those on the wire that egress or a checksum may write."""
+        named = (self.headers[name] for name in sorted(self._usage.late_headers))
+        return [header for header in named if not header.is_metadata]
+
+    def variables(self, block: str) -> Iterator[str]:
+        for field in (self.field((SCALARS, name)) for name in self._usage.private[block]):
+            yield f"Limbs<{limbs(field.width)}> {field.code}{{}};"
 
     def declarations(self) -> Iterator[str]:
         """A struct for each header type, and `Fields`, which holds every header."""
@@ -115,21 +141,20 @@ class Layout:
         yield "};"
         yield "struct Fields {"
         yield "Metadata metadata;"
+        yield f"std::array<bool, {len(self.headers)}> valid;"
         yield from members(is_metadata=False)
         for stack in self.stacks.values():
             yield f"{stack.elements[0].struct} {stack.code[2:]}[{len(stack.elements)}];"
         yield f"auto& standard() {{ return {self.headers['standard_metadata'].code[2:]}; }}"
         yield "};"
 
-    @staticmethod
-    def _struct(header: Header) -> Iterator[str]:
-        fields = list(header.fields.values())
+    def _struct(self, header: Header) -> Iterator[str]:
+        absent = self._private if header is self.headers.get(SCALARS) else ()
+        fields = [field for name, field in header.fields.items() if name not in absent]
         yield f"struct {header.struct} {{"
-        yield "uint64_t valid;"
         yield from (f"Limbs<{limbs(field.width)}> {field.code};" for field in fields)
         if not header.is_metadata:
             yield "void read(const uint8_t* bytes) {"
-            yield "valid = 1;"
             offset = 0
             for field in fields:
                 yield f"{field.code} = get_bits<{offset}, {field.width}>(bytes);"

@@ -22,7 +22,8 @@ class Parser:
     def method(self) -> Iterator[str]:
         """A method that returns the parser's error."""
         yield "uint64_t parse(Fields& f, Pass& pass) {"
-        yield from (f"{header.code}.valid = 0;" for header in self._layout.on_wire())
+        yield "f.valid = {};"
+        yield from self._layout.variables("parser")
         yield from (f"size_t {stack.code[2:]}_next = 0;" for stack in self._layout.stacks.values())
         yield "size_t visited = 0;"
         yield self._go(self._spec["init_state"])
@@ -40,12 +41,14 @@ class Parser:
             case "extract", [{"type": "regular", "value": name}]:
                 header = self._layout.headers[name]
                 yield self._need(header.size)
+                yield f"{header.valid} = true;"
                 yield f"{header.code}.read(pass.take({header.size}));"
             case "extract", [{"type": "stack", "value": name}]:
                 stack = self._layout.stacks[name]
                 position, size = f"{stack.code[2:]}_next", stack.elements[0].size
                 yield self._require(f"{position} < {len(stack.elements)}", "StackOutOfBounds")
                 yield self._need(size)
+                yield f"f.valid[{stack.elements[0].place} + {position}] = true;"
                 yield f"{stack.code}[{position}++].read(pass.take({size}));"
             case "advance", [amount]:
                 bits = self._expressions.index(amount)
@@ -111,6 +114,6 @@ def deparser(program: Json, layout: Layout) -> Iterator[str]:
     headers = [layout.headers[name] for name in spec["order"]]
     yield f"static constexpr size_t kHeaderBytes = {sum(header.size for header in headers)};"
     yield "static uint8_t* deparse(const Fields& f, uint8_t* bytes) {"
-    yield from (f"if ({h.code}.valid != 0) bytes = {h.code}.write(bytes);" for h in headers)
+    yield from (f"if ({h.valid}) bytes = {h.code}.write(bytes);" for h in headers)
     yield "return bytes;"
     yield "}"

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from .actions import Actions, calculation
+from .actions import Actions
 from .controls import Control, is_fixed
 from .expressions import Expressions
-from .layout import Json, Layout, UnsupportedError, identifier, limbs
+from .layout import Json, Layout, UnsupportedError, limbs
 from .parser import Parser, deparser
 
 _ABSENT = {
@@ -39,14 +39,10 @@ def _lines(program: Json) -> Iterator[str]:
     yield from layout.declarations()
     yield from _state(program)
     yield from _copies(program, layout)
-    for spec in program["calculations"]:
-        yield from calculation(spec, layout)
-    yield from _checksums(program, layout)
-    for action in program["actions"]:
-        yield from actions.method(action)
+    yield from _checksums(program, layout, actions)
     yield from Parser(program, layout, actions).method()
     for pipeline in program["pipelines"]:
-        yield from Control(pipeline, layout).method()
+        yield from Control(pipeline, layout, actions).method()
     yield from deparser(program, layout)
     yield "};"
     yield "}"
@@ -68,11 +64,11 @@ def _state(program: Json) -> Iterator[str]:
 
 
 def _copies(program: Json, layout: Layout) -> Iterator[str]:
-    yield "static void copy(Fields& to, const Fields& f) {"
+    yield "static void copy_what_egress_changes(Fields& to, const Fields& f) {"
     yield "to.metadata = f.metadata;"
-    for header in layout.on_wire():
-        target = f"to{header.code[1:]}"
-        yield f"if ({header.code}.valid != 0) {target} = {header.code}; else {target}.valid = 0;"
+    yield "to.valid = f.valid;"
+    for header in layout.changing_late():
+        yield f"if ({header.valid}) to{header.code[1:]} = {header.code};"
     yield "}"
 
     yield "static Metadata kept(uint64_t list, const Metadata& from) {"
@@ -85,14 +81,14 @@ def _copies(program: Json, layout: Layout) -> Iterator[str]:
     yield "}"
 
 
-def _checksums(program: Json, layout: Layout) -> Iterator[str]:
+def _checksums(program: Json, layout: Layout, actions: Actions) -> Iterator[str]:
     verifications, updates = [], []
     for spec in program["checksums"]:
         if spec["type"] != "generic":
             raise UnsupportedError(f"a checksum of type '{spec['type']}'")
         applies = Expressions(layout).condition(spec["if_cond"]) if spec["if_cond"] else "true"
         field = layout.field(spec["target"])
-        digest = f"(hash_{identifier(spec['calculation'])}(f) & {(1 << field.width) - 1}U)"
+        digest = f"({actions.digest(spec['calculation'])} & {(1 << field.width) - 1}U)"
         if spec["verify"]:
             verifications.append(f"if ({applies} && {field.code} != {digest}) return false;")
         if spec["update"]:

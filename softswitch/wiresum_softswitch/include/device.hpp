@@ -2,70 +2,11 @@
 // controller may set or read. Nothing here does I/O or locks.
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <cstdint>
 #include <map>
-#include <unordered_map>
-#include <vector>
+
+#include "table.hpp"
 
 namespace softswitch {
-
-using Key = std::array<uint64_t, 8>;
-
-struct ActionCall {
-  int action = -1;  // its id in the program's JSON
-  std::vector<uint64_t> arguments;
-};
-
-struct TableEntry {
-  Key value;
-  Key mask;
-  int64_t priority;  // the highest wins; for a prefix, its length
-  ActionCall call;
-};
-
-// Exact, prefix and ternary matching alike: one hash map for each mask in use.
-class Table {
- public:
-  void assign(const std::vector<TableEntry>& entries, const ActionCall& fallback) {
-    fallback_ = fallback;
-    by_mask_.clear();
-    for (const TableEntry& entry : entries) {
-      auto [stored, fresh] = by_mask_[entry.mask].emplace(masked(entry.value, entry.mask), entry);
-      if (!fresh && entry.priority > stored->second.priority) stored->second = entry;
-    }
-  }
-
-  const ActionCall& lookup(const Key& key, bool& hit) const {
-    const TableEntry* best = nullptr;
-    for (const auto& [mask, entries] : by_mask_) {
-      const auto found = entries.find(masked(key, mask));
-      if (found != entries.end() && (best == nullptr || found->second.priority > best->priority)) {
-        best = &found->second;
-      }
-    }
-    hit = best != nullptr;
-    return hit ? best->call : fallback_;
-  }
-
- private:
-  struct Hash {
-    size_t operator()(const Key& key) const {
-      uint64_t hash = 0;
-      for (const uint64_t field : key) hash = hash * 0x9e3779b97f4a7c15U + field;
-      return hash;
-    }
-  };
-
-  static Key masked(Key key, const Key& mask) {
-    for (size_t i = 0; i < key.size(); ++i) key[i] &= mask[i];
-    return key;
-  }
-
-  std::map<Key, std::unordered_map<Key, TableEntry, Hash>> by_mask_;
-  ActionCall fallback_;
-};
 
 struct Count {
   uint64_t packets = 0;

@@ -1,6 +1,7 @@
 // The v1model hash algorithms that the embedded switch has, under their names in BMv2's JSON.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -19,21 +20,27 @@ inline uint64_t csum16(const uint8_t* bytes, size_t size) {
   return sum ^ 0xffff;
 }
 
-inline uint32_t reflected_crc(const uint8_t* bytes, size_t size, uint32_t polynomial,
-                              uint32_t crc) {
-  for (size_t i = 0; i < size; ++i) {
-    crc ^= bytes[i];
-    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ ((crc & 1) != 0 ? polynomial : 0);
-  }
+template <uint32_t Polynomial>
+uint32_t reflected_crc(const uint8_t* bytes, size_t size, uint32_t crc) {
+  static constexpr auto kOfByte = [] {
+    std::array<uint32_t, 256> table{};
+    for (uint32_t byte = 0; byte < table.size(); ++byte) {
+      uint32_t rest = byte;
+      for (int bit = 0; bit < 8; ++bit) rest = rest >> 1 ^ ((rest & 1) != 0 ? Polynomial : 0);
+      table[byte] = rest;
+    }
+    return table;
+  }();
+  for (size_t i = 0; i < size; ++i) crc = crc >> 8 ^ kOfByte[(crc ^ bytes[i]) & 0xff];
   return crc;
 }
 
 inline uint64_t crc16(const uint8_t* bytes, size_t size) {
-  return reflected_crc(bytes, size, 0xa001, 0);
+  return reflected_crc<0xa001>(bytes, size, 0);
 }
 
 inline uint64_t crc32(const uint8_t* bytes, size_t size) {
-  return ~reflected_crc(bytes, size, 0xedb88320, ~0U);
+  return ~reflected_crc<0xedb88320>(bytes, size, ~0U);
 }
 
 }  // namespace softswitch::hashes

@@ -115,13 +115,14 @@ class V1Model final : public Program {
     }
   }
 
-  void replicate(const Fields& fields, const Pass& pass, const std::vector<Replica>& replicas,
+  void replicate(Fields& fields, const Pass& pass, const std::vector<Replica>& replicas,
                  Instance instance) {
+    fields.standard().instance_type = instance;
+    Program::copy_what_egress_changes(saved_, fields);
     for (const Replica& replica : replicas) {
-      Program::copy(replica_, fields);
-      replica_.standard().instance_type = instance;
-      replica_.standard().egress_rid = replica.instance;
-      run_egress(replica_, pass, replica.port);
+      fields.standard().egress_rid = replica.instance;
+      run_egress(fields, pass, replica.port);
+      Program::copy_what_egress_changes(fields, saved_);
     }
   }
 
@@ -150,7 +151,7 @@ class V1Model final : public Program {
 
   Fields arrived_{};
   Fields cloned_{};
-  Fields replica_{};
+  Fields saved_{};
   std::vector<uint8_t> frame_;
   std::deque<Looped> looped_;
   uint64_t micros_ = 0;
