@@ -177,6 +177,8 @@ class LossyNetwork:
         for address, datagram in core.take_datagrams():
             source = self.jobs[rank].addresses[self.jobs[rank].rank]
             self._transmit(host, 0, encapsulate(source, address, self._ports[rank], datagram))
+        if core.send_more():
+            self.advance(rank)
         self.outcomes[rank] += core.take_outcomes()
         deadline = core.deadline()
         if deadline is not None and not self.now < self._alarms.get(rank, 0) <= deadline:

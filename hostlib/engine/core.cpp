@@ -95,6 +95,7 @@ void Core::advance(Time now) {
   loop_back(now);
   run_collectives(now);
   rounds_.advance(now);
+  crowded_ = outbox_.size() >= kFullOutbox;
   if (running_) watch_collective(now);
   watch_awaited(now);
   if (failure_) return;

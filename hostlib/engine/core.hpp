@@ -32,8 +32,8 @@ class Core {
   void advance(Time now);
   Time deadline() const;
 
-  // Once the frames have been taken: makes more, and returns whether to advance and ask again.
-  bool send_more() { return routes_.send_more(); }
+  // Once frames and datagrams have been taken: returns whether to advance and ask again.
+  bool send_more() { return routes_.send_more() || (crowded_ && outbox_.empty()); }
 
   std::deque<Frame>& frames() { return mail_.outgoing(); }
   Outbox& datagrams() { return outbox_; }
@@ -57,6 +57,7 @@ class Core {
   std::set<int> departing_;  // those that are leaving, or gone
   Mail mail_;
   Outbox outbox_;
+  bool crowded_ = false;  // a stream may have held blocks back for it
   Counters counters_;
   std::optional<Stream> stream_;
   Outcomes outcomes_;

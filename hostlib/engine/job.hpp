@@ -7,8 +7,7 @@
 
 namespace wiresum {
 
-// W: a host sends block k only when it has every result up to k - W. That bounds memory, and
-// tells a leader when it may forget a result.
+// In blocks of the largest size.
 constexpr uint64_t kHorizon = 512;
 
 struct Job {
@@ -18,11 +17,17 @@ struct Job {
   uint32_t leaf = 0;                // the address of this host's switch
   size_t words = 0;                 // in a full block
   int least_window = 0;             // blocks
+  int first_window = 0;
   int most_window = 0;
+  int most_queued = 0;   // blocks that the driver lets wait before the host's own link
   Time target{};         // the round trip that the window aims for
   Time flush_timeout{};  // the longest that a leaf holds a block
 
   int size() const { return static_cast<int>(addresses.size()); }
+
+  // W: a host sends block k only when it has every result up to k - W. That bounds memory, and
+  // tells a leader when it may forget a result.
+  uint64_t horizon() const { return kHorizon * kMaxWords / words; }
 
   uint64_t id() const { return load<Header>(patterns.at(0).data()).job; }
 
@@ -52,6 +57,9 @@ struct Datagram {
 };
 
 using Outbox = std::deque<Datagram>;
+
+// No new block joins an outbox this long, so results and repairs do not wait behind a window.
+constexpr size_t kFullOutbox = 8;
 
 struct Counters {
   uint64_t bytes_sent = 0;

@@ -26,7 +26,9 @@ std::optional<Job> to_job(nb::handle job) {
              field<uint32_t>(job, "leaf"),
              field<size_t>(job, "words"),
              field<int>(job, "least_window"),
+             field<int>(job, "first_window"),
              field<int>(job, "most_window"),
+             field<int>(job, "most_queued"),
              from_seconds(field<double>(job, "target")),
              from_seconds(field<double>(job, "flush_timeout"))};
 }
@@ -225,6 +227,7 @@ void bind_core(nb::module_& module) {
       .def("close", [](Core& core, int64_t now) { core.close(Time(now)); })
       .def("closed", &Core::closed)
       .def("advance", [](Core& core, int64_t now) { core.advance(Time(now)); })
+      .def("send_more", &Core::send_more)
       .def("deadline",
            [](const Core& core) {
              const Time deadline = core.deadline();

@@ -12,8 +12,7 @@ constexpr int kRaisedRounds = 150;
 
 }  // namespace
 
-Pace::Pace(const Job& job)
-    : job_(job), window_(std::max(job.least_window, job.most_window / 3)), target_(job.target) {
+Pace::Pace(const Job& job) : job_(job), window_(job.first_window), target_(job.target) {
   round_trips_.fill(job.target);
 }
 
@@ -43,7 +42,7 @@ void Pace::steer() {
     // Jobs like this one have all given way by now. Whoever still fills the queue will not.
     target_ = round_least_ + job_.target;
     raised_for_ = kRaisedRounds;
-    follow(job_.most_window / 3);
+    follow(job_.first_window);
   } else {
     follow(late ? window_ - std::max(1, window_ / 5)
                 : window_ + std::max(1, job_.least_window / 4));

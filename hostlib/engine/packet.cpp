@@ -8,7 +8,7 @@ namespace {
 
 // Not 2^32 - 1: that would miss swapped words, and 1.5% of double bit flips.
 constexpr uint64_t kPrime = 2654435761;
-constexpr size_t kMaxLimbs = (16 * kMaskBytes + 32 * kWordBytes) / sizeof(uint32_t);
+constexpr size_t kMaxLimbs = (16 * kMaskBytes + kMaxWords * kWordBytes) / sizeof(uint32_t);
 
 // What each 32-bit limb weighs modulo the prime, in an integer whose last limb is the last here.
 constexpr auto kWeights = [] {

@@ -8,6 +8,7 @@
 namespace wiresum {
 
 constexpr size_t kWordBytes = 256;
+constexpr size_t kMaxWords = 32;
 constexpr size_t kMaskBytes = 8;
 
 enum class Kind : uint8_t {

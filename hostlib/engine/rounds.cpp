@@ -54,7 +54,7 @@ void Rounds::receive(const Frame& frame) {
 }
 
 Stream* Rounds::stream_for(const uint8_t* datagram, size_t size) {
-  if (!job_ || size < sizeof(Header)) return nullptr;
+  if (series_.empty() || !job_ || size < sizeof(Header)) return nullptr;
   const auto found = series_.find(load<Header>(datagram).job - job_->id());
   if (found == series_.end()) return nullptr;
   std::optional<Stream>& stream = found->second.stream;

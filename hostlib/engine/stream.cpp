@@ -12,13 +12,20 @@ Stream::Stream(Job job, Outbox& outbox, Counters& counters)
 
 void Stream::abandon() {
   waiting_.clear();
-  unanswered_.clear();
+  sent_.clear();
+  unanswered_ = 0;
+}
+
+Stream::Block* Stream::unanswered(uint64_t sequence) {
+  if (sequence >= next_sequence_ || next_sequence_ - sequence > sent_.size()) return nullptr;
+  Block& block = sent_[sent_.size() - (next_sequence_ - sequence)];
+  return block.segment != nullptr ? &block : nullptr;
 }
 
 void Stream::receive(const uint8_t* data, size_t size, Time now) {
   std::optional<Packet> packet = Packet::verified(data, size, job_.patterns[0], job_.size());
   // Nobody can be further ahead, since every result needs this host's contribution.
-  if (!packet || packet->header().sequence >= next_sequence_ + kHorizon) {
+  if (!packet || packet->header().sequence >= next_sequence_ + job_.horizon()) {
     ++counters_.discarded;
     return;
   }
@@ -43,13 +50,12 @@ void Stream::receive(const uint8_t* data, size_t size, Time now) {
 
 void Stream::take_result(const Packet& result, Time now) {
   const Header& header = result.header();
-  const auto found = unanswered_.find(header.sequence);
-  if (found == unanswered_.end() ||
-      found->second.segment->result_words(found->second.index) != header.words) {
+  const Block* block = unanswered(header.sequence);
+  if (block == nullptr || block->segment->result_words(block->index) != header.words) {
     ++counters_.discarded;
     return;
   }
-  const int leader = found->second.leader;
+  const int leader = block->leader;
   if (leader == pace_.steerer()) pace_.follow(header.window);
   if (header.kind == Kind::kResult) uplinks_[leader] = header.uplink;
   finish(&result, now);
@@ -58,26 +64,31 @@ void Stream::take_result(const Packet& result, Time now) {
 void Stream::finish(const Packet* result, Time now) {
   if (result == nullptr) return;
   const uint64_t sequence = result->header().sequence;
-  const auto found = unanswered_.find(sequence);
-  if (found == unanswered_.end()) return;
-  const Block block = found->second;
-  unanswered_.erase(found);
+  Block* found = unanswered(sequence);
+  if (found == nullptr) return;
+  const Block block = *found;
+  found->segment = nullptr;
+  --unanswered_;
+  while (!sent_.empty() && sent_.front().segment == nullptr) sent_.pop_front();
   if (result->header().words > 0) block.segment->unpack(block.index, result->payload());
   block.segment->finish_block();
   ++counters_.blocks;
   pace_.measured(now - block.first_sent);
   // Every host sent this block, so each had all the results a horizon before it.
-  if (sequence >= kHorizon) leader_.forget_before(sequence - kHorizon + 1);
+  if (sequence >= job_.horizon()) leader_.forget_before(sequence - job_.horizon() + 1);
 }
 
 void Stream::advance(Time now) {
-  while (!waiting_.empty() && unanswered_.size() < size_t(pace_.window()) &&
-         (unanswered_.empty() || next_sequence_ < unanswered_.begin()->first + kHorizon)) {
+  while (!waiting_.empty() && unanswered_ < size_t(pace_.window()) &&
+         sent_.size() < job_.horizon() && outbox_.size() < kFullOutbox) {
     send_next(now);
   }
   if (now < ask_at_) return;
   ask_at_ = kNever;
-  for (auto& [sequence, block] : unanswered_) {
+  uint64_t next = next_sequence_ - sent_.size();
+  for (Block& block : sent_) {
+    const uint64_t sequence = next++;
+    if (block.segment == nullptr) continue;
     if (block.ask_at <= now) ask(sequence, block, now);
     ask_at_ = std::min(ask_at_, block.ask_at);
   }
@@ -87,8 +98,9 @@ void Stream::send_next(Time now) {
   const uint64_t sequence = next_sequence_++;
   const int leader = waiting_.front()->leader(sequence, job_.size());
   const Block block{waiting_.front(), next_index_, leader, now, now, now + pace_.patience(0)};
-  ask_at_ = unanswered_.empty() ? block.ask_at : std::min(ask_at_, block.ask_at);
-  unanswered_.emplace(sequence, block);
+  ask_at_ = unanswered_ == 0 ? block.ask_at : std::min(ask_at_, block.ask_at);
+  sent_.push_back(block);
+  ++unanswered_;
   if (++next_index_ == block.segment->blocks()) {
     waiting_.pop_front();
     next_index_ = 0;
@@ -114,9 +126,9 @@ void Stream::ask(uint64_t sequence, Block& block, Time now) {
 
 // A block that is not sent yet must wait its turn. Sending it now would break the window rule.
 void Stream::repair(uint64_t sequence, Time now) {
-  const auto found = unanswered_.find(sequence);
-  if (found == unanswered_.end()) return;
-  Block& block = found->second;
+  Block* found = unanswered(sequence);
+  if (found == nullptr) return;
+  Block& block = *found;
   if (block.leader == job_.rank || block.last_sent > now - pace_.crossing()) return;
   block.last_sent = now;
   ++counters_.repairs;

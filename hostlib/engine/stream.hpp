@@ -26,16 +26,16 @@ class Stream {
   void advance(Time now);
 
   // It may be earlier than need be.
-  Time deadline() const { return unanswered_.empty() ? kNever : ask_at_; }
+  Time deadline() const { return unanswered_ == 0 ? kNever : ask_at_; }
 
   int window() const { return pace_.window(); }
-  uint64_t results() const { return next_sequence_ - unanswered_.size(); }
+  uint64_t results() const { return next_sequence_ - unanswered_; }
   int hosts() const { return job_.size(); }
   size_t words() const { return job_.words; }
 
  private:
   struct Block {
-    Segment* segment;
+    Segment* segment;  // null once answered
     size_t index;
     int leader;
     Time first_sent;
@@ -44,6 +44,7 @@ class Stream {
     int asked = 0;
   };
 
+  Block* unanswered(uint64_t sequence);
   void send_next(Time now);
   void ask(uint64_t sequence, Block& block, Time now);
   void repair(uint64_t sequence, Time now);
@@ -60,7 +61,8 @@ class Stream {
   std::deque<Segment*> waiting_;
   size_t next_index_ = 0;  // in the first waiting segment
   uint64_t next_sequence_ = 0;
-  std::map<uint64_t, Block> unanswered_;
+  std::deque<Block> sent_;  // from the oldest unanswered one, up to the next sequence number
+  size_t unanswered_ = 0;
   Time ask_at_ = kNever;          // no later than any of theirs
   std::vector<uint8_t> uplinks_;  // what each leader's leaf last advised
 };

@@ -14,7 +14,7 @@ from ._errors import BadValueError
 from ._layout import Layout
 from ._mesh import Mesh
 from ._placement import Job, Seat, block_words, plan_job
-from .wire import Block, Kind, Placement
+from .wire import WORD_BYTES, Block, Kind, Placement
 
 _IP_MTU, _SO_NO_CHECK = 14, 11  # Linux's, which the socket module does not name
 _PORT_TRIES = 16
@@ -56,7 +56,10 @@ def find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, Job | None]
         job = (mesh.job + RAIL_SPACING * rails.index(rail)) % (1 << 64)
         sharing = max(Counter(seat.address for seat in seats.values()).values())
         own = [seats[rank] for rank in rail]
-        return layout, datagrams, plan_job(job, rail.index(mesh.rank), own, words, sharing)
+        plan = plan_job(job, rail.index(mesh.rank), own, words, sharing)
+        queued = min(socket_buffer(), plan.most_queued * words * WORD_BYTES)
+        datagrams.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, queued)
+        return layout, datagrams, plan
     except BaseException:
         datagrams.close()
         raise
@@ -68,8 +71,7 @@ def _bind_common_port(mesh: Mesh, rail: Sequence[int]) -> socket.socket:
     for _ in range(_PORT_TRIES):
         with contextlib.ExitStack() as stack:
             datagrams = stack.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
-            for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
-                datagrams.setsockopt(socket.SOL_SOCKET, option, socket_buffer())
+            datagrams.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, socket_buffer())
             datagrams.setsockopt(socket.SOL_SOCKET, _SO_NO_CHECK, 1)
             if mesh.rank == first:
                 datagrams.bind((address, 0))

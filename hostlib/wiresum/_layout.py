@@ -31,6 +31,11 @@ class Layout:
         return tuple(host for _, host in sorted(zip(self.places, self.hosts, strict=True)))
 
     @cached_property
+    def leaves(self) -> tuple[tuple[int, ...], ...]:
+        """The hosts of each leaf, by their numbers. Nothing where no switch has told."""
+        return group_by_host(self.places)
+
+    @cached_property
     def order(self) -> tuple[int, ...]:
         """The ranks along the tour."""
         return tuple(rank for host in self.tour for rank in host)

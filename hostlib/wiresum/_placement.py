@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ._engine import HORIZON
 from .wire import MASK_BYTES, MAX_WORDS, WORD_BYTES, Block
 
 _IP_AND_UDP_BYTES = 28
@@ -17,6 +16,11 @@ _LEAST_WINDOW, _MOST_WINDOW = 4, 40
 # The round trip to aim for, in such blocks. On faster links it must still cover a late host.
 _TARGET_BLOCKS = 32
 _FASTEST_RATE = 100_000_000
+
+
+def _reach(leaves: int) -> int:
+    """By what those grow. A block waits for the worst queue of any leaf, which has a long tail."""
+    return max(1, (leaves - 1).bit_length() - 1)
 
 
 class Seat(NamedTuple):
@@ -40,7 +44,9 @@ class Job(NamedTuple):
     leaf: int
     words: int
     least_window: int
+    first_window: int
     most_window: int
+    most_queued: int
     target: float
     flush_timeout: float
 
@@ -71,7 +77,9 @@ def plan_job(job: int, rank: int, seats: Sequence[Seat], words: int, sharing: in
 
     # The kernel may charge a datagram twice its size, and a whole window can arrive at once.
     buffered = min(seat.socket_buffer for seat in seats) // (2 * words * WORD_BYTES + 1024)
-    most = max(1, min(_MOST_WINDOW * MAX_WORDS // words // sharing, buffered, HORIZON // 2))
+    reach, usual = _reach(len(on_leaf)), _MOST_WINDOW * MAX_WORDS // words // sharing
+    most = max(1, min(usual * reach, buffered))
+    least = min(_LEAST_WINDOW * MAX_WORDS // words, most)
     rate = min(_FASTEST_RATE, *(seat.rate or _FASTEST_RATE for seat in seats))
     return Job(
         rank=rank,
@@ -79,8 +87,10 @@ def plan_job(job: int, rank: int, seats: Sequence[Seat], words: int, sharing: in
         patterns=[pattern(in_pod[leader.pod], on_leaf[leader.leaf]) for leader in seats],
         leaf=int.from_bytes(socket.inet_aton(own.leaf)),
         words=words,
-        least_window=min(_LEAST_WINDOW * MAX_WORDS // words, most),
+        least_window=least,
+        first_window=max(least, most * (3 * reach - 2) // (3 * reach)),
         most_window=most,
-        target=_TARGET_BLOCKS * 8 * MAX_WORDS * WORD_BYTES / rate,
+        most_queued=max(2, usual // reach),
+        target=reach * _TARGET_BLOCKS * 8 * MAX_WORDS * WORD_BYTES / rate,
         flush_timeout=max(seat.flush_timeout for seat in seats),
     )

@@ -5,7 +5,10 @@ from collections.abc import Iterator, Sequence
 from .._engine import Action, Combine, size_of, summary_dtype, summary_length
 from .._schedule import NOTHING, Span
 from .._sizes import WORD_BYTES
-from .exchanges import Exchange, Group, Host, Pieces, Recursive
+from .exchanges import Exchange, Group, Host, Pieces, Recursive, others
+
+# Up to here, halving and doubling take few more rounds than going by leaves, and fewer messages.
+_FEW_LEAVES = 4
 
 
 def block_elements(block_words: int) -> int:
@@ -73,7 +76,46 @@ class Switches(Exchange):
         summaries = whole.divide(lengths)
         for source, summary in zip(sources, summaries, strict=True):
             chunk.step(Action.SUMMARIZE, source=source, summary=summary)
-        rounds, pieces = Recursive(self.shape, chunk), whole.cut(len(group))
-        rounds.combine(group, pieces, Combine.MAX)
-        rounds.allgather(group, pieces)
+        if len(leaves := self.shape.layout.leaves) > _FEW_LEAVES:
+            self._maximum_by_leaves([[group[host] for host in leaf] for leaf in leaves], whole)
+        else:
+            rounds, pieces = Recursive(self.shape, chunk), whole.cut(len(group))
+            rounds.combine(group, pieces, Combine.MAX)
+            rounds.allgather(group, pieces)
         return summaries
+
+    def _maximum_by_leaves(self, leaves: Sequence[Group], whole: Span) -> None:
+        """Crosses the spines twice, where each round of halving would wait for their worst queue.
+
+        Each leaf owns a piece. On every leaf, one *delegate* speaks for each piece.
+        """
+        rank, chunk, pieces = self.shape.rank, self.chunk, whole.cut(len(leaves))
+        home, here = next((number, leaf) for number, leaf in enumerate(leaves) if rank in leaf)
+
+        def delegate(leaf: int, piece: int) -> int:
+            return leaves[leaf][piece * len(leaves[leaf]) // len(leaves)]
+
+        shares: dict[int, list[Span]] = {member: [] for member in here}
+        for number, piece in enumerate(pieces):
+            shares[delegate(home, number)].append(piece)
+        neighbours = [here[index] for index in others(here, rank)]
+        away = others(range(len(leaves)), home)
+        owners = [(delegate(n, n), pieces[n]) for n in away if delegate(home, n) == rank]
+        delegates = [delegate(leaf, home) for leaf in away if delegate(home, home) == rank]
+
+        for peer in neighbours:
+            chunk.send(peer, *shares[peer])
+        for peer in neighbours:
+            chunk.receive(peer, *shares[rank], combine=Combine.MAX)
+        for peer, piece in owners:
+            chunk.send(peer, piece)
+        for peer in delegates:
+            chunk.receive(peer, pieces[home], combine=Combine.MAX)
+        for peer in delegates:
+            chunk.send(peer, pieces[home])
+        for peer, piece in owners:
+            chunk.receive(peer, piece)
+        for peer in neighbours:
+            chunk.send(peer, *shares[rank])
+        for peer in neighbours:
+            chunk.receive(peer, *shares[peer])

@@ -26,7 +26,9 @@ def job_words(job: Job | None) -> tuple[Any, ...]:
         job.leaf,
         job.words,
         job.least_window,
+        job.first_window,
         job.most_window,
+        job.most_queued,
         nanoseconds(job.target),
         nanoseconds(job.flush_timeout),
     )

@@ -62,6 +62,7 @@ class Network:
 
         on_the_wire = settings.delay * options.topology.host_rate() / 8
         window = max(_WINDOW_BYTES, round(_WINDOW_DELAYS * on_the_wire))
+        segment = options.mtu - _TCP_OVERHEAD
         self.program = json.loads(program.BMV2_JSON.read_text())
         self.library = library_for(self.program)
         self.process = Process(memory[0])
@@ -69,7 +70,8 @@ class Network:
             options.seed,
             settings.stock_links,
             (program.CLOCK_PORT, FRAME, nanoseconds(self.timing.tick)),
-            (self._payload(_TCP_OVERHEAD), window, nanoseconds(_LEAST_PATIENCE)),
+            (min(settings.payload or segment, segment), window, nanoseconds(_LEAST_PATIENCE)),
+            segment,
             (self.slow_rate(_MEMORY_RATE), self.slow_time(_MEMORY_DELAY)),
             (settings.noise[0], self.slow_time(settings.noise[1])),
             str(self.library),
@@ -108,9 +110,6 @@ class Network:
         self.process.send("read_background")
         return self.process.numbers(len(self.options.background))
 
-    def _payload(self, overhead: int) -> int:
-        return min(self.settings.payload or self.options.mtu, self.options.mtu - overhead)
-
     def _add_nodes(self) -> None:
         topology, send = self.topology, self.process.send
         for nic in topology.nics:
@@ -132,5 +131,5 @@ class Network:
             far = [(self.nodes[host], address, port) for host, address in hosts]
             self.process.send("add_stream", near, far, BYTES_PER_PEER)
         else:
-            pace = self.slow_rate(flow.rate), self._payload(_UDP_OVERHEAD), PACKETS_PER_PEER
+            pace = self.slow_rate(flow.rate), self.options.mtu - _UDP_OVERHEAD, PACKETS_PER_PEER
             self.process.send("add_blast", source, port, destinations, pace)

@@ -1,6 +1,7 @@
 """The running simulator, and the words that it speaks. native/words.hpp is the other end."""
 
 import contextlib
+import os
 import struct
 import subprocess
 from array import array
@@ -9,6 +10,9 @@ from typing import Any
 
 from .. import LabError
 from .building import simulator
+
+# Each packet goes to another of a thousand hosts, so with small pages most time goes to the TLB.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def encode(values: Iterable[Any], out: bytearray) -> None:
@@ -34,7 +38,12 @@ class Process:
     def __init__(self, shared_file: int) -> None:
         pipe = subprocess.PIPE
         self._child: Any = subprocess.Popen(
-            [simulator()], stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=[shared_file]
+            [simulator()],
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            pass_fds=[shared_file],
+            env=_HUGE_PAGES | os.environ,
         )
 
     def send(self, *values: Any) -> None:

@@ -38,8 +38,8 @@ inline std::optional<wiresum::Job> job() {
   if (number() == 0) return {};
   const std::vector<wiresum::Bytes> distinct = list(bytes);
   const auto pattern = [&] { return distinct.at(number()); };
-  return wiresum::Job{integer(), list(address), list(pattern), address(), number(),
-                      integer(), integer(),     time(),        time()};
+  return wiresum::Job{integer(), list(address), list(pattern), address(), number(), integer(),
+                      integer(), integer(),     integer(),     time(),    time()};
 }
 
 inline wiresum::Span span() { return {number(), number(), number()}; }

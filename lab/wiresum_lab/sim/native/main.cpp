@@ -58,6 +58,7 @@ class World {
   bool stock_links_ = number() != 0;
   Switch::Generator generator_{address(), bytes(), words::time()};
   TransportSettings transport_{number(), number(), words::time()};
+  TransportSettings others_transport_{number(), transport_.window, transport_.least_patience};
   Team::Memory memory_{number(), words::time()};
   Nic::Noise noise_{real(), words::time()};
   softswitch::DeviceFactory factory_ = nullptr;
@@ -165,7 +166,7 @@ void World::add_stream() {
   const Transport::End from = end();
   std::vector<Transport::End> destinations = list(end);
   const Messages& stream =
-      streams_.emplace_back(from, std::move(destinations), number(), transport_, random_);
+      streams_.emplace_back(from, std::move(destinations), number(), others_transport_, random_);
   background_.emplace_back([&stream] { return stream.received(); });
 }
 

@@ -10,6 +10,7 @@ Rank::Rank(Team& team, int size, Seat seat, Time timeout, std::optional<wiresum:
     : team_(team),
       rank_(int(team.ranks.size())),
       seat_(seat),
+      most_queued_(job ? job->most_queued : 0),
       core_(rank_, size, timeout, std::move(job)) {
   if (seat.udp_port == 0) return;
   seat.nic.listeners[seat.udp_port] = [this](const uint8_t* datagram, size_t length) {
@@ -50,20 +51,30 @@ void Rank::kill() {
 
 void Rank::advance() {
   if (dead_ || pauses_ > 0) return;
-  core_.advance(now());
-  for (auto& frames = core_.frames(); !frames.empty(); frames.pop_front()) {
-    send(std::move(frames.front()));
-  }
+  do {
+    core_.advance(now());
+    for (auto& frames = core_.frames(); !frames.empty(); frames.pop_front()) {
+      send(std::move(frames.front()));
+    }
+    send_datagrams();
+  } while (core_.send_more());
+  for (auto& [ticket, result] : std::exchange(core_.outcomes(), {})) finish(std::move(result));
+  alarm_.set(std::max(core_.deadline(), now() + Time(1)));
+}
+
+// As under Linux, a socket that is full wakes its owner once half of that has left.
+void Rank::send_datagrams() {
+  while (!leaving_.empty() && leaving_.front() <= now()) leaving_.pop_front();
   for (auto& datagrams = core_.datagrams(); !datagrams.empty(); datagrams.pop_front()) {
+    if (leaving_.size() >= most_queued_) return alarm_.set(leaving_[leaving_.size() / 2]);
     const auto& [address, packet] = datagrams.front();
     const size_t size = kUdpHeaders + packet.bytes().size();
     Bytes frame = headers({seat_.nic.ip, seat_.udp_port}, {address, seat_.udp_port}, false, size);
     frame.insert(frame.end(), packet.bytes().begin(), packet.bytes().end());
     seat_.nic.send({std::move(frame), size});
+    leaving_.push_back(seat_.nic.link->idle_at());
     first_block = std::min(first_block, now());
   }
-  for (auto& [ticket, result] : std::exchange(core_.outcomes(), {})) finish(std::move(result));
-  alarm_.set(std::max(core_.deadline(), now() + Time(1)));
 }
 
 void Rank::send(Frame frame) {

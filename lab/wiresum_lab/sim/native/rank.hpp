@@ -49,12 +49,15 @@ class Rank {
  private:
   void advance();
   void send(wiresum::Frame frame);
+  void send_datagrams();
   void take(wiresum::Frame frame);
   void finish(wiresum::Outcome result);
 
   Team& team_;
   int rank_;
   Seat seat_;
+  size_t most_queued_;
+  std::deque<Time> leaving_;  // when each datagram before the link will have left
   wiresum::Core core_;
   std::unordered_map<int, Transport> transports_;  // by peer, from its first frame
   Time memory_idle_at_{};
