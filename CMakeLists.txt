@@ -16,8 +16,9 @@ function(add_extension name package folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN wiresum ${sources} ${ARGN})
   target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-  # No fused multiply-add: a sum must have the same bits on every processor.
-  target_compile_options(${name} PRIVATE -Wall -Wextra -Wshadow -ffp-contract=off
+  # No fused multiply-add: a sum must have the same bits on every processor. Nothing reads the
+  # floating-point flags, and loops that round are vectorised only once the compiler knows that.
+  target_compile_options(${name} PRIVATE -Wall -Wextra -Wshadow -ffp-contract=off -fno-trapping-math
                                          $<$<BOOL:${WIRESUM_WERROR}>:-Werror>)
   install(TARGETS ${name} LIBRARY DESTINATION ${package})
 endfunction()

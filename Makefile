@@ -7,13 +7,17 @@ BUILT := build/installed
 NATIVE := $(wildcard hostlib/engine/* softswitch/runtime/* softswitch/*/include/* lab/cables/*)
 NS3 := ns3/simulator.h:libns3-dev
 
-.PHONY: run test setup torch paper conformance ddp-step skewed schedules tuning experiments soak lint p4 traces clean
+.PHONY: run test bench setup torch paper conformance ddp-step skewed schedules tuning experiments soak lint p4 traces clean
 
 run: setup
 	$(BIN)/wiresum demo --switch $(SWITCH) $(ARGS)
 
 test: setup
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+# How near the data path comes to the machine's limit; ARGS names some of the measures.
+bench: torch
+	$(BIN)/python benchmarks/datapath.py $(ARGS)
 
 # torch's own test suite, on the backend "wiresum"; ARGS names some of its tests.
 conformance: torch

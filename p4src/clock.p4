@@ -16,6 +16,7 @@ control Flush(inout headers_t hdr, in slot_t slot, in bit<32> address) {
             expected = 0, switch_id = 0, ports = 0
         };
         slot_uplink.read(hdr.block.uplink, slot);
+        slot_advice.read(hdr.block.ports, slot);
         slot_job.read(hdr.block.job, slot);
         slot_sequence.read(hdr.block.sequence, slot);
         slot_check.read(hdr.block.check, slot);

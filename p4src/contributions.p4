@@ -12,6 +12,7 @@ control Allocate(in headers_t hdr, in slot_t slot, in ports_t arrival, in micros
         slot_udp_port.write(slot, hdr.flow.destination);
         slot_expected.write(slot, hdr.block.expected);
         slot_uplink.write(slot, hdr.block.uplink);
+        slot_advice.write(slot, hdr.block.ports);
     }
 }
 

@@ -26,6 +26,7 @@ control Restoration(inout block_t block, inout metadata_t meta) {
         restorations.count(0);
         block.kind = KIND_RESULT;
         meta.children = block.ports;
+        block.ports = 0;
         meta.verdict = verdict_t.COPY;
     }
 }

@@ -43,9 +43,13 @@ control Spread(inout headers_t hdr, inout metadata_t meta, out bool adaptive) {
         adaptive = hdr.block.isValid() && meta.settings.trees == 0;
         if (adaptive) {
             // Leaves number their up-ports alike, so one leaf's advice holds on the others.
-            if (summed && meta.settings.leaf == 1 &&
-                    meta.candidates & PORT_SET(hdr.block.uplink) != 0) {
-                meta.port = (port_t) hdr.block.uplink;
+            if (summed && meta.settings.leaf == 1) {
+                if (meta.candidates & PORT_SET(hdr.block.uplink) != 0) {
+                    meta.port = (port_t) hdr.block.uplink;
+                }
+                if (meta.candidates & hdr.block.ports != 0) {
+                    meta.candidates = meta.candidates & hdr.block.ports;
+                }
             }
             return;
         }

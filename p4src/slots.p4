@@ -18,12 +18,15 @@ register<bit<32>>(MAX_SLOTS)  slot_leader;
 register<bit<16>>(MAX_SLOTS)  slot_udp_port;
 register<bit<80>>(MAX_SLOTS)  slot_expected;
 register<bit<8>>(MAX_SLOTS)   slot_uplink;
+register<ports_t>(MAX_SLOTS)  slot_advice;
 
 register<bit<64>>(MAX_SLOTS * MAX_MASKS) slot_contributors;
 register<word_t>(MAX_SLOTS * MAX_WORDS)  slot_words;
 
 #define MASK_AT(slot, i) (slot * MAX_MASKS + i)
-#define WORD_AT(slot, i) (slot * MAX_WORDS + i)
+
+// In banks of four words a slot, so that short blocks touch little memory.
+#define WORD_AT(slot, i) (slot * 4 + (i / 4 * 4 * MAX_SLOTS + i % 4))
 
 // Finds a block's slot, and tells whether that very block holds it. Job ids are random and
 // sequence numbers consecutive, so a job whose window fits the table never collides with itself.

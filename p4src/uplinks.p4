@@ -57,3 +57,18 @@ control AvoidBusyPort(inout metadata_t meta) {
         }
     }
 }
+
+// Those of meta.candidates that are not busy.
+control CalmPorts(in metadata_t meta, out ports_t calm) {
+    apply {
+        nanos_t idle_at;
+        nanos_t theirs;
+        calm = 0;
+#define NOTE_IF_CALM(i) \
+        if (meta.candidates[i:i] == 1) { \
+            READ_IDLE_AT(idle_at, i) \
+            if (idle_at <= NANOS(meta.now) + meta.settings.threshold) { calm[i:i] = 1; } \
+        }
+        EACH_PORT(NOTE_IF_CALM)
+    }
+}

@@ -107,7 +107,10 @@ control Arrive(inout headers_t hdr, inout metadata_t meta, inout standard_metada
             Spread.apply(hdr, meta, adaptive);
         }
         if (advise || adaptive) { AvoidBusyPort.apply(meta); }
-        if (advise) { hdr.block.uplink = (bit<8>) meta.port; }
+        if (advise) {
+            hdr.block.uplink = (bit<8>) meta.port;
+            CalmPorts.apply(meta, hdr.block.ports);
+        }
 
         if (meta.verdict == verdict_t.ROUTE) { hdr.ipv4.ttl = hdr.ipv4.ttl - 1; }
         if (meta.verdict == verdict_t.COPY) {

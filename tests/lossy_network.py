@@ -73,6 +73,7 @@ class LossyNetwork:
         self.frame_bytes = defaultdict(int)  # by (from, to) rank
         self.tamper = lambda sender, receiver, frame: frame  # may return None
         self.ticking = True
+        self.precision = "full"
         self.frame_delay = MILLISECOND // 10
         self._events, self._order, self._idle_at, self._alarms = [], itertools.count(), {}, {}
         self._timing = Timing.of(topology)
@@ -145,7 +146,7 @@ class LossyNetwork:
                 count = 0
                 sides = tuple(trial.counts[rank].tolist()), tuple(trial.counts[:, rank].tolist())
             plan = planner.plan(
-                trial.collective, count, x.element, algorithm, trial.op, root, sides
+                trial.collective, count, x.element, algorithm, trial.op, root, sides, self.precision
             )
             arrays = x.array, out.array
             call = Collective(plan.digest, plan.schedule, plan.dtype, *arrays, False, plan.counts)
@@ -174,16 +175,23 @@ class LossyNetwork:
         for frame in core.take_frames():
             self.frame_bytes[rank, frame.peer] += len(frame)
             self.after(self.frame_delay, self._deliver_frame, rank, frame)
-        for address, datagram in core.take_datagrams():
+        room_at = self._socket_has_room_at(rank)
+        for address, datagram in core.take_datagrams() if room_at <= self.now else ():
             source = self.jobs[rank].addresses[self.jobs[rank].rank]
             self._transmit(host, 0, encapsulate(source, address, self._ports[rank], datagram))
         if core.send_more():
             self.advance(rank)
         self.outcomes[rank] += core.take_outcomes()
-        deadline = core.deadline()
+        deadline = room_at if room_at > self.now else core.deadline()
         if deadline is not None and not self.now < self._alarms.get(rank, 0) <= deadline:
             self._alarms[rank] = deadline
             self.after(max(1, deadline - self.now), self.advance, rank)
+
+    def _socket_has_room_at(self, rank):
+        if (job := self.jobs[rank]) is None:
+            return 0
+        queued = job.most_queued * job.words * 256 * self._hosts.count(self._hosts[rank])
+        return self._idle_at.get((self._hosts[rank], 0), 0) - queued * 8 * 10**9 // RATE
 
     def _deliver_frame(self, sender, frame):
         self.cores[frame.peer].receive_frame(sender, frame, self.now)

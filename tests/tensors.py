@@ -25,13 +25,16 @@ def random_tensor(name, count, seed):
     )
 
 
-def lane_error(inputs):
+def lane_error(inputs, narrow=False):
     """docs/numerics.md: n * 2^(e + ceil(log2 n) - w), for each element."""
     n, wide = len(inputs), inputs[0].dtype == np.float64
     bits, per_word, least = (64, 32, -1022) if wide else (32, 64, -126)
+    if narrow:
+        bits, per_word = 16, 128
     magnitudes = np.abs(np.array(inputs, np.float64))
     largest = np.where(np.isfinite(magnitudes), magnitudes, 0).max(axis=0)
     words = np.pad(largest, (0, -len(largest) % per_word)).reshape(-1, per_word).max(axis=1)
+    words *= 1 + narrow * 2.0 ** (math.ceil(math.log2(n)) - bits)  # once rounded to the lane
     exponents = np.where(words > 0, np.maximum(np.frexp(words)[1], least), least)
     errors = np.ldexp(np.longdouble(n), exponents + math.ceil(math.log2(n)) - bits)
     return np.repeat(errors, per_word)[: len(largest)]
@@ -63,8 +66,8 @@ def assert_sum(result, inputs, op="sum", algorithm="network"):
     if algorithm == "network-anywhere":  # rails and rows move the edges of the words
         largest = mass.max(initial=0)
         allowed += lane_error([np.full(1, 2 * largest, np.result_type(result.dtype, "f4"))] * n)
-    if algorithm == "network":
-        allowed += lane_error(inputs)
+    if algorithm in ("network", "network-fast"):
+        allowed += lane_error(inputs, narrow=algorithm == "network-fast")
     else:
         allowed += n * mass * np.finfo("f8" if result.dtype == np.float64 else "f4").eps / 2
     allowed /= divisor

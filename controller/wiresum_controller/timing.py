@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from wiresum._placement import reach_of
 from wiresum_topologies.graph import Topology
 
 _BLOCK_BITS = 8 * 8298  # on the wire
@@ -17,15 +18,21 @@ class Timing:
 
     block: float
     leaf_timeout: float
+    upper_timeout: float
 
     @classmethod
     def of(cls, topology: Topology, leaf_timeout: float | None = None) -> Self:
         block = _BLOCK_BITS / min(topology.host_rate() or _FASTEST_RATE, _FASTEST_RATE)
-        return cls(block, leaf_timeout or 32 * block)
+        if leaf_timeout:
+            return cls(block, leaf_timeout, leaf_timeout / 2)
+        # A leaf has all that it expects unless a packet is lost, so it can afford to wait for the
+        # slowest of many. Above it, paths split, and then every block pays the timeout.
+        leaves = sum(topology.tier[switch] == 0 for switch in topology.switches)
+        return cls(block, 32 * reach_of(leaves) * block, 16 * block)
 
     def timeout(self, tier: int) -> float:
         """Hosts drift apart by much of a window, and a leaf also waits for the tiers above."""
-        return self.leaf_timeout if tier == 0 else self.leaf_timeout / 2
+        return self.leaf_timeout if tier == 0 else self.upper_timeout
 
     @property
     def tick(self) -> float:

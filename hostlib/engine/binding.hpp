@@ -31,6 +31,7 @@ struct Compiled {
   std::shared_ptr<const Schedule> schedule;
 };
 
+void bind_lanes(nb::module_& module);
 void bind_schedules(nb::module_& module);
 void bind_queues(nb::module_& module);
 

@@ -40,7 +40,8 @@ Compiled compile(nb::handle schedule) {
   }
   return {std::make_shared<const Schedule>(
       std::move(steps), std::move(scratches), field<size_t>(schedule, "depth"),
-      field<bool>(schedule, "all_judge"), to_sequel(schedule.attr("sequel")))};
+      field<bool>(schedule, "all_judge"), to_sequel(schedule.attr("sequel")),
+      field<bool>(schedule, "narrow_lanes"))};
 }
 
 // None if a cell is negative, or if all together pass 2^63.

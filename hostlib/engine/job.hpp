@@ -14,11 +14,12 @@ struct Job {
   int rank = 0;  // here a rank is a host: each takes part through one of its processes
   std::vector<uint32_t> addresses;  // of each rank
   std::vector<Bytes> patterns;      // this host's header and contributor bit, towards each leader
-  uint32_t leaf = 0;                // the address of this host's switch
+  std::vector<uint32_t> leaves;     // the address of each rank's switch
   size_t words = 0;                 // in a full block
   int least_window = 0;             // blocks
   int first_window = 0;
   int most_window = 0;
+  int head_start = 0;    // blocks that a host may send before a call's first result
   int most_queued = 0;   // blocks that the driver lets wait before the host's own link
   Time target{};         // the round trip that the window aims for
   Time flush_timeout{};  // the longest that a leaf holds a block
@@ -41,7 +42,7 @@ struct Job {
   }
 
   // Switches share a /16. So even a damaged id cannot send a packet out of the fabric.
-  uint32_t switch_address(uint16_t id) const { return (leaf & 0xffff0000U) | id; }
+  uint32_t switch_address(uint16_t id) const { return (leaves[rank] & 0xffff0000U) | id; }
 
   // A packet with no words. Its contributor bit tells who asks.
   Packet question(Kind kind, uint64_t sequence) const {

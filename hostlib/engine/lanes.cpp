@@ -13,67 +13,91 @@ int bit_length(uint64_t value) { return value == 0 ? 0 : 64 - __builtin_clzll(va
 // ceil(log2 hosts): with these left free in every lane, no sum carries out of it.
 int spare_bits(int hosts) { return std::max(1, bit_length(hosts - 1)); }
 
-// The 16-bit floats are packed as the float that they convert to exactly.
-template <typename T>
+// A float type in lanes of some width. The 16-bit floats are packed as the float that they convert
+// to exactly.
+template <typename T, typename LaneType>
 struct Real {
+  using Element = T;
+  using Lane = LaneType;
   static constexpr bool kWide = std::is_same_v<T, double>;
   using Value = std::conditional_t<kWide, double, float>;
-  using Lane = std::conditional_t<kWide, uint64_t, uint32_t>;
+  using Bits = std::conditional_t<kWide, uint64_t, uint32_t>;
   using Entry = std::conditional_t<kWide, uint16_t, uint8_t>;
-  static constexpr int kBits = sizeof(Lane) * 8;
+  static constexpr int kLaneBits = sizeof(Lane) * 8;
   static constexpr int kFraction = std::numeric_limits<Value>::digits - 1;
   static constexpr int kBias = std::numeric_limits<Value>::max_exponent - 1;
   static constexpr size_t kPerWord = kWordBytes / sizeof(Lane);
-  static constexpr Lane kMagnitude = ~Lane{0} >> 1;
-  static constexpr Lane kInfinity = kMagnitude >> kFraction << kFraction;
+  static constexpr Bits kMagnitude = ~Bits{0} >> 1;
+  static constexpr Bits kInfinity = kMagnitude >> kFraction << kFraction;
 
-  static Lane bits(const uint8_t* values, size_t i) {
-    return bit_cast<Lane>(static_cast<Value>(load<T>(values, i)));
+  static Bits bits(const uint8_t* values, size_t i) {
+    return bit_cast<Bits>(static_cast<Value>(load<T>(values, i)));
   }
-  static Lane finite(Lane bits) { return (bits & kMagnitude) < kInfinity ? bits : 0; }
+  static Bits finite(Bits bits) { return (bits & kMagnitude) < kInfinity ? bits : 0; }
 };
 
-// Multiplies by 2^exponent in two steps, since a double's own scale can be beyond a double.
+// Calls visit(a Real) for a float, and visit(an element) for an integer.
+template <typename Visit>
+auto with_form(Form form, Visit visit) {
+  return with_element(form.element, [=](auto e) {
+    using T = decltype(e);
+    if constexpr (std::is_same_v<T, double>) {
+      return visit(Real<T, uint64_t>{});
+    } else if constexpr (kIsFloat<T>) {
+      return form.narrow ? visit(Real<T, uint16_t>{}) : visit(Real<T, uint32_t>{});
+    } else {
+      return visit(e);
+    }
+  });
+}
+
+// Multiplies by 2^exponent in two steps, since a value's own scale can be beyond its type.
+template <typename Value>
 class Scale {
  public:
   explicit Scale(int exponent)
-      : first_(power(exponent / 2)), second_(power(exponent - exponent / 2)) {}
-  double operator()(double value) const { return value * first_ * second_; }
+      : first_(Value(power(exponent / 2))), second_(Value(power(exponent - exponent / 2))) {}
+  Value operator()(Value value) const { return value * first_ * second_; }
 
  private:
-  double first_;
-  double second_;
+  Value first_;
+  Value second_;
 };
 
-// The nearest integer, ties to even, in two's complement.
-template <typename Lane>
-Lane rounded(double value) {
-  if constexpr (sizeof(Lane) == 4) {
-    return static_cast<Lane>(bit_cast<uint64_t>(value + 0x1.8p52));
+// A loop over a whole word has a length that the compiler knows, and so no scalar tail.
+template <size_t Whole, typename Body>
+void each_lane(size_t count, Body body) {
+  if (count == Whole) {
+    for (size_t i = 0; i < Whole; ++i) body(i);
   } else {
-    return static_cast<Lane>(static_cast<int64_t>(std::rint(value)));
+    for (size_t i = 0; i < count; ++i) body(i);
   }
 }
 
-template <typename T>
+template <typename R>
 void summarize_floats(const uint8_t* values, size_t count, int hosts, uint8_t* summary) {
-  using R = Real<T>;
-  using Lane = typename R::Lane;
+  using Bits = typename R::Bits;
   // A value that rounds up to the next power of two must count as that power, or it would carry.
-  const int dropped = R::kFraction + 1 - (R::kBits - 1 - spare_bits(hosts));
-  const Lane rounding = dropped > 0 ? Lane{1} << (dropped - 1) : 0;
-  Lane largest_of_all = 0;
+  const int dropped = R::kFraction + 1 - (R::kLaneBits - 1 - spare_bits(hosts));
+  const Bits rounding = dropped > 0 ? Bits{1} << (dropped - 1) : 0;
+  bool all_finite = true;
   for (size_t first = 0; first < count; first += R::kPerWord) {
-    Lane largest = 0;
-    for (size_t i = first; i < std::min(count, first + R::kPerWord); ++i) {
-      const Lane magnitude = R::bits(values, i) & R::kMagnitude;
-      largest_of_all = std::max(largest_of_all, magnitude);
-      largest = std::max(largest, R::finite(magnitude));
+    const auto largest_of = [&](auto filter) {
+      Bits largest = 0;
+      each_lane<R::kPerWord>(std::min(R::kPerWord, count - first), [&](size_t i) {
+        largest = std::max(largest, filter(R::bits(values, first + i) & R::kMagnitude));
+      });
+      return largest;
+    };
+    Bits largest = largest_of([](Bits bits) { return bits; });
+    if (largest >= R::kInfinity) {
+      all_finite = false;
+      largest = largest_of([](Bits bits) { return R::finite(bits); });
     }
     store<typename R::Entry>(summary, 1 + first / R::kPerWord,
                              (largest + rounding) >> R::kFraction);
   }
-  store<typename R::Entry>(summary, 0, largest_of_all >= R::kInfinity ? 1 : 0);
+  store<typename R::Entry>(summary, 0, all_finite ? 0 : 1);
 }
 
 template <typename T>
@@ -96,51 +120,65 @@ Lane bias(int hosts) {
   return static_cast<Lane>(Lane{1} << (sizeof(Lane) * 8 - 1 - spare_bits(hosts)));
 }
 
-template <typename T>
-void pack_floats(const uint8_t* values, size_t count, int shift, int hosts, uint8_t* word) {
-  using R = Real<T>;
+template <typename R>
+void pack_floats(const uint8_t* __restrict values, size_t count, int shift, int hosts,
+                 uint8_t* __restrict word) {
   using Lane = typename R::Lane;
-  const Scale scale(shift);
+  using Value = typename R::Value;
+  const Scale<Value> scale(shift);
   const Lane offset = bias<Lane>(hosts);
-  for (size_t i = 0; i < count; ++i) {
-    const auto value = bit_cast<typename R::Value>(R::finite(R::bits(values, i)));
-    store_big<Lane>(word, i, rounded<Lane>(scale(value)) + offset);
-  }
+  each_lane<R::kPerWord>(count, [&](size_t i) {
+    const Value whole = std::rint(scale(bit_cast<Value>(R::finite(R::bits(values, i)))));
+    store_big<Lane>(word, i, Lane(std::make_signed_t<typename R::Bits>(whole)) + offset);
+  });
 }
 
-template <typename T>
-void unpack_floats(const uint8_t* word, size_t count, int shift, int hosts, int divisor,
-                   uint8_t* values) {
-  using Lane = typename Real<T>::Lane;
-  const Scale scale(-shift);
+template <typename R>
+void unpack_floats(const uint8_t* __restrict word, size_t count, int shift, int hosts, int divisor,
+                   uint8_t* __restrict values) {
+  using Lane = typename R::Lane;
+  using T = typename R::Element;
   const Lane offset = bias<Lane>(hosts) * static_cast<Lane>(hosts);
+  const auto sum = [&](size_t i) {
+    return static_cast<std::make_signed_t<Lane>>(load_big<Lane>(word, i) - offset);
+  };
+  if constexpr (std::is_same_v<T, float>) {
+    // Floats round just once too, where no result is subnormal and dividing is only scaling.
+    const int halvings = shift + __builtin_ctz(divisor);
+    if ((divisor & (divisor - 1)) == 0 && halvings < R::kBias) {
+      const auto scale = float(power(-halvings));
+      return each_lane<R::kPerWord>(count,
+                                    [&](size_t i) { store(values, i, float(sum(i)) * scale); });
+    }
+  }
+  const Scale<double> scale(-shift);
   for (size_t i = 0; i < count; ++i) {
-    const auto sum = static_cast<std::make_signed_t<Lane>>(load_big<Lane>(word, i) - offset);
-    store(values, i, static_cast<T>(scale(static_cast<double>(sum) / divisor)));
+    store(values, i, static_cast<T>(scale(static_cast<double>(sum(i)) / divisor)));
   }
 }
 
-// A mark counts, in two halves of 16 bits, the hosts with plus and with minus infinity. NaN
+// A mark counts, in the two halves of its lane, the hosts with plus and with minus infinity. NaN
 // counts as both, since their sum is NaN.
-constexpr uint32_t kPlus = 1U << 16;
-constexpr uint32_t kMinus = 1;
+template <typename R>
+constexpr auto kPlus = typename R::Lane(typename R::Lane{1} << R::kLaneBits / 2);
 
-template <typename T>
+template <typename R>
 void pack_marks(const uint8_t* values, size_t count, uint8_t* word) {
   for (size_t i = 0; i < count; ++i) {
-    const auto value = static_cast<typename Real<T>::Value>(load<T>(values, i));
+    const auto value = bit_cast<typename R::Value>(R::bits(values, i));
     if (std::isfinite(value)) continue;
-    store_big(word, i, (value < 0 ? 0 : kPlus) | (value > 0 ? 0 : kMinus));
+    store_big<typename R::Lane>(word, i, (value < 0 ? 0 : kPlus<R>) | (value > 0 ? 0 : 1));
   }
 }
 
-template <typename T>
+template <typename R>
 void unpack_marks(const uint8_t* word, size_t count, uint8_t* values) {
   using Limits = std::numeric_limits<double>;
+  using T = typename R::Element;
   for (size_t i = 0; i < count; ++i) {
-    const auto mark = load_big<uint32_t>(word, i);
-    const bool plus = mark >= kPlus;
-    const bool minus = mark % kPlus != 0;
+    const auto mark = load_big<typename R::Lane>(word, i);
+    const bool plus = mark >= kPlus<R>;
+    const bool minus = mark % kPlus<R> != 0;
     if (plus && minus) {
       store(values, i, static_cast<T>(Limits::quiet_NaN()));
     } else if (plus || minus) {
@@ -204,73 +242,76 @@ Dtype summary_dtype(Dtype element) {
   return element == Dtype::kFloat64 ? Dtype::kUint16 : Dtype::kUint8;
 }
 
-size_t summary_length(Dtype element, size_t count) {
-  return with_element(element, [count](auto e) {
-    using T = decltype(e);
-    return 1 + (kIsFloat<T> ? ceil_div(count, Real<T>::kPerWord) : 0);
+size_t summary_length(Form form, size_t count) {
+  return with_form(form, [count](auto e) -> size_t {
+    if constexpr (std::is_integral_v<decltype(e)>) {
+      return 1;
+    } else {
+      return 1 + ceil_div(count, decltype(e)::kPerWord);
+    }
   });
 }
 
 WIRESUM_KERNEL
-void summarize(Dtype element, const uint8_t* values, size_t count, int hosts, uint8_t* summary) {
-  with_element(element, [=](auto e) {
+void summarize(Form form, const uint8_t* values, size_t count, int hosts, uint8_t* summary) {
+  with_form(form, [=](auto e) {
     using T = decltype(e);
-    if constexpr (kIsFloat<T>) {
-      summarize_floats<T>(values, count, hosts, summary);
-    } else {
+    if constexpr (std::is_integral_v<T>) {
       summary[0] = bits_needed<T>(values, count);
+    } else {
+      summarize_floats<T>(values, count, hosts, summary);
     }
   });
 }
 
-Lanes::Lanes(Dtype element, const uint8_t* summary, int hosts, int divisor)
-    : element_(element), summary_(summary), hosts_(hosts), divisor_(divisor) {
-  with_element(element, [this](auto e) {
+Lanes::Lanes(Form form, const uint8_t* summary, int hosts, int divisor)
+    : form_(form), summary_(summary), hosts_(hosts), divisor_(divisor) {
+  with_form(form, [this](auto e) {
     using T = decltype(e);
-    if constexpr (kIsFloat<T>) {
-      lane_bits_ = Real<T>::kBits;
-      paired_ = load<typename Real<T>::Entry>(summary_) != 0;
-    } else {
+    if constexpr (std::is_integral_v<T>) {
       const int needed = summary_[0] + spare_bits(hosts_);
       lane_bits_ = needed <= 16 ? 16 : needed <= 32 ? 32 : 64;
       paired_ = needed > 64;
+    } else {
+      lane_bits_ = T::kLaneBits;
+      paired_ = load<typename T::Entry>(summary_) != 0;
     }
   });
 }
 
-Lanes::Lanes(Dtype element) : element_(element), lane_bits_(int(8 * size_of(element))) {}
+Lanes::Lanes(Dtype element) : form_{element}, lane_bits_(int(8 * size_of(element))) {}
 
 size_t Lanes::stripe_elements() const { return kWordBytes * 8 / lane_bits_; }
 
-// Calls visit(element, stripe, offset of its values, their count, offset of its words).
+// Calls visit(form, stripe, offset of its values, their count, offset of its words).
 template <typename Visit>
 void Lanes::each_stripe(size_t count, Visit visit) const {
-  with_element(element_, [&](auto e) {
-    const size_t step = stripe_elements();
+  const size_t step = stripe_elements();
+  const size_t width = size_of(form_.element);
+  with_form(form_, [&](auto e) {
     for (size_t stripe = 0; stripe * step < count; ++stripe) {
-      visit(e, stripe, stripe * step * sizeof(e), std::min(step, count - stripe * step),
+      visit(e, stripe, stripe * step * width, std::min(step, count - stripe * step),
             stripe * stripe_words() * kWordBytes);
     }
   });
 }
 
 // The power of two that turns the stripe's floats into integers which just fit their lanes.
-template <typename T>
+template <typename R>
 int Lanes::shift_of(size_t stripe) const {
-  using R = Real<T>;
   const int exponent = load<typename R::Entry>(summary_, 1 + stripe) - R::kBias + 1;
-  return R::kBits - 1 - spare_bits(hosts_) - exponent;
+  return R::kLaneBits - 1 - spare_bits(hosts_) - exponent;
 }
 
 WIRESUM_KERNEL
 void Lanes::pack(size_t stripe, const uint8_t* values, size_t count, uint8_t* words) const {
   if (summary_ == nullptr) {
-    std::memcpy(words, values, count * size_of(element_));
+    std::memcpy(words, values, count * size_of(form_.element));
     return;
   }
   each_stripe(count, [&](auto e, size_t i, size_t from, size_t length, size_t to) {
     using T = decltype(e);
-    if constexpr (kIsFloat<T>) {
+    if constexpr (!std::is_integral_v<T>) {
       pack_floats<T>(values + from, length, shift_of<T>(stripe + i), hosts_, words + to);
       if (paired_) pack_marks<T>(values + from, length, words + to + kWordBytes);
     } else if (paired_) {
@@ -286,12 +327,12 @@ void Lanes::pack(size_t stripe, const uint8_t* values, size_t count, uint8_t* wo
 WIRESUM_KERNEL
 void Lanes::unpack(size_t stripe, const uint8_t* words, size_t count, uint8_t* values) const {
   if (summary_ == nullptr) {
-    std::memcpy(values, words, count * size_of(element_));
+    std::memcpy(values, words, count * size_of(form_.element));
     return;
   }
   each_stripe(count, [&](auto e, size_t i, size_t to, size_t length, size_t from) {
     using T = decltype(e);
-    if constexpr (kIsFloat<T>) {
+    if constexpr (!std::is_integral_v<T>) {
       unpack_floats<T>(words + from, length, shift_of<T>(stripe + i), hosts_, divisor_,
                        values + to);
       if (paired_) unpack_marks<T>(words + from + kWordBytes, length, values + to);

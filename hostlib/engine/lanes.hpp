@@ -5,19 +5,24 @@
 
 namespace wiresum {
 
+struct Form {
+  Dtype element;
+  bool narrow = false;  // floats of up to 32 bits take lanes of 16; for at most 128 hosts
+};
+
 // A segment's *summary* is what its hosts must agree on before they pack it, in a form that
 // they can agree on by taking maxima. For integers it is one entry: the bits that they need. For
 // floats the first entry says whether any is NaN or infinite, and each word's exponent follows.
 Dtype summary_dtype(Dtype element);
-size_t summary_length(Dtype element, size_t count);
-void summarize(Dtype element, const uint8_t* values, size_t count, int hosts, uint8_t* summary);
+size_t summary_length(Form form, size_t count);
+void summarize(Form form, const uint8_t* values, size_t count, int hosts, uint8_t* summary);
 
 // The packing of one segment. Its unit is a *stripe*: a word of lanes, and for some segments a
 // second word with the integers' upper halves, or with marks for NaN and the infinities.
 class Lanes {
  public:
   // `summary` is the agreed one, and outlives this.
-  Lanes(Dtype element, const uint8_t* summary, int hosts, int divisor);
+  Lanes(Form form, const uint8_t* summary, int hosts, int divisor);
 
   // For elements that nobody adds to. They travel as they are.
   explicit Lanes(Dtype element);
@@ -32,10 +37,10 @@ class Lanes {
  private:
   template <typename Visit>
   void each_stripe(size_t count, Visit visit) const;
-  template <typename T>
+  template <typename R>
   int shift_of(size_t stripe) const;
 
-  Dtype element_;
+  Form form_;
   const uint8_t* summary_ = nullptr;
   int hosts_ = 1;
   int divisor_ = 1;

@@ -50,7 +50,7 @@ const Packet* Leader::absorb(Tally& tally, Packet partial, Time now) {
 }
 
 void Leader::distribute(const Tally& tally) {
-  if (tally.has_tree) send(tally, Kind::kResult, job_.leaf);
+  if (tally.has_tree) send(tally, Kind::kResult, job_.leaves[job_.rank]);
   for (const auto& [id, ports] : tally.collisions) {
     ++counters_.restorations;
     send(tally, Kind::kRestoration, job_.switch_address(id)).header().ports = ports;
@@ -62,6 +62,7 @@ Packet& Leader::send(const Tally& tally, Kind kind, uint32_t address) {
   const Packet& result = tally.result ? *tally.result : *tally.sum;
   Packet& packet = outbox_.emplace_back(Datagram{address, result}).packet;
   packet.header().kind = kind;
+  packet.header().ports = 0;
   packet.header().window = static_cast<uint16_t>(pace_.window());
   packet.header().uplink = load<Header>(job_.patterns[job_.rank].data()).uplink;
   return packet;

@@ -23,11 +23,12 @@ std::optional<Job> to_job(nb::handle job) {
   return Job{field<int>(job, "rank"),
              field<std::vector<uint32_t>>(job, "addresses"),
              std::move(patterns),
-             field<uint32_t>(job, "leaf"),
+             field<std::vector<uint32_t>>(job, "leaves"),
              field<size_t>(job, "words"),
              field<int>(job, "least_window"),
              field<int>(job, "first_window"),
              field<int>(job, "most_window"),
+             field<int>(job, "head_start"),
              field<int>(job, "most_queued"),
              from_seconds(field<double>(job, "target")),
              from_seconds(field<double>(job, "flush_timeout"))};
@@ -154,8 +155,7 @@ void bind_vocabulary(nb::module_& module) {
            "output"_a.none(), "copy_input"_a, "counts"_a);
   nb::class_<Transfer>(module, "Transfer").def(nb::new_(&to_transfer));
   module.def("size_of", &size_of);
-  module.def("summary_dtype", &summary_dtype);
-  module.def("summary_length", &summary_length);
+  bind_lanes(module);
   module.attr("ANY_RANK") = kAnyRank;
   module.attr("HORIZON") = kHorizon;
 }

@@ -5,12 +5,13 @@
 namespace wiresum {
 
 Schedule::Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth,
-                   bool all_judge, std::optional<Sequel> sequel)
+                   bool all_judge, std::optional<Sequel> sequel, bool narrow_lanes)
     : steps_(std::move(steps)),
       scratches_(std::move(scratches)),
       depth_(depth),
       all_judge_(all_judge),
-      sequel_(std::move(sequel)) {
+      sequel_(std::move(sequel)),
+      narrow_lanes_(narrow_lanes) {
   if (depth_ == 0) throw std::invalid_argument("a schedule needs a depth");
   for (const Step& step : steps_) {
     if (step.repeat == 0) throw std::invalid_argument("a step never runs");

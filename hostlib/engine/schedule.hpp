@@ -65,13 +65,14 @@ class Schedule {
  public:
   // Throws if a step reaches beyond a scratch.
   Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth, bool all_judge,
-           std::optional<Sequel> sequel);
+           std::optional<Sequel> sequel, bool narrow_lanes);
 
   const std::vector<Step>& steps() const { return steps_; }
   const std::vector<Scratch>& scratches() const { return scratches_; }
   size_t depth() const { return depth_; }
   bool all_judge() const { return all_judge_; }  // in the opening round
   const std::optional<Sequel>& sequel() const { return sequel_; }
+  bool narrow_lanes() const { return narrow_lanes_; }
   size_t chunks() const { return chunks_; }
   bool uses_network() const { return uses_network_; }
 
@@ -86,6 +87,7 @@ class Schedule {
   size_t depth_;
   bool all_judge_;
   std::optional<Sequel> sequel_;
+  bool narrow_lanes_;
   size_t chunks_ = 0;
   bool uses_network_ = false;
   std::array<size_t, kScratch> extents_{};

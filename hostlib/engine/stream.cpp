@@ -8,7 +8,7 @@ Stream::Stream(Job job, Outbox& outbox, Counters& counters)
       counters_(counters),
       pace_(job_),
       leader_(job_, pace_, outbox, counters),
-      uplinks_(job_.size(), load<Header>(job_.patterns.at(job_.rank).data()).uplink) {}
+      advice_(job_) {}
 
 void Stream::abandon() {
   waiting_.clear();
@@ -57,7 +57,7 @@ void Stream::take_result(const Packet& result, Time now) {
   }
   const int leader = block->leader;
   if (leader == pace_.steerer()) pace_.follow(header.window);
-  if (header.kind == Kind::kResult) uplinks_[leader] = header.uplink;
+  if (header.kind == Kind::kResult) advice_.note(leader, header);
   finish(&result, now);
 }
 
@@ -69,6 +69,7 @@ void Stream::finish(const Packet* result, Time now) {
   const Block block = *found;
   found->segment = nullptr;
   --unanswered_;
+  in_step_ = unanswered_ > 0 || !waiting_.empty();
   while (!sent_.empty() && sent_.front().segment == nullptr) sent_.pop_front();
   if (result->header().words > 0) block.segment->unpack(block.index, result->payload());
   block.segment->finish_block();
@@ -78,9 +79,15 @@ void Stream::finish(const Packet* result, Time now) {
   if (sequence >= job_.horizon()) leader_.forget_before(sequence - job_.horizon() + 1);
 }
 
+// Hosts begin a call at different times, and with a wide window they would stay that far apart.
+// The first result reaches them together.
+size_t Stream::room() const {
+  return in_step_ ? pace_.window() : std::min(pace_.window(), job_.head_start);
+}
+
 void Stream::advance(Time now) {
-  while (!waiting_.empty() && unanswered_ < size_t(pace_.window()) &&
-         sent_.size() < job_.horizon() && outbox_.size() < kFullOutbox) {
+  while (!waiting_.empty() && unanswered_ < room() && sent_.size() < job_.horizon() &&
+         outbox_.size() < kFullOutbox) {
     send_next(now);
   }
   if (now < ask_at_) return;
@@ -138,7 +145,7 @@ void Stream::repair(uint64_t sequence, Time now) {
 Packet Stream::contribution(Kind kind, uint64_t sequence, const Block& block) const {
   const size_t words = block.segment->contribution_words(block.index);
   Packet packet(job_.patterns[block.leader], kind, sequence, words);
-  packet.header().uplink = uplinks_[block.leader];
+  advice_.echo(block.leader, packet.header());
   if (words > 0) block.segment->pack(block.index, packet.payload());
   packet.seal();
   return packet;

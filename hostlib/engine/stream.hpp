@@ -2,6 +2,7 @@
 // datagrams and a deadline.
 #pragma once
 
+#include "advice.hpp"
 #include "leader.hpp"
 #include "segment.hpp"
 
@@ -45,6 +46,7 @@ class Stream {
   };
 
   Block* unanswered(uint64_t sequence);
+  size_t room() const;
   void send_next(Time now);
   void ask(uint64_t sequence, Block& block, Time now);
   void repair(uint64_t sequence, Time now);
@@ -63,8 +65,9 @@ class Stream {
   uint64_t next_sequence_ = 0;
   std::deque<Block> sent_;  // from the oldest unanswered one, up to the next sequence number
   size_t unanswered_ = 0;
-  Time ask_at_ = kNever;          // no later than any of theirs
-  std::vector<uint8_t> uplinks_;  // what each leader's leaf last advised
+  bool in_step_ = false;  // a result has come since it last had nothing to do
+  Time ask_at_ = kNever;  // no later than any of theirs
+  Advice advice_;
 };
 
 }  // namespace wiresum

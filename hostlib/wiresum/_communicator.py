@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeVar, overload
 import numpy as np
 
 from . import _algorithms, _arguments
+from ._algorithms.shape import PRECISIONS
 from ._buffers import ELEMENTS, OPS, View, is_row, view_of
 from ._calls import Calls
 from ._dispatcher import Tuning, load_tuning
@@ -70,20 +71,41 @@ class Communicator:
 
     @overload
     def allreduce(
-        self, x: _Buffer, op: str = ..., algorithm: str = ..., *, async_op: Literal[False] = ...
+        self,
+        x: _Buffer,
+        op: str = ...,
+        algorithm: str = ...,
+        *,
+        precision: str = ...,
+        async_op: Literal[False] = ...,
     ) -> _Buffer: ...
 
     @overload
     def allreduce(
-        self, x: _Buffer, op: str = ..., algorithm: str = ..., *, async_op: Literal[True]
+        self,
+        x: _Buffer,
+        op: str = ...,
+        algorithm: str = ...,
+        *,
+        precision: str = ...,
+        async_op: Literal[True],
     ) -> Work[_Buffer]: ...
 
     def allreduce(
-        self, x: _Buffer, op: str = "sum", algorithm: str = "auto", *, async_op: bool = False
+        self,
+        x: _Buffer,
+        op: str = "sum",
+        algorithm: str = "auto",
+        *,
+        precision: str = "full",
+        async_op: bool = False,
     ) -> _Buffer | Work[_Buffer]:
-        """Replaces `x` with the reduction of every rank's `x`."""
+        """Replaces `x` with the reduction of every rank's `x`.
+
+        `precision="fast"` halves 16-bit floats' bytes in the switches, and loses small values.
+        """
         view = view_of(x, writable=True)
-        plan = self._plan("allreduce", view.length, view, algorithm, _arguments.operation(op))
+        plan = self._plan_reduction("allreduce", view, op, algorithm, precision)
         work = self._start("allreduce", plan, view, view, x)
         return work if async_op else work.wait()
 
@@ -94,12 +116,13 @@ class Communicator:
         op: str = "sum",
         algorithm: str = "auto",
         *,
+        precision: str = "full",
         async_op: bool = False,
     ) -> Any:
         """Replaces the root's `x` with the reduction of every rank's. The others' stay."""
         root = _arguments.integer(root, "root", self._ranks)
         view = view_of(x, writable=self.rank == root)
-        plan = self._plan("reduce", view.length, view, algorithm, _arguments.operation(op), root)
+        plan = self._plan_reduction("reduce", view, op, algorithm, precision, root)
         work = self._start("reduce", plan, view, view if self.rank == root else None, x)
         return work if async_op else work.wait()
 
@@ -124,12 +147,19 @@ class Communicator:
         return work if async_op else work.wait()
 
     def reduce_scatter(
-        self, out: Any, x: Any, op: str = "sum", algorithm: str = "auto", *, async_op: bool = False
+        self,
+        out: Any,
+        x: Any,
+        op: str = "sum",
+        algorithm: str = "auto",
+        *,
+        precision: str = "full",
+        async_op: bool = False,
     ) -> Any:
         """Fills rank i's `out` with the i-th part of the reduction of every rank's `x`."""
         row = view_of(out, writable=True)
         whole, overlap = self._whole(x, "x", row)
-        plan = self._plan("reduce_scatter", row.length, row, algorithm, _arguments.operation(op))
+        plan = self._plan_reduction("reduce_scatter", row, op, algorithm, precision)
         work = self._start("reduce_scatter", plan, whole, row, out, overlap)
         return work if async_op else work.wait()
 
@@ -226,10 +256,12 @@ class Communicator:
         src, tag = _arguments.integer(src, "src", self._ranks), _arguments.integer(tag, "tag", TAGS)
         return Route(self._calls, view_of(x, writable=True), False, src, tag)._made_from(x)
 
-    def allreduce_init(self, x: Any, op: str = "sum", algorithm: str = "auto") -> Request:
+    def allreduce_init(
+        self, x: Any, op: str = "sum", algorithm: str = "auto", *, precision: str = "full"
+    ) -> Request:
         """A persistent `allreduce`."""
         view = view_of(x, writable=True)
-        plan = self._plan("allreduce", view.length, view, algorithm, _arguments.operation(op))
+        plan = self._plan_reduction("allreduce", view, op, algorithm, precision)
         self._latest["allreduce_init"] = plan.algorithm
         title = plan.digest.replace("allreduce", "allreduce_init", 1)
         return self._series(title, view, plan)._made_from(x)
@@ -328,9 +360,25 @@ class Communicator:
         op: str = "",
         root: int | None = None,
         counts: tuple[tuple[int, ...], ...] = (),
+        precision: str = "full",
     ) -> Plan:
         _arguments.one_of(_CHOICES[collective], algorithm, "algorithm", f" for {collective}")
-        return self._planner.plan(collective, length, view.element, algorithm, op, root, counts)
+        return self._planner.plan(
+            collective, length, view.element, algorithm, op, root, counts, precision
+        )
+
+    def _plan_reduction(
+        self,
+        collective: str,
+        row: View,
+        op: str,
+        algorithm: str,
+        precision: str,
+        root: int | None = None,
+    ) -> Plan:
+        op = _arguments.operation(op)
+        _arguments.one_of(PRECISIONS, precision, "precision")
+        return self._plan(collective, row.length, row, algorithm, op, root, (), precision)
 
     def _start(
         self,

@@ -18,7 +18,7 @@ _TARGET_BLOCKS = 32
 _FASTEST_RATE = 100_000_000
 
 
-def _reach(leaves: int) -> int:
+def reach_of(leaves: int) -> int:
     """By what those grow. A block waits for the worst queue of any leaf, which has a long tail."""
     return max(1, (leaves - 1).bit_length() - 1)
 
@@ -41,14 +41,19 @@ class Job(NamedTuple):
     rank: int
     addresses: list[int]
     patterns: list[bytes]
-    leaf: int
+    leaves: list[int]
     words: int
     least_window: int
     first_window: int
     most_window: int
+    head_start: int
     most_queued: int
     target: float
     flush_timeout: float
+
+
+def _number(address: str) -> int:
+    return int.from_bytes(socket.inet_aton(address))
 
 
 def _masks(hosts: int) -> int:
@@ -77,19 +82,20 @@ def plan_job(job: int, rank: int, seats: Sequence[Seat], words: int, sharing: in
 
     # The kernel may charge a datagram twice its size, and a whole window can arrive at once.
     buffered = min(seat.socket_buffer for seat in seats) // (2 * words * WORD_BYTES + 1024)
-    reach, usual = _reach(len(on_leaf)), _MOST_WINDOW * MAX_WORDS // words // sharing
+    reach, usual = reach_of(len(on_leaf)), _MOST_WINDOW * MAX_WORDS // words // sharing
     most = max(1, min(usual * reach, buffered))
     least = min(_LEAST_WINDOW * MAX_WORDS // words, most)
     rate = min(_FASTEST_RATE, *(seat.rate or _FASTEST_RATE for seat in seats))
     return Job(
         rank=rank,
-        addresses=[int.from_bytes(socket.inet_aton(seat.address)) for seat in seats],
+        addresses=[_number(seat.address) for seat in seats],
         patterns=[pattern(in_pod[leader.pod], on_leaf[leader.leaf]) for leader in seats],
-        leaf=int.from_bytes(socket.inet_aton(own.leaf)),
+        leaves=[_number(seat.leaf) for seat in seats],
         words=words,
         least_window=least,
         first_window=max(least, most * (3 * reach - 2) // (3 * reach)),
         most_window=most,
+        head_start=most if reach == 1 else 2 * least,
         most_queued=max(2, usual // reach),
         target=reach * _TARGET_BLOCKS * 8 * MAX_WORDS * WORD_BYTES / rate,
         flush_timeout=max(seat.flush_timeout for seat in seats),

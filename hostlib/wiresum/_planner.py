@@ -36,7 +36,7 @@ def algorithms_of(collective: str) -> tuple[str, ...]:
 
 def case_of(shape: Shape) -> Case:
     width = size_of(shape.dtype)
-    narrowest = 4 if "float" in shape.dtype.name else 2
+    narrowest = 4 if "float" in shape.dtype.name and not shape.narrow_lanes else 2
     lanes = max(1, narrowest // width) if shape.op else 1
     widening = size_of(shape.accumulator) // width
     return Case(max(1, shape.nbytes), shape.size, len(shape.layout.hosts), widening, lanes)
@@ -92,6 +92,7 @@ class Planner:
         op: str = "",
         root: int | None = None,
         counts: tuple[tuple[int, ...], ...] = (),
+        precision: str = "full",
     ) -> Plan:
         """`count` is of one row. An alltoallv has `counts` instead: those sent, those received."""
         if op and op not in element.ops:
@@ -101,13 +102,14 @@ class Planner:
         parts = element.parts
         shape = Shape(
             collective, self._rank, self.layout, count * parts, element.dtype, op, root or 0, parts
-        )
+        )._replace(precision=precision)
         if counts:
             sent, received = (tuple(each * parts for each in side) for side in counts)
             shape = shape._replace(send_counts=sent, recv_counts=received)
         chosen = self._resolve(algorithm, shape)
         digest = [f"{collective} with {element.name if counts else element.describe(count)}"]
         digest += [f"op={op}"] * bool(op) + [f"root={root}"] * (root is not None)
+        digest += [f"precision={precision}"] * (precision != "full")
         if chosen == "fast" and not counts:
             counts = ((count,) * shape.size,) * 2
         return Plan(

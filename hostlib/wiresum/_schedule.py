@@ -76,6 +76,7 @@ class Schedule(NamedTuple):
     depth: int  # chunks under way at once
     all_judge: bool = False  # in the opening round, each rank tells all, not just rank 0
     sequel: Sequel | None = None
+    narrow_lanes: bool = False  # floats take 16 bits in the switches
 
 
 BARRIER = Schedule((), (), 1)

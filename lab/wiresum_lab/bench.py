@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from wiresum._algorithms.shape import PRECISIONS
 from wiresum._buffers import DTYPES
 from wiresum._communicator import OPS
 from wiresum_topologies.units import InputError, require_between, require_one_of, within
@@ -59,6 +60,8 @@ def _check(sweep: Sweep, ranks: int) -> None:
         require_one_of(OPS, sweep.op)
         if sweep.op in ("band", "bor", "bxor") and "float" in sweep.dtype:
             raise InputError(f"{sweep.op} needs integers, not {sweep.dtype}; try -d int32")
+    with within("--precision"):
+        require_one_of(PRECISIONS, sweep.precision)
     check_effort(sweep)
     if sweep.sizes[0] < (width := dtype_of(sweep.dtype).itemsize):
         raise InputError(f"-b: one {sweep.dtype} takes {width} bytes")

@@ -22,7 +22,10 @@ def _rows(
     comm: wiresum.Communicator, peers: Sequence[Peer], sweep: Sweep, case: Case
 ) -> Iterator[dict[str, Any]]:
     algorithms = sweep.algorithms_for(case.collective)
-    libraries: list[Library] = [*(Wiresum(comm, name) for name in algorithms), *peers]
+    libraries: list[Library] = [
+        *(Wiresum(comm, name, sweep.precision) for name in algorithms),
+        *peers,
+    ]
     with_barrier = needs_barrier(case.collective.name, case.size)
     for peer in peers:
         peer.with_barrier = with_barrier

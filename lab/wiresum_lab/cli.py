@@ -144,6 +144,7 @@ def bench(
     ] = None,
     dtype: Annotated[str, Option("-d", "--dtype", help="A NumPy name, or bfloat16.")] = "float32",
     op: Annotated[str, Option("-o", "--op", help=", ".join(OPS) + ".")] = "sum",
+    precision: Annotated[str, Option(help="full, or fast for 16-bit floats.")] = "full",
     algorithm: Annotated[str, Option(help=f"{', '.join(ALGORITHMS)}; several; or all.")] = "auto",
     against: Annotated[str, Option(metavar="gloo,mpi", help="Time these libraries too.")] = "",
     traffic: Annotated[
@@ -177,8 +178,8 @@ def bench(
     if (size := size_of_traffic(traffic, options.ranks, dtype)) and not (minbytes or maxbytes):
         sizes = [size]
     require_writable(report)
-    effort = iters, warmup, seconds
-    sweep = Sweep(collectives, sizes, dtype, op, algorithms, *effort, peers, options.seed, traffic)
+    what, effort = (collectives, sizes, dtype, op, algorithms), (iters, warmup, seconds)
+    sweep = Sweep(*what, *effort, peers, options.seed, traffic, precision)
     raise typer.Exit((run_loops if loops else run_bench)(options, sweep, report))
 
 

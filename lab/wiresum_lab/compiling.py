@@ -8,9 +8,9 @@ from wiresum_softswitch.native import compiler
 from . import LabError
 
 
-def shared_library(source: str, folder: Path) -> Path:
-    """`source` names a file beside this one."""
-    path = Path(__file__).with_name(source)
+def shared_library(source: str | Path, folder: Path) -> Path:
+    """A relative `source` lies beside this file."""
+    path = Path(__file__).parent / source
     library = folder / path.with_suffix(".so").name
     if library.exists():
         return library

@@ -27,9 +27,12 @@ class Library(Protocol):
 class Wiresum:
     name = "wiresum"
 
-    def __init__(self, comm: wiresum.Communicator, algorithm: str = "auto") -> None:
+    def __init__(
+        self, comm: wiresum.Communicator, algorithm: str = "auto", precision: str = "full"
+    ) -> None:
         self._comm = comm
         self._algorithm = algorithm
+        self._precision = precision
 
     def bind(self, collective: str, operands: Operands) -> Call:
         out, x, op, send_counts, recv_counts = operands
@@ -38,12 +41,13 @@ class Wiresum:
         if collective == "sendrecv":
             return partial(self._sendrecv, operands)
         call = partial(getattr(self._comm, collective), algorithm=self._algorithm)
+        reduction = partial(call, op=op, precision=self._precision)
         return {
-            "allreduce": partial(call, x, op=op),
-            "reduce": partial(call, x, root=ROOT, op=op),
+            "allreduce": partial(reduction, x),
+            "reduce": partial(reduction, x, root=ROOT),
             "broadcast": partial(call, x, root=ROOT),
             "allgather": partial(call, out, x),
-            "reduce_scatter": partial(call, out, x, op=op),
+            "reduce_scatter": partial(reduction, out, x),
             "gather": partial(call, out, x, root=ROOT),
             "scatter": partial(call, out, x, root=ROOT),
             "alltoall": partial(call, out, x),

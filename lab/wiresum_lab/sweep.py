@@ -21,6 +21,7 @@ class Sweep:
     against: list[str]
     seed: int
     traffic: str
+    precision: str = "full"
 
     def data(self, ranks: int) -> Data:
         return Data(ranks, self.dtype, self.op, self.seed, self.traffic)

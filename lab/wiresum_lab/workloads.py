@@ -85,8 +85,11 @@ class Workload(NamedTuple):
     recv_counts: Sequence[int] = ()
 
 
+_reduced = functools.lru_cache(maxsize=1)(Data.reduced)  # a simulation asks once for each rank
+
+
 def _allreduce(data: Data, rank: int, count: int) -> Workload:
-    return Workload(data.of(rank, count), data.reduced(count))
+    return Workload(data.of(rank, count), _reduced(data, count))
 
 
 def _reduce(data: Data, rank: int, count: int) -> Workload:

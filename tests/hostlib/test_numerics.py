@@ -112,3 +112,53 @@ def test_the_opening_round_loses_nothing_beside_a_large_value():
     inputs = [np.array([1e-3 * (rank + 1), 1e9], np.float32) for rank in range(5)]
     exact = np.sum(inputs, axis=0, dtype=np.float64).astype(np.float32)
     np.testing.assert_array_equal(check(inputs, algorithm="opening"), exact)
+
+
+@pytest.mark.parametrize("divisor", [2, 3, 8])
+def test_float32_is_rounded_once_down_to_the_subnormals(divisor):
+    generator = np.random.default_rng(0)
+    scales = np.repeat(np.exp2(np.arange(-149.0, -90)), 64)
+    inputs = [generator.integers(1 << 23, size=len(scales)) * scales for _ in range(divisor)]
+    result = network_of(divisor).allreduce([x.astype(np.float32) for x in inputs], "avg")
+    np.testing.assert_array_equal(result, (sum(inputs) / divisor).astype(np.float32))
+
+
+def fast_network(shape, **options):
+    network = LossyNetwork(shape, **options)
+    network.precision = "fast"
+    return network
+
+
+@pytest.mark.parametrize("size", [2, 5, 8, 16])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_fast_precision_halves_the_blocks_and_keeps_its_bound(dtype, size):
+    network, limits = fast_network(f"star:hosts={size}"), ml_dtypes.finfo(dtype_of(dtype))
+    inputs = [random_tensor(dtype, 8192, rank) for rank in range(size)]
+    for x in inputs:
+        x[:128], x[128:256], x[256:384] = limits.max, -limits.max, limits.smallest_subnormal
+    assert_sum(network.allreduce(inputs), inputs, "sum", "network-fast")
+    assert network.cores[0].stats()["blocks"] == 2
+
+    inputs[0][[400, 401]], inputs[1][[401, 402, 403]] = np.inf, [-np.inf, -np.inf, np.nan]
+    result = network.allreduce([x[:4099] for x in inputs], "avg")
+    assert_sum(result, [x[:4099] for x in inputs], "avg", "network-fast")
+    np.testing.assert_array_equal(result[400:404].astype("f8"), [np.inf, np.nan, -np.inf, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "placement", "blocks"),
+    [
+        ("float32", "star:hosts=2", None, 4),
+        ("float16", "star:hosts=17", None, 4),
+        ("bfloat16", "star:hosts=17", None, 2),
+        ("bfloat16", "star:hosts=2", [0, 0, 1, 1], 1),
+        ("bfloat16", "leaf-spine:leaves=3,spines=1,hosts=43", None, 4),
+    ],
+)
+def test_where_fast_precision_applies(dtype, shape, placement, blocks):
+    network = fast_network(shape, placement=placement)
+    generator = np.random.default_rng(0)
+    inputs = generator.integers(2, size=(len(network.cores), 8192))
+    result = network.allreduce(list(inputs.astype(dtype_of(dtype))))
+    np.testing.assert_array_equal(result.astype(int), inputs.sum(axis=0))
+    assert network.cores[0].stats()["blocks"] == blocks

@@ -190,7 +190,7 @@ def test_one_lost_packet_costs_few_repairs():
 
 
 def test_nobody_runs_more_than_a_horizon_ahead_of_a_stalled_block():
-    network = LossyNetwork("star:hosts=3", mtu=1500)
+    network = LossyNetwork("star:hosts=3")
     furthest = 0
 
     def stall_block_zero(sender, receiver, frame):
@@ -261,3 +261,15 @@ def test_the_engine_speaks_the_format_that_scapy_defines():
     assert {block.kind for block in blocks} == set(Kind) - {Kind.BYPASS, Kind.HELLO, Kind.WELCOME}
     assert {block.window for block in blocks if block.kind == Kind.RESULT} <= set(range(4, 41))
     assert all(0 < block.ports < 16 for block in blocks if block.kind == Kind.RESTORATION)
+
+
+def test_hosts_on_many_leaves_agree_on_exponents_and_fall_into_step():
+    placement = [0, 1, 2, 3, 5, 6, 8, 12, 13, 14, 15, 16, 20, 21]
+    network = LossyNetwork("leaf-spine:leaves=6,spines=4,hosts=4", placement=placement)
+    inputs = blocks_of(network, 150)
+    for rank, x in enumerate(inputs):
+        x.reshape(-1, 64)[rank :: len(inputs)] *= 1e6  # each host alone sets some words' scale
+    assert_sum(network.allreduce(inputs), inputs)
+    assert network.total("queries") == network.counted("stragglers") == 0
+    integers = [random_tensor("int64", 999, 0) >> 4 * rank for rank in range(len(inputs))]
+    assert_sum(network.allreduce(integers), integers)

@@ -194,7 +194,7 @@ def collision_and_restoration(switch):
 
     listed = {"sequence": SLOTS, "ports": 1 << H1 | 1 << SPINE1}
     restored = switch.send(SPINE0, result(to="leaf0", kind=Kind.RESTORATION, **listed))
-    assert blocks(restored) == {port: [result(**listed)[42:]] for port in (SPINE1, H1)}
+    assert blocks(restored) == {port: [result(SLOTS)[42:]] for port in (SPINE1, H1)}
     passing = result(to="spine1", kind=Kind.RESTORATION, **listed)
     assert blocks(switch.send(H0, passing)) == {SPINE1: [passing[42:]]}
 
@@ -304,6 +304,21 @@ def congestion(switch):
     switch.send(SPINE0, frame(contribution(1, 2, 3, 4, 5, sequence=3), to="h0"))
     copies = switch.send(H0, result(sequence=3, to="leaf0"))
     assert Block(copies[SPINE0][0][42:]).uplink == SPINE1
+
+
+@scenario(slow=True)
+def calm_ports(switch):
+    advised = {"uplink": SPINE1, "ports": 1 << SPINE1, "words": 2}
+    assert set(switch.send(H0, frame(contribution(0, 1, 2, **advised)))) == {SPINE1}
+    # spine1 is busy now, but the leader's link to spine0 is too.
+    assert switch.send(H0, frame(contribution(0, sequence=1, **advised))) == {}
+    switch.wait(TIMEOUT)
+    flushed = blocks(switch.send(CLOCK_PORT, TICK))
+    assert flushed == {SPINE1: [bytes(contribution(0, sequence=1, **advised))]}
+
+    switch.send(H1, frame(contribution(1, 2, 3, 4, 5, sequence=2), to="h0"))  # h0 leads it
+    (copy,) = blocks(switch.send(H0, result(sequence=2, to="leaf0")))[H1]
+    assert Block(copy).ports == 1 << SPINE0
 
 
 @scenario()

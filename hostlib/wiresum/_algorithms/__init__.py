@@ -29,7 +29,7 @@ def _chunked(
     draft, (stride, depth) = Draft(shape.dtype), pipeline(shape)
     for chunk in draft.chunks(shape.elements, stride):
         write(shape, chunk)
-    return draft.schedule(depth)
+    return draft.schedule(depth)._replace(narrow_lanes=shape.narrow_lanes)
 
 
 def _exchanging(write: Callable[[_Exchange], None], exchange: type[_Exchange]) -> Algorithm:

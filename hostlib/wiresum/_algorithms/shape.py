@@ -19,6 +19,11 @@ COMBINES = {
 # Collectives in which a rank gives or gets a row for every rank. The others have one row.
 BY_ROWS = ("allgather", "reduce_scatter", "gather", "scatter", "alltoall", "alltoallv")
 
+PRECISIONS = ("full", "fast")
+
+# With more hosts, a lane of 16 bits could not hold a word's largest value exactly.
+_MOST_NARROW_HOSTS = {Dtype.float16: 16, Dtype.bfloat16: 128}
+
 
 class Shape(NamedTuple):
     collective: str
@@ -31,6 +36,7 @@ class Shape(NamedTuple):
     parts: int = 1  # elements for each that the caller counts
     send_counts: tuple[int, ...] = ()  # of an alltoallv, whose rows differ
     recv_counts: tuple[int, ...] = ()
+    precision: str = "full"
 
     @property
     def size(self) -> int:
@@ -52,6 +58,11 @@ class Shape(NamedTuple):
     @property
     def divisor(self) -> int:
         return self.size if self.op == "avg" else 1
+
+    @property
+    def narrow_lanes(self) -> bool:
+        most = _MOST_NARROW_HOSTS.get(self.dtype, 0)
+        return self.precision == "fast" and len(self.layout.hosts) <= most
 
     @property
     def accumulator(self) -> Dtype:

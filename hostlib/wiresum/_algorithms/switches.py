@@ -71,7 +71,7 @@ class Switches(Exchange):
     def _agree(self, group: Group, sources: Pieces) -> Pieces:
         """For each source, the summary that covers every host's."""
         chunk, dtype = self.chunk, self.chunk.dtype_of(sources[0])
-        lengths = [summary_length(dtype, source.length) for source in sources]
+        lengths = [summary_length(dtype, s.length, self.shape.narrow_lanes) for s in sources]
         whole = chunk.scratch(summary_dtype(dtype), sum(lengths))
         summaries = whole.divide(lengths)
         for source, summary in zip(sources, summaries, strict=True):

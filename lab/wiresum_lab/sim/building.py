@@ -24,7 +24,8 @@ _CORE = (
     "accumulate birkhoff core execution fast frame lanes leader mail opening pace packet roster "
     "rounds routes schedule stream tensor transfers"
 )
-_FLAGS = ["-std=c++20", "-O2", "-ftree-vectorize", "-ffp-contract=off", "-DNDEBUG", "-w"]
+_FLAGS = ["-std=c++20", "-O2", "-ftree-vectorize", "-DNDEBUG", "-w"]
+_FLAGS += ["-ffp-contract=off", "-fno-trapping-math"]  # as CMakeLists.txt has them
 _LIBRARIES = ["-lns3-point-to-point", "-lns3-network", "-lns3-core", "-ldl"]
 
 

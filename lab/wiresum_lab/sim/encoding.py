@@ -23,11 +23,12 @@ def job_words(job: Job | None) -> tuple[Any, ...]:
         job.rank,
         array("Q", job.addresses),
         array("Q", [distinct[pattern] for pattern in job.patterns]),
-        job.leaf,
+        array("Q", job.leaves),
         job.words,
         job.least_window,
         job.first_window,
         job.most_window,
+        job.head_start,
         job.most_queued,
         nanoseconds(job.target),
         nanoseconds(job.flush_timeout),
@@ -42,5 +43,6 @@ def schedule_words(schedule: Schedule) -> bytearray:
     sequel: tuple[Any, ...] = (False,)
     if schedule.sequel is not None:
         sequel = True, [list(host) for host in schedule.sequel.hosts], *schedule.sequel[1:]
-    encode([scratches, schedule.depth, schedule.all_judge, sequel], out := bytearray(steps))
+    settings = [scratches, schedule.depth, schedule.all_judge, sequel, schedule.narrow_lanes]
+    encode(settings, out := bytearray(steps))
     return out

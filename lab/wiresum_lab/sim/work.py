@@ -43,7 +43,8 @@ class Work:
 
     def fill(self, memory: Array) -> None:
         for rank, (x, out) in enumerate(self.places):
-            memory[out.start : out.stop] = np.nan
+            if out != x:
+                memory[out.start : out.stop] = np.nan
             if x:
                 memory[x.start : x.stop] = self.collective.workload(self.data, rank, self.count).x
 

@@ -38,8 +38,8 @@ inline std::optional<wiresum::Job> job() {
   if (number() == 0) return {};
   const std::vector<wiresum::Bytes> distinct = list(bytes);
   const auto pattern = [&] { return distinct.at(number()); };
-  return wiresum::Job{integer(), list(address), list(pattern), address(), number(), integer(),
-                      integer(), integer(),     integer(),     time(),    time()};
+  return wiresum::Job{integer(), list(address), list(pattern), list(address), number(), integer(),
+                      integer(), integer(),     integer(),     integer(),     time(),   time()};
 }
 
 inline wiresum::Span span() { return {number(), number(), number()}; }
@@ -57,7 +57,7 @@ inline std::optional<wiresum::Sequel> sequel() {
 
 inline wiresum::Schedule schedule() {
   const auto scratch = [] { return wiresum::Scratch{wiresum::Dtype(number()), number()}; };
-  return {list(step), list(scratch), number(), number() != 0, sequel()};
+  return {list(step), list(scratch), number(), number() != 0, sequel(), number() != 0};
 }
 
 // Its tensors are offsets into the memory that both processes map.

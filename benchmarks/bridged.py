@@ -1,0 +1,45 @@
+"""gloo's allreduce on a kernel bridge with every offload, where no switch takes a core from it.
+
+It takes a size in bytes, and prints the seconds of a call.
+"""
+
+import dataclasses
+import json
+import sys
+
+from wiresum_lab.fabric import Fabric
+from wiresum_lab.options import parse_options
+from wiresum_lab.sweep import Sweep
+from wiresum_lab.workers import Workers
+from wiresum_topologies import emulation
+
+OFFLOADS_ON = "rx on tx on sg on tso on gso on"
+
+
+def bridge(fabric: Fabric) -> None:
+    fabric.kill("leaf0")
+    emulation.shell(["ip link add name bridge0 up type bridge"])
+    for host in fabric.topology.hosts:
+        port, own = (fabric.topology.interface(*hop) for hop in (("leaf0", host), (host, "leaf0")))
+        emulation.shell([f"ip link set {port} master bridge0", f"ethtool -K {port} {OFFLOADS_ON}"])
+        direct = f"ip route replace 10.0.0.0/8 dev {own}"
+        emulation.shell([direct, f"ethtool -K {own} {OFFLOADS_ON}"], fabric.net[host])
+
+
+def main() -> None:
+    fabric = Fabric(parse_options("star:hosts=8", "unshaped", switch="embedded"))
+    bridge(fabric)
+
+    def show(rank: int, line: bytes) -> None:
+        for row in json.loads(line)["rows"] if line.startswith(b"{") else ():
+            if row["library"] == "gloo" and not row["wrong"]:
+                print(row["seconds"])
+
+    what = ["allreduce"], [int(sys.argv[1])], "float32", "sum", ["ring"]
+    sweep = dataclasses.asdict(Sweep(*what, 5, 1, 0, ["gloo"], 0, "zipf"))
+    command = [sys.executable, "-m", "wiresum_lab.bench_worker", json.dumps(sweep)]
+    sys.exit(Workers(fabric, command, show).wait()["status"])
+
+
+if __name__ == "__main__":
+    main()
