@@ -96,7 +96,7 @@ def plan_job(job: int, rank: int, seats: Sequence[Seat], words: int, sharing: in
         first_window=max(least, most * (3 * reach - 2) // (3 * reach)),
         most_window=most,
         head_start=most if reach == 1 else 2 * least,
-        most_queued=max(2, usual // reach),
+        most_queued=usual if reach == 1 else max(2, usual // 4),
         target=reach * _TARGET_BLOCKS * 8 * MAX_WORDS * WORD_BYTES / rate,
         flush_timeout=max(seat.flush_timeout for seat in seats),
     )
