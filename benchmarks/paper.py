@@ -6,6 +6,7 @@ Every run's report is kept in the output folder, so an interrupted sweep goes on
 import argparse
 import hashlib
 import json
+import re
 import shlex
 import statistics
 import subprocess
@@ -23,7 +24,8 @@ from matplotlib.figure import Figure
 Report = dict[str, Any]
 
 FAST_LINKS = "--link-rate 100Gbit --delay 300ns --slots 4096"
-CANARY = f"{FAST_LINKS} --topology leaf-spine:leaves=32,spines=32,hosts=32"
+FABRIC = f"{FAST_LINKS} --topology leaf-spine:leaves=32,spines=32,hosts=32"
+CANARY = f"{FABRIC} --buffer 4MiB"  # so that nothing is dropped, which suits static trees best
 CONGESTED = "--background uniform:tcp"
 WAYS = {
     "ring": "--payload 1KiB --algorithm ring",
@@ -66,8 +68,8 @@ class Experiment:
     unit: str = "Gbit/s"
     paper: dict[str, list[Any]] = field(default_factory=dict)  # by way, then case; or None
 
-    def only(self, start: str) -> "Experiment":
-        kept = [case.startswith(start) for case in self.cases]
+    def only(self, pattern: str) -> "Experiment":
+        kept = [bool(re.search(pattern, case)) for case in self.cases]
         paper = {way: list(compress(values, kept)) for way, values in self.paper.items()}
         return replace(self, cases=dict(compress(self.cases.items(), kept)), paper=paper)
 
@@ -98,6 +100,12 @@ EXPERIMENTS = {
         quiet_and_congested(varying("--workers", "5% 25% 50% 75%")),
         WAYS | JUMBO,
         paper=FIGURE_8,
+    ),
+    "drops": Experiment(
+        "The same under congestion, with queues of 64 jumbo frames that overflow",
+        f"{FABRIC} {CONGESTED}",
+        varying("--workers", "5% 25%"),
+        {way: flags for way, flags in WAYS.items() if way != "ring"},
     ),
     "sizes": Experiment(
         "Time against size, on 20% of the hosts",
@@ -223,7 +231,7 @@ def run(experiment: Experiment, seeds: Iterable[int], out: Path, pool: Any) -> d
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(EXPERIMENTS)}; by default all")
-    parser.add_argument("--cases", default="", help="only those whose names start so")
+    parser.add_argument("--cases", default="", help="a regular expression for their names")
     parser.add_argument("--seeds", type=int, default=5, help="random placements")
     parser.add_argument("--parallel", type=int, default=1, help="runs at once, of up to 8 GiB each")
     parser.add_argument("--out", type=Path, default=Path("results/paper"))

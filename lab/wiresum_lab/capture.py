@@ -18,11 +18,13 @@ DISSECTOR = Path(__file__).with_name("wiresum.lua")
 MANIFEST = "fabric.json"
 
 # Every header, with the masks of 1,024 hosts. Whole packets would be 30 times the tensor.
-_KEPT_BYTES = 256
+KEPT_BYTES = 256
 
-_FILE_HEADER = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, _KEPT_BYTES, 1)
-_ETH_P_ALL, _SOL_PACKET, _PACKET_STATISTICS, _SO_TIMESTAMP = 3, 263, 6, 29
-_TIMEVAL = struct.Struct("ll")
+# Its magic number says that times are in nanoseconds.
+FILE_HEADER = struct.pack("<IHHiIII", 0xA1B23C4D, 2, 4, 0, 0, KEPT_BYTES, 1)
+
+_ETH_P_ALL, _SOL_PACKET, _PACKET_STATISTICS, _SO_TIMESTAMPNS = 3, 263, 6, 35
+_TIMESPEC = struct.Struct("ll")
 
 
 def file_for(folder: Path, sender: str, receiver: str) -> Path:
@@ -57,12 +59,12 @@ def captured_topology(folder: Path) -> Topology:
 
 def _open(path: Path) -> BinaryIO:
     file = path.open("wb")
-    file.write(_FILE_HEADER)
+    file.write(FILE_HEADER)
     return file
 
 
 def _drain(tap: socket.socket, outgoing: BinaryIO, incoming: BinaryIO | None) -> None:
-    frame = bytearray(_KEPT_BYTES)
+    frame = bytearray(KEPT_BYTES)
     while True:
         try:
             size, notes, _, source = tap.recvmsg_into([frame], 64, socket.MSG_TRUNC)
@@ -70,9 +72,9 @@ def _drain(tap: socket.socket, outgoing: BinaryIO, incoming: BinaryIO | None) ->
             return
         file = outgoing if source[2] == socket.PACKET_OUTGOING else incoming
         if file is not None:
-            kept = min(size, _KEPT_BYTES)
+            kept = min(size, KEPT_BYTES)
             file.write(
-                struct.pack("<IIII", *_TIMEVAL.unpack(notes[0][2]), kept, size) + frame[:kept]
+                struct.pack("<IIII", *_TIMESPEC.unpack(notes[0][2]), kept, size) + frame[:kept]
             )
 
 
@@ -85,7 +87,7 @@ def main() -> None:
             tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
             tap.setblocking(False)
             tap.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
-            tap.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMP, 1)
+            tap.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
             tap.bind((topology.interface(switch, peer), _ETH_P_ALL))
             # What a switch receives from another is captured where that one sends it.
             incoming = _open(file_for(folder, peer, switch)) if topology.tier[peer] < 0 else None

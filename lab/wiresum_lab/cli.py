@@ -234,6 +234,7 @@ def sim(
         str | None, Option(metavar="BYTES", help="In a packet. By default, what fits the MTU.")
     ] = None,
     delay: Annotated[str, Option(metavar="TIME", help="Of every link.")] = "300ns",
+    jitter: Annotated[str, Option(metavar="TIME", help="The most that is added to that.")] = "0s",
     buffer: Annotated[
         str | None, Option(metavar="BYTES", help="Before every link. By default, 64 jumbo frames.")
     ] = None,
@@ -251,7 +252,7 @@ def sim(
     report: Report = None,
 ) -> None:
     """Run a collective on the same fabric in simulated time, with up to 1,024 hosts."""
-    given = payload, delay, buffer, noise, collective, algorithm, traffic, groups
+    given = payload, delay, jitter, buffer, noise, collective, algorithm, traffic, groups
     planned = checked_run("sim", options, size, calls, jobs, dict(zip(KEYS, given, strict=True)))
     require_writable(report)
     raise typer.Exit(run_sim(planned, report))

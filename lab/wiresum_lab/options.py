@@ -158,7 +158,7 @@ def takes_fabric_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def takes_simulated_fabric(command: Callable[..., None]) -> Callable[..., None]:
-    return _with_flags(command, {"switch": SIMULATED, "pcap": None})
+    return _with_flags(command, {"switch": SIMULATED})
 
 
 def _with_flags(command: Callable[..., None], fixed: dict[str, Any]) -> Callable[..., None]:

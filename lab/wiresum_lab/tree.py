@@ -42,7 +42,7 @@ def _crossings(folder: Path, sender: str, receiver: str, sequence: int) -> Itera
                 if magic == MAGIC and found == sequence and 0 < header[4] < Kind.HELLO:
                     mask = Block(header).contributors
                     ranks = [rank for rank in range(mask.bit_length()) if mask >> rank & 1]
-                    time = about.sec + about.usec / 1e6
+                    time = about.sec + about.usec / (1e9 if packets.nano else 1e6)
                     yield Crossing(time, sender, receiver, Kind(header[4]), job, ranks)
     except (OSError, Scapy_Exception) as error:
         raise InputError(f"cannot read {path}: {error}") from None
@@ -67,11 +67,12 @@ def show_tree(folder: Path, sequence: int, job: str | None, out: Path | None) ->
 
     topology, crossings = find_block(folder, sequence, job)
     start = crossings[0].time
+    unit, scale = ("ms", 1e3) if crossings[-1].time - start >= 1e-3 else ("µs", 1e6)
     rows = [
-        [1000 * (c.time - start), c.sender, c.receiver, c.kind.name.lower(), c.ranks]
+        [scale * (c.time - start), c.sender, c.receiver, c.kind.name.lower(), c.ranks]
         for c in crossings
     ]
-    console().print(table(["ms", "from", "to", "packet", "contributors"], rows))
+    console().print(table([unit, "from", "to", "packet", "contributors"], rows))
     carrying = [
         (c.sender, c.receiver, len(c.ranks) if c.kind in _RISING else 0)
         for c in crossings

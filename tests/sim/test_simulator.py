@@ -6,9 +6,12 @@ import math
 
 import numpy as np
 import pytest
+from scapy.layers.inet import UDP
+from scapy.utils import rdpcap
 
 from tests.commands import wiresum
 from tests.embedded import EmbeddedSwitch, compiled
+from wiresum.wire import Kind
 from wiresum_controller.routes import Policy, plan
 from wiresum_lab.options import SIMULATED, parse_options
 from wiresum_lab.scenarios import checked_run
@@ -17,6 +20,7 @@ from wiresum_lab.sim.running import simulate
 from wiresum_lab.sim.settings import KEYS
 from wiresum_lab.sim.tables import Tables
 from wiresum_lab.sim.work import Work
+from wiresum_lab.tree import find_block
 from wiresum_topologies.shapes import parse_topology
 
 pytestmark = pytest.mark.skipif(not has_ns3(), reason="ns-3 (libns3-dev) is not installed")
@@ -106,6 +110,23 @@ def test_adaptive_routing_avoids_a_full_link():
     assert share(adaptive) > max(0.75, 1.5 * share(tree))
     assert counted(adaptive, "detours") > counted(tree, "detours") == 0
     assert adaptive["background"][0]["delivered_bits_per_second"] > 80e6
+
+
+def test_jitter_delays_packets_and_keeps_their_order():
+    flags = {"topology": "star:hosts=2", "algorithm": "opening"}
+    steady, shaky = (sim("4", jitter=jitter, **flags)["seconds"] for jitter in ("0s", "1ms"))
+    assert steady < shaky < steady + 4e-3
+    assert sim(jitter="2ms")["jobs"][0]["repairs"] == 0
+
+
+def test_captures_hold_every_frame_at_its_real_time(tmp_path):
+    report = sim("256K", link_rate="100Gbit", pcap=tmp_path)
+    _, crossings = find_block(tmp_path, 1, None)
+    assert all(0 < crossing.time < report["seconds"] for crossing in crossings)
+    reached = {crossing.receiver for crossing in crossings if crossing.kind == Kind.RESULT}
+    assert reached >= {f"h{rank}" for rank in range(8) if rank != 1}
+    blocks = [packet for packet in rdpcap(str(tmp_path / "h0-to-leaf0.pcap")) if UDP in packet]
+    assert [packet.wirelen for packet in blocks].count(8298) == 32
 
 
 def test_a_reliable_flow_shares_a_link_with_the_job():

@@ -8,11 +8,13 @@ package are those of the slow motion, unless they come from or go to the user.
 import dataclasses
 import ipaddress
 import json
+from pathlib import Path
 
 from wiresum_controller import program
 from wiresum_controller.timing import Timing
 from wiresum_softswitch.native import library_for
 
+from .. import capture
 from ..background import BYTES_PER_PEER, PACKETS_PER_PEER
 from ..clock import FRAME
 from ..faults import Hop
@@ -78,6 +80,8 @@ class Network:
             memory,
         )
         self._add_nodes()
+        if options.pcap is not None:
+            self._capture_into(options.pcap)
         for number, flow in enumerate(options.background):
             self._add_flow(flow, _FIRST_PORT + number)
 
@@ -110,14 +114,27 @@ class Network:
         self.process.send("read_background")
         return self.process.numbers(len(self.options.background))
 
+    def write_captures(self) -> None:
+        if self.options.pcap is not None:
+            self.process.send("write_captures")
+            self.process.number()  # it has
+
+    def _capture_into(self, folder: Path) -> None:
+        capture.prepare(folder, self.options.topology)
+        for hop, link in self.links.items():
+            (path := capture.file_for(folder, *hop)).write_bytes(capture.FILE_HEADER)
+            recording = bytes(path), capture.KEPT_BYTES, float(self.slowdown)
+            self.process.send("capture", link, recording)
+
     def _add_nodes(self) -> None:
         topology, send = self.topology, self.process.send
         for nic in topology.nics:
             send("add_nic", self._addresses[nic])
         for _ in topology.switches:
             send("add_switch")
+        delay, jitter = self.slow_time(self.settings.delay), self.slow_time(self.settings.jitter)
         for a, b in self.links:
-            shape = topology.rate(a, b), self.slow_time(self.settings.delay), self.settings.buffer
+            shape = topology.rate(a, b), delay, self.settings.buffer, jitter
             send("add_link", self.nodes[a], self.nodes[b], topology.ports[b].index(a), shape)
 
     def _add_flow(self, flow: Flow, port: int) -> None:

@@ -11,8 +11,10 @@ import numpy as np
 from rich.console import Console
 from rich.progress import Progress
 
-from wiresum_topologies.units import InputError
+from wiresum_topologies.graph import QUEUE_BYTES
+from wiresum_topologies.units import InputError, within
 
+from ..capture import require_unused
 from ..fabric import say
 from ..scenarios import Run
 from ..workloads import Array
@@ -35,7 +37,7 @@ def _groups(run: Run, settings: Settings) -> list[list[str]]:
 def _require_room(run: Run, settings: Settings, works: list[Work]) -> None:
     """Beside its buffers a rank has scratch, and steps and headers for each other rank."""
     ranks = sum(len(w.places) * (min(3 * w.size, 3 << 20) + 1500 * len(w.places)) for w in works)
-    queued = 2 * len(run.options.topology.links) * min(settings.buffer, run.size)
+    queued = 2 * len(run.options.topology.links) * min(settings.buffer, run.size, QUEUE_BYTES)
     needed = 4 * works[-1].end + ranks + queued // 4 + (1 << 29)
     if needed > (there := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
         raise InputError(
@@ -62,6 +64,9 @@ def simulate(run: Run, settings: Settings) -> dict[str, Any]:
         ranks, start = len(hosts) * run.options.ranks_per_host, works[-1].end if works else 0
         works.append(Work(settings, ranks, run.size, run.options.seed + number, start))
     _require_room(run, settings, works)
+    if run.options.pcap is not None:
+        with within("--pcap"):
+            require_unused(run.options.pcap)
     say(f"simulating {run.options.describe()}")
     console = Console(stderr=True)
     with (
@@ -80,4 +85,5 @@ def simulate(run: Run, settings: Settings) -> dict[str, Any]:
                 course.step()
                 label = f"at {network.real_time(course.elapsed()):.3g} s"
                 bar.update(task, description=label, total=1, completed=course.share_done())
+            network.write_captures()
             return course.report()

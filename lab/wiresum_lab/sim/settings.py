@@ -19,7 +19,17 @@ from ..options import FabricOptions
 from ..traffic import PATTERNS
 from ..workloads import COLLECTIVES
 
-KEYS = ("payload", "delay", "buffer", "noise", "collective", "algorithm", "traffic", "groups")
+KEYS = (
+    "payload",
+    "delay",
+    "jitter",
+    "buffer",
+    "noise",
+    "collective",
+    "algorithm",
+    "traffic",
+    "groups",
+)
 
 _MOST_TIMEOUT_BITS = 512_000_000
 _SIMULATED = [name for name, collective in COLLECTIVES.items() if collective.has_algorithms]
@@ -29,6 +39,7 @@ _SIMULATED = [name for name, collective in COLLECTIVES.items() if collective.has
 class Settings:
     payload: int | None  # bytes in a packet; by default, what the MTU allows
     delay: float  # seconds, of each link
+    jitter: float  # the most seconds that are added to that
     buffer: int  # bytes before each link
     noise: tuple[float, float]  # the chance that a rank's packet is late, and by how much
     collective: str
@@ -42,6 +53,7 @@ def parse_settings(
     options: FabricOptions,
     payload: str | None = None,
     delay: str = "300ns",
+    jitter: str = "0s",
     buffer: str | None = None,
     noise: str | None = None,
     collective: str = "allreduce",
@@ -49,8 +61,6 @@ def parse_settings(
     traffic: str = "zipf",
     groups: int = 1,
 ) -> Settings:
-    if options.pcap is not None:
-        raise InputError("--pcap: the simulator captures nothing")
     if not all(link.rate for link in options.topology.links):
         raise InputError("--link-rate: a simulated link needs a rate")
     if (options.policy.flush_timeout or 0) * options.topology.host_rate() > _MOST_TIMEOUT_BITS:
@@ -59,6 +69,8 @@ def parse_settings(
         size = None if payload is None else _payload(parse_size(payload))
     with within("--delay"):
         require_between(0, seconds := parse_duration(delay), 1)
+    with within("--jitter"):
+        require_between(0, scatter := parse_duration(jitter), 1)
     with within("--buffer"):
         room = QUEUE_BYTES if buffer is None else parse_size(buffer)
         require_between(2 * options.mtu, room, 1 << 30)
@@ -75,7 +87,7 @@ def parse_settings(
         require_one_of(PATTERNS, traffic)
     with within("--groups"):
         require_between(1, groups, max(1, len(options.workers) // 2))
-    return Settings(size, seconds, room, lateness, collective, algorithm, traffic, groups)
+    return Settings(size, seconds, scatter, room, lateness, collective, algorithm, traffic, groups)
 
 
 def _payload(size: int) -> int:

@@ -11,12 +11,15 @@ void Link::send(Packet packet) {
   idle_at_ = start + duration(packet.size);
   ++packets;
   bytes += packet.size;
+  if (capture) capture->add(start, packet.frame, packet.size);
   dispatch(std::move(packet));
 }
 
 // Only a link's next arrival is an event. So there are thousands of those, not millions.
 void Link::dispatch(Packet packet) {
-  under_way_.emplace_back(idle_at_ + shape.delay, std::move(packet));
+  Time arrival = idle_at_ + shape.delay;
+  if (shape.jitter > Time::zero()) arrival += Time(random_() % shape.jitter.count());
+  under_way_.emplace_back(arrival, std::move(packet));
   if (under_way_.size() == 1) await_next();
 }
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <memory>
 
-#include "events.hpp"
+#include "capture.hpp"
 
 namespace sim {
 
@@ -53,6 +53,7 @@ class Link {
     uint64_t rate;  // bits a second
     Time delay;
     size_t buffer;  // bytes
+    Time jitter;    // the most that is added to the delay; packets keep their order
   };
 
   Link(Node& to, uint32_t port, Shape given, Random& random)
@@ -66,6 +67,7 @@ class Link {
 
   Shape shape;
   std::map<uint64_t, Effect*> effects;
+  std::unique_ptr<Capture> capture;
   uint64_t packets = 0;
   uint64_t bytes = 0;
   uint64_t drops = 0;

@@ -47,6 +47,8 @@ class World {
   void harm();
   void lift();
   void set_rate();
+  void capture();
+  void write_captures();
   void read_links();
   void read_background();
   void run();
@@ -112,6 +114,8 @@ void World::obey() {
       {"harm", &World::harm},
       {"lift", &World::lift},
       {"set_rate", &World::set_rate},
+      {"capture", &World::capture},
+      {"write_captures", &World::write_captures},
       {"read_links", &World::read_links},
       {"read_background", &World::read_background},
       {"run", &World::run},
@@ -126,7 +130,7 @@ void World::add_link() {
   const size_t to = number();
   Node& node = to < nics_.size() ? static_cast<Node&>(nics_[to]) : switches_.at(to - nics_.size());
   const uint32_t port = address();
-  const Link::Shape shape{number(), words::time(), number()};
+  const Link::Shape shape{number(), words::time(), number(), words::time()};
   Link* link = links_
                    .emplace_back(stock_links_ ? stock_link(node, port, shape, random_)
                                               : std::make_unique<Link>(node, port, shape, random_))
@@ -258,6 +262,16 @@ void World::lift() {
 void World::set_rate() {
   Link& link = *links_.at(number());
   link.shape.rate = number();
+}
+
+void World::capture() {
+  Link& link = *links_.at(number());
+  link.capture = std::make_unique<Capture>(Capture{text(), number(), real()});
+}
+
+void World::write_captures() {
+  for (const auto& link : links_) link->capture->write();
+  put(links_.size());
 }
 
 void World::read_links() {

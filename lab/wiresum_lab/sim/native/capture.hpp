@@ -1,0 +1,45 @@
+// The first bytes of every frame on one link, added to a pcap file that already has its header.
+#pragma once
+
+#include <array>
+#include <fstream>
+#include <stdexcept>
+#include <string>
+
+#include "events.hpp"
+
+namespace sim {
+
+// There are more links than a process may have open files, so each is open only to be written.
+class Capture {
+ public:
+  Capture(std::string path, size_t kept, double slowdown)
+      : path_(std::move(path)), kept_(kept), slowdown_(slowdown) {}
+
+  void add(Time when, const Bytes& frame, size_t size) {
+    const auto real = uint64_t(double(when.count()) / slowdown_);
+    const auto kept = uint32_t(std::min(frame.size(), kept_));
+    const std::array record{uint32_t(real / kSecond), uint32_t(real % kSecond), kept,
+                            uint32_t(size)};
+    unwritten_.append(reinterpret_cast<const char*>(record.data()), sizeof(record));
+    unwritten_.append(frame.begin(), frame.begin() + kept);
+    if (unwritten_.size() >= kMostUnwritten) write();
+  }
+
+  void write() {
+    std::ofstream file(path_, std::ios::binary | std::ios::app);
+    if (!(file << unwritten_ << std::flush)) throw std::runtime_error("cannot write " + path_);
+    unwritten_.clear();
+  }
+
+ private:
+  static constexpr uint64_t kSecond = 1'000'000'000;
+  static constexpr size_t kMostUnwritten = 32 << 10;
+
+  std::string path_;
+  size_t kept_;
+  double slowdown_;
+  std::string unwritten_;
+};
+
+}  // namespace sim
