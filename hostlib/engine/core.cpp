@@ -57,7 +57,7 @@ void Core::receive(Frame frame, Time now) {
       departing_.insert(frame.peer);
       return;
     case FrameKind::kReleased: peer.releases = true; return;
-    case FrameKind::kFailed: return fail(BodyReader(frame.body).outcome());
+    case FrameKind::kFailed: return fail(BodyReader(frame.body).failure());
   }
   throw std::runtime_error("rank " + std::to_string(frame.peer) + " sent an unknown message");
 }
@@ -153,7 +153,7 @@ void Core::answer_roll_call(int peer, uint64_t call, Time now) {
 
 // A rank with little to do in a call may have to wait long for those that have much.
 void Core::hear_of_progress(Time idle, Time now) {
-  if (idle >= roster_.roll_call_after() || now - idle <= progressed_) return;
+  if (idle < Time::zero() || idle >= roster_.roll_call_after() || now - idle <= progressed_) return;
   progressed_ = now - idle;
   roll_called_ = false;
 }

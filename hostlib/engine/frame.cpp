@@ -1,6 +1,24 @@
 #include "frame.hpp"
 
 namespace wiresum {
+namespace {
+
+// Whether it has the ranks and notes that call.hpp gives its status.
+bool is_whole(const Outcome& outcome) {
+  const size_t ranks = outcome.ranks.size();
+  const size_t notes = outcome.notes.size();
+  switch (outcome.status) {
+    case Status::kDone: return ranks == 0;
+    case Status::kTimeout: return true;
+    case Status::kUnpaired: return ranks == 2 && notes == 2;
+    case Status::kPeerLost: return ranks == 1 && notes == 1;
+    case Status::kUnready: return ranks == 2 && notes == 1;
+    case Status::kStalled: return notes == 2;
+    default: return notes > 0;
+  }
+}
+
+}  // namespace
 
 void append_number(Bytes& body, uint64_t number) {
   body.resize(body.size() + sizeof(number));
@@ -37,7 +55,14 @@ Outcome BodyReader::outcome() {
   Outcome outcome{static_cast<Status>(status), {}, {}};
   for (uint64_t left = number(); left > 0; --left) outcome.ranks.push_back(int(number()));
   for (uint64_t left = number(); left > 0; --left) outcome.notes.push_back(text());
+  if (!is_whole(outcome)) throw std::runtime_error("a peer sent an incomplete outcome");
   return outcome;
+}
+
+Outcome BodyReader::failure() {
+  Outcome failure = outcome();
+  if (failure.status == Status::kDone) throw std::runtime_error("a peer failed without a cause");
+  return failure;
 }
 
 }  // namespace wiresum

@@ -66,7 +66,7 @@ void append_number(Bytes& body, uint64_t number);
 void append_text(Bytes& body, const std::string& text);
 void append_outcome(Bytes& body, const Outcome& outcome);
 
-// Reads a body from the front. Throws if it ends early.
+// Reads a body from the front. Throws if it ends early, or makes no sense.
 class BodyReader {
  public:
   explicit BodyReader(const Bytes& body) : body_(body) {}
@@ -74,6 +74,7 @@ class BodyReader {
   uint64_t number() { return load<uint64_t>(bytes(sizeof(uint64_t))); }
   std::string text();
   Outcome outcome();
+  Outcome failure();  // an outcome that is not kDone
 
  private:
   const uint8_t* bytes(size_t size);

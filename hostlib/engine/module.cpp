@@ -101,6 +101,15 @@ nb::dict to_stats(const Counters& counters, int window) {
   return stats;
 }
 
+// They may come from a peer, so they need not be UTF-8.
+nb::list notes_of(const Outcome& outcome) {
+  nb::list notes;
+  for (const std::string& note : outcome.notes) {
+    notes.append(nb::bytes(note.data(), note.size()).attr("decode")("utf-8", "replace"));
+  }
+  return notes;
+}
+
 void bind_vocabulary(nb::module_& module) {
   nb::enum_<Dtype>(module, "Dtype")
       .value("int8", Dtype::kInt8)
@@ -148,7 +157,7 @@ void bind_vocabulary(nb::module_& module) {
       .def(nb::init<Status, std::vector<int>, std::vector<std::string>>())
       .def_ro("status", &Outcome::status)
       .def_ro("ranks", &Outcome::ranks)
-      .def_ro("notes", &Outcome::notes);
+      .def_prop_ro("notes", &notes_of);
   bind_schedules(module);
   nb::class_<Collective>(module, "Collective")
       .def(nb::new_(&to_collective), "digest"_a, "schedule"_a, "dtype"_a, "input"_a.none(),

@@ -49,8 +49,8 @@ void Transfers::receive(Frame frame) {
     take_grant(call, index);
   } else if (kind == FrameKind::kSettled) {
     accounts_.at(frame.peer).lent -= index;
-  } else if (sends_.erase(call) > 0) {
-    outcomes_.emplace_back(call, BodyReader(frame.body).outcome());
+  } else if (Outcome refusal = BodyReader(frame.body).failure(); sends_.erase(call) > 0) {
+    outcomes_.emplace_back(call, std::move(refusal));
   }
 }
 

@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import functools
+import ipaddress
 import itertools
 import json
 import os
@@ -66,7 +67,7 @@ def _variable(name: str) -> str:
 
 def _number(name: str, valid: range) -> int:
     text = _variable(name)
-    if not text.strip().isdecimal() or int(text) not in valid:
+    if not text.strip().isdecimal() or len(text) > 20 or int(text) not in valid:
         raise BadValueError(f"{name}={text} must be a number from {valid[0]} to {valid[-1]}")
     return int(text)
 
@@ -79,6 +80,23 @@ def meet(world: World, card: object, deadline: Deadline) -> list[Any]:
         prefix = f"wiresum/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{next(_meetings)}"
         return _meet_in_store(store, prefix, world.rank, world.size, card, deadline)
     return _host(world, card, deadline) if world.rank == 0 else _attend(world, card, deadline)
+
+
+def _is_card(card: object) -> bool:
+    """Anything can be at the other end of the master's port. This is what `Mesh` writes."""
+    match card:
+        case {
+            "at": [str(address), int(port)],
+            "signed": bool(),
+            "near": str(near),
+            "host": str(),
+            "job": int(job),
+        }:
+            with contextlib.suppress(ValueError):
+                ipaddress.IPv4Address(address)
+                bytes.fromhex(near)
+                return port in range(1 << 16) and job in range(1 << 64)
+    return False
 
 
 def _absent(ranks: list[int], deadline: Deadline) -> TimeoutError:
@@ -153,14 +171,17 @@ def _gather(
             )
         except builtins.TimeoutError:
             raise _absent([r for r in range(world.size) if r not in cards], deadline) from None
+        rank, size, left = greeting["rank"], greeting["size"], greeting["left"]
+        if not (0 <= rank < size and left > 0 and _is_card(greeting["card"])):
+            guest.close()
+            continue
         guests.append(guest)
-        rank, size = greeting["rank"], greeting["size"]
         if size != world.size:
             raise MismatchError(f"rank {rank} has WORLD_SIZE={size}, and rank 0 has {world.size}")
         if rank in cards:
             raise MismatchError(f"two processes have RANK={rank}")
         cards[rank] = greeting["card"]
-        earliest.at = min(earliest.at, time.monotonic() + greeting["left"] - _NOTICE)
+        earliest.at = min(earliest.at, time.monotonic() + left - _NOTICE)
     return [cards[rank] for rank in range(world.size)]
 
 
@@ -174,9 +195,13 @@ def _attend(world: World, card: object, deadline: Deadline) -> list[Any]:
         raise _absent([0], deadline) from None
     except OSError as error:
         raise PeerLostError(f"lost rank 0 during wiresum.init: {error}") from error
-    if "error" in reply:
-        raise (TimeoutError if reply["timeout"] else MismatchError)(reply["error"])
-    return list(reply["cards"])
+    match reply:
+        case {"error": str(error), "timeout": bool(timeout)}:
+            raise (TimeoutError if timeout else MismatchError)(error)
+        case {"cards": list(cards)} if len(cards) == world.size and all(map(_is_card, cards)):
+            return cards
+    address, port = world.master
+    raise Error(f"what answers at MASTER_ADDR:MASTER_PORT, {address}:{port}, is not rank 0")
 
 
 def _call(address: tuple[str, int], deadline: Deadline) -> socket.socket:

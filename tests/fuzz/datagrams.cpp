@@ -1,0 +1,92 @@
+// For libFuzzer: a host in a sum in the switches. No datagram may throw, or end its call in error.
+#include <fuzzer/FuzzedDataProvider.h>
+
+#include <cassert>
+
+#include "core.hpp"
+
+namespace wiresum {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kHosts = 3;
+constexpr size_t kWords = 2;
+constexpr size_t kCount = 700;
+
+Bytes pattern_of(uint8_t contributors) {
+  Header header;
+  header.masks = 1;
+  header.count = __builtin_popcount(contributors);
+  Bytes pattern(sizeof(header) + kMaskBytes);
+  store(pattern.data(), 0, header);
+  pattern.back() = contributors;
+  return pattern;
+}
+
+Job job_of(int rank) {
+  const Bytes own = pattern_of(1 << rank);
+  return {rank, {1, 2, 3}, {own, own, own}, {7, 7, 8}, kWords, 1, 3, 5, 2, 5, 1ms, 1ms};
+}
+
+Collective call_of(FuzzedDataProvider& input, Bytes& memory) {
+  const auto dtype = Dtype(input.ConsumeIntegralInRange(0, int(Dtype::kFloat64)));
+  const Action action = input.PickValueInArray(
+      {Action::kNetworkAllreduce, Action::kNetworkReduce, Action::kNetworkBroadcast});
+  const Form form{dtype, size_of(dtype) == 2 && input.ConsumeBool()};
+  memory.assign(kCount * size_of(dtype), input.ConsumeIntegral<uint8_t>());
+
+  const Span source{kInput, 0, kCount};
+  const Span target{kOutput, 0, kCount};
+  const Span summary{kScratch, 0, summary_length(form, kCount)};
+  const int divisor = input.ConsumeBool() ? kHosts : 1;
+  const auto schedule = std::make_shared<Schedule>(
+      std::vector<Step>{{Action::kSummarize, 0, source, {}, summary, Combine::kReplace, 1, 0, 1, 0},
+                        {action, 0, source, target, summary, Combine::kReplace, divisor, 0, 1, 0}},
+      std::vector<Scratch>{{summary_dtype(dtype), summary.count}}, 1, false, std::nullopt,
+      form.narrow);
+  return {"", schedule, {memory, dtype}, {memory, dtype}, false, {}, true};
+}
+
+// Chance would never pass the check, so it is sealed. It may be damaged after that.
+Bytes datagram_of(FuzzedDataProvider& input) {
+  const auto byte = [&] { return input.ConsumeIntegral<uint8_t>(); };
+  const uint64_t sequence = input.ConsumeBool() ? input.ConsumeIntegral<uint64_t>() : byte() % 32;
+  const Bytes pattern = pattern_of(byte() % 16);
+  const auto kind = Kind(byte() % 12);
+  Packet packet(pattern, kind, sequence, byte() % (kWords + 2));
+  std::fill_n(packet.payload(), packet.header().words * kWordBytes, byte());
+  input.ConsumeData(packet.payload(), packet.header().words > 0 ? byte() % 32 : 0);
+  packet.header().window = input.ConsumeIntegral<uint16_t>();
+  packet.header().uplink = byte();
+  packet.header().ports = input.ConsumeIntegral<uint64_t>();
+  packet.seal();
+
+  Bytes datagram = packet.bytes();
+  if (input.ConsumeBool()) datagram[byte() % datagram.size()] ^= byte();
+  if (input.ConsumeBool()) datagram.resize(input.ConsumeIntegralInRange(0, 9000));
+  datagram.shrink_to_fit();
+  return datagram;
+}
+
+void run(FuzzedDataProvider input) {
+  Bytes memory;
+  const int rank = input.ConsumeIntegralInRange(0, kHosts - 1);
+  Core core(rank, kHosts, 1h, job_of(rank));
+  core.submit(0, call_of(input, memory));
+  for (Time now = 1s; input.remaining_bytes() > 0; now += input.ConsumeBool() ? 5ms : 0ms) {
+    core.advance(now);
+    core.datagrams().clear();
+    const Bytes datagram = datagram_of(input);
+    core.receive(datagram.data(), datagram.size(), now);
+  }
+  for (const auto& [ticket, outcome] : core.outcomes()) assert(outcome.status == Status::kDone);
+}
+
+}  // namespace
+}  // namespace wiresum
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  wiresum::run({data, size});
+  return 0;
+}

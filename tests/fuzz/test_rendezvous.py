@@ -1,0 +1,86 @@
+"""Whatever is at the other end of the rendezvous, `init` goes on or raises one of its errors."""
+
+import contextlib
+import json
+import socket
+import threading
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+import wiresum
+from tests.fuzz.edits import edited_bytes, edited_json
+from wiresum._messages import Deadline, receive_message
+from wiresum._rendezvous import World, meet
+
+CARD = {"at": ["127.0.0.1", 1], "signed": False, "near": "0061", "host": "a", "job": 7}
+GREETING = {"rank": 1, "size": 2, "card": CARD, "left": 5.0}
+REPLIES = [{"cards": [CARD, CARD]}, {"error": "two processes have RANK=1", "timeout": False}]
+
+
+def framed(message):
+    body = json.dumps(message).encode()
+    return len(body).to_bytes(4) + body
+
+
+def nearly(*messages):
+    whole = st.sampled_from(messages)
+    return whole.flatmap(edited_json).map(framed) | edited_bytes(whole.map(framed))
+
+
+def assert_meets_or_says_why(rank, master):
+    with contextlib.suppress(wiresum.Error):
+        cards = meet(World(rank, 2, master), CARD, Deadline(5))
+        assert len(cards) == 2
+        for card in cards:
+            address, port = card["at"]
+            assert socket.inet_aton(address) and 0 <= port < 1 << 16
+            assert isinstance(card["host"], str) and card["signed"] in (False, True)
+            assert bytes.fromhex(card["near"]) is not None and 0 <= card["job"] < 1 << 64
+
+
+def say(connection, data):
+    with connection, contextlib.suppress(OSError):
+        connection.sendall(data)
+        connection.shutdown(socket.SHUT_WR)
+        while connection.recv(1 << 16):
+            pass
+
+
+@given(nearly(GREETING), st.binary(max_size=8))
+def test_a_message_ends_where_its_length_says(data, following):
+    near, far = socket.socketpair()
+    with near, far, contextlib.suppress(ConnectionError):
+        far.sendall(data + following)
+        far.shutdown(socket.SHUT_WR)
+        receive_message(near, Deadline(5))
+        assert near.recv(1 << 16) == (data + following)[4 + int.from_bytes(data[:4]) :]
+
+
+@given(data=nearly(GREETING))
+@example(data=framed(GREETING | {"rank": 2}))
+@example(data=framed(GREETING | {"card": {}}))
+def test_rank_0_is_greeted_so_and_then_rightly(data):
+    def greet():
+        for greeting in (data, framed(GREETING)):
+            with contextlib.suppress(OSError):
+                say(socket.create_connection(listener.getsockname()), greeting)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("wiresum._rendezvous._listen", lambda _: listener)
+        (guests := threading.Thread(target=greet)).start()
+        assert_meets_or_says_why(0, listener.getsockname())
+    guests.join()
+
+
+@given(data=nearly(*REPLIES))
+@example(data=framed(None))
+@example(data=framed({"error": "no cause"}))
+@example(data=framed({"cards": [CARD]}))
+@example(data=framed({"cards": [CARD, CARD | {"near": "no"}]}))
+def test_rank_1_is_answered_so(data):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (host := threading.Thread(target=lambda: say(listener.accept()[0], data))).start()
+        assert_meets_or_says_why(1, listener.getsockname())
+        host.join()
