@@ -3,6 +3,7 @@ project(wiresum LANGUAGES CXX)
 
 # CI and `make` turn this on. A user's newer compiler must not fail an install with a new warning.
 option(WIRESUM_WERROR "Treat warnings as errors" OFF)
+set(WIRESUM_SANITIZE "" CACHE STRING "What follows -fsanitize=, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -14,12 +15,18 @@ find_package(nanobind CONFIG REQUIRED)
 
 function(add_extension name package folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN wiresum ${sources} ${ARGN})
+  nanobind_add_module(${name} NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN wiresum
+                      ${sources} ${ARGN})
   target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   # No fused multiply-add: a sum must have the same bits on every processor. Nothing reads the
   # floating-point flags, and loops that round are vectorised only once the compiler knows that.
   target_compile_options(${name} PRIVATE -Wall -Wextra -Wshadow -ffp-contract=off -fno-trapping-math
                                          $<$<BOOL:${WIRESUM_WERROR}>:-Werror>)
+  if(WIRESUM_SANITIZE)
+    target_compile_options(${name} PRIVATE -fsanitize=${WIRESUM_SANITIZE} -fno-sanitize-recover=all
+                                           -O1 -g1)
+    target_link_options(${name} PRIVATE -fsanitize=${WIRESUM_SANITIZE})
+  endif()
   install(TARGETS ${name} LIBRARY DESTINATION ${package})
 endfunction()
 

@@ -90,7 +90,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	printf '%s\n' $(filter %.cpp,$(NATIVE)) | xargs -P "$$(nproc)" -n 1 clang-tidy -p build --quiet
-	clang-tidy --quiet lab/wiresum_lab/*.cpp -- -std=c++17 -Wall -Wextra -Werror
+	clang-tidy --quiet lab/wiresum_lab/*.cpp benchmarks/native/*.cpp -- -std=c++17 -Wall -Wextra -Werror
 	printf '%s\n' lab/wiresum_lab/sim/native/*.cpp | xargs -P "$$(nproc)" -I FILE \
 	    clang-tidy --quiet FILE -- -std=c++17 -Wall -Wextra -Werror \
 	    -Ihostlib/engine -Isoftswitch/wiresum_softswitch/include
@@ -102,6 +102,8 @@ p4:
 # Needs BMv2.
 traces: setup
 	$(BIN)/python -m tests.p4src.record tests/p4src/traces
+
+include tests/checks.mk
 
 clean:
 	rm -rf .venv build

@@ -13,6 +13,7 @@ from pydoc_data.topics import topics
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # early, or it keeps the process group, and gloo may abort the exit
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel

@@ -14,7 +14,7 @@ from wiresum_topologies.units import InputError
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"topology": "mesh"}, "--topology: 'mesh' is not star, leaf-spine, fat-tree, or a TOML"),
+        ({"topology": "mesh"}, "--topology: 'mesh' is not star, leaf-spine, fat-tree, dumbbell"),
         ({"link_rate": "fast"}, "--link-rate: 'fast' is not a rate"),
         ({"mtu": 100}, "--mtu: 100 must be from 1,280 to 9,000"),
         ({"switch": "ovs"}, "--switch: 'ovs' is not one of auto, bmv2, embedded"),

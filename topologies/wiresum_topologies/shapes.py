@@ -58,16 +58,19 @@ _SHAPES: dict[str, Callable[..., Topology]] = {
     "leaf-spine": leaf_spine,
     "fat-tree": fat_tree,
 }
+_READY = {path.stem: path for path in sorted(Path(__file__).with_name("ready").glob("*.toml"))}
 
 
 def parse_topology(text: str) -> Topology:
-    """A named shape with its parameters, or the path of a TOML file."""
+    """A named shape with its parameters, the path of a TOML file, or a ready-made one's name."""
     name, _, parameters = text.partition(":")
     shape = _SHAPES.get(name.strip().lower())
     if shape is None:
-        if not text.lower().endswith(".toml") and not Path(text).is_file():
-            raise InputError(f"{text!r} is not {', '.join(_SHAPES)}, or a TOML file")
-        return read_topology(Path(text))
+        if text.lower().endswith(".toml") or Path(text).is_file():
+            return read_topology(Path(text))
+        if ready := _READY.get(text.strip().lower()):
+            return read_topology(ready)
+        raise InputError(f"{text!r} is not {', '.join([*_SHAPES, *_READY])}, or a TOML file")
     with within(text):
         return shape(**_parameters(parameters, list(inspect.signature(shape).parameters)))
 

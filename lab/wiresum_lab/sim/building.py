@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import wiresum
 import wiresum_softswitch
 from wiresum_softswitch.native import compiler
 
@@ -16,7 +15,7 @@ from .. import LabError
 from ..fabric import say
 
 _OWN = Path(__file__).with_name("native")
-_ENGINE = Path(wiresum.__file__).parents[1] / "engine"
+_ENGINE = Path(__file__).with_name("engine")  # in a clone, a link to hostlib/engine
 _SWITCH = Path(wiresum_softswitch.__file__).with_name("include")
 
 # The engine's files that do no I/O.
@@ -30,8 +29,6 @@ _LIBRARIES = ["-lns3-point-to-point", "-lns3-network", "-lns3-core", "-ldl"]
 
 
 def simulator() -> Path:
-    if not _ENGINE.is_dir():
-        raise LabError("the simulator is built from the engine's sources; run it from a clone")
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wiresum", "simulator")
     sources = [*sorted(_OWN.glob("*.cpp")), *(_ENGINE / f"{name}.cpp" for name in _CORE.split())]
     objects = {source: root / f"{_fingerprint(source)}.o" for source in sources}

@@ -1,0 +1,70 @@
+# The checks that need builds of their own. The Makefile includes this.
+
+.PHONY: sanitize sanitize-address sanitize-thread fuzz installed manual
+
+# The engine, the switch runtime and the translated program under ASan and UBSan, and the engine's
+# threads under TSan. Python is not built with them, so their libraries are preloaded.
+sanitize: sanitize-address sanitize-thread
+
+SANITIZERS_address := address,undefined
+SANITIZERS_thread := thread
+PRELOADED = LD_PRELOAD="$$(c++ -print-file-name=$(1)) $$(c++ -print-file-name=libstdc++.so)"
+SANITIZED_TESTS = -m pytest -n 2 --dist loadgroup -p no:cacheprovider --capture=sys $(ARGS)
+
+sanitize-address: build/address/installed
+	scripts/without-reports build/address/reports env $(call PRELOADED,libasan.so) \
+	    CXX="c++ -fsanitize=$(SANITIZERS_address) -fno-sanitize-recover=all" \
+	    build/address/venv/bin/python $(SANITIZED_TESTS) -k "not torch and not bmv2 and not memory" \
+	    tests/hostlib tests/fuzz tests/p4src/test_traces.py tests/softswitch/test_server.py \
+	    tests/fabric/test_sums.py
+
+# An older TSan cannot start where addresses are as random as a newer kernel makes them.
+sanitize-thread: build/thread/installed
+	scripts/without-reports build/thread/reports setarch -R env $(call PRELOADED,libtsan.so) \
+	    build/thread/venv/bin/python $(SANITIZED_TESTS) -k "not torch and not memory" \
+	    $(addprefix tests/hostlib/test_,communicator.py transfers.py queues.py queue_errors.py)
+
+# An environment that has its own wiresum, and takes all else from .venv.
+build/address/installed build/thread/installed: build/%/installed: $(BUILT)
+	$(BIN)/python -m venv --without-pip build/$*/venv
+	$(BIN)/python -c 'import site; print(*site.getsitepackages())' \
+	    > "$$(echo build/$*/venv/lib/*/site-packages)/rest.pth"
+	PATH="$(CURDIR)/$(BIN):$$PATH" build/$*/venv/bin/python -m pip install --quiet \
+	    --no-build-isolation --no-deps --ignore-installed --config-settings=build-dir=build/$*/cmake \
+	    --config-settings=cmake.define.WIRESUM_SANITIZE=$(SANITIZERS_$*) \
+	    --config-settings=install.strip=false --editable .
+	touch $@
+
+# The parsers in Python with Hypothesis, and the engine's with libFuzzer, for FUZZ_SECONDS each.
+# An input that fails is left in build/fuzz. Once mended, it belongs in tests/fuzz/found.
+FUZZ_SECONDS ?= 30
+FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/*.cpp)))
+FUZZED := $(filter-out %/module.cpp hostlib/engine/binding%,$(wildcard hostlib/engine/*.cpp))
+FUZZ_CXX := clang++ -std=c++17 -O1 -g1 -Ihostlib/engine -fno-sanitize-recover=all \
+    -fsanitize=fuzzer,address,undefined
+
+fuzz: setup
+	@scripts/system-packages clang++:clang libclang-rt-dev
+	@$(MAKE) --no-print-directory -j "$$(nproc)" $(FUZZERS:%=fuzz-%)
+	$(BIN)/pytest -n 2 --hypothesis-profile fuzz tests/fuzz
+
+fuzz-%: build/fuzz/%
+	mkdir -p $<-corpus
+	$< -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -verbosity=0 -print_funcs=0 -print_final_stats=1 \
+	    -artifact_prefix=$<- $<-corpus $(wildcard tests/fuzz/found/$*)
+
+$(FUZZERS:%=build/fuzz/%): build/fuzz/%: tests/fuzz/%.cpp $(FUZZED:hostlib/engine/%.cpp=build/fuzz/%.o)
+	$(FUZZ_CXX) -Wall -Wextra -Werror $^ -o $@
+
+build/fuzz/%.o: hostlib/engine/%.cpp $(wildcard hostlib/engine/*.hpp)
+	@mkdir -p $(@D)
+	$(FUZZ_CXX) -c $< -o $@
+
+# Builds the source archive and the wheel, and uses them outside the clone. PYTHON picks another one.
+installed: setup
+	@scripts/system-packages git qemu-x86_64:qemu-user $(NS3)
+	$(BIN)/pytest tests/installed $(ARGS)
+
+# Every command and program in the README and docs/.
+manual: setup
+	$(BIN)/pytest tests/manual $(ARGS)
