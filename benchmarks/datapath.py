@@ -30,6 +30,11 @@ def last_line(*arguments: object) -> Any:
     return json.loads(output.splitlines()[-1].removeprefix("[0]"))
 
 
+def on_fabric(rate: str, worker: str, *arguments: object) -> Any:
+    fabric = "run", "--switch", "embedded", "--link-rate", rate, "--"
+    return last_line(*LAB, *fabric, sys.executable, HERE / worker, *arguments)
+
+
 def bench(size: int, flags: str) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
@@ -65,9 +70,7 @@ def unshaped() -> Figures:
 
 
 def latency() -> Figures:
-    ours, gloo = (
-        row["seconds"] for row in bench(8, "--link-rate unshaped --budget 2s --against gloo")
-    )
+    ours, gloo = on_fabric("unshaped", "latency_worker.py")
     yield "8 bytes: our time over gloo's", ours / gloo, f"{1e6 * ours:.0f} and {1e6 * gloo:.0f} µs"
 
 
@@ -99,8 +102,7 @@ def packing() -> Figures:
 
 
 def growth() -> Figures:
-    fabric = "run", "--switch", "embedded", "--link-rate", "400Mbit", "--"
-    short, long = last_line(*LAB, *fabric, sys.executable, HERE / "growth_worker.py", 16 * MIB)
+    short, long = on_fabric("100Mbit", "growth_worker.py", 16 * MIB)
     for name, unit, few, many in zip(
         ("time", "extra memory"), ("s", "MiB"), short, long, strict=True
     ):

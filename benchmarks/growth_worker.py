@@ -1,5 +1,6 @@
 """Sums a tensor and one ten times as long. Rank 0 prints the seconds and extra MiB of each."""
 
+import ctypes
 import json
 import re
 import statistics
@@ -14,6 +15,11 @@ import wiresum
 CALLS = 3
 
 
+def forget_peak() -> None:
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def peak_mib() -> float:
     (kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(kib) / 1024
@@ -24,9 +30,9 @@ def main() -> None:
     whole = np.full(10 * count, 0, np.float32)
     figures = []
     with wiresum.init() as comm:
-        before = peak_mib()
         for x in whole[:count], whole:
-            seconds = []
+            forget_peak()
+            before, seconds = peak_mib(), []
             for _ in range(CALLS):
                 x[:] = comm.rank
                 comm.barrier()

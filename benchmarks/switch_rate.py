@@ -33,6 +33,7 @@ NATIVE = Path(__file__).resolve().with_name("native")
 TOPOLOGY = leaf_spine(leaves=2, spines=1, hosts=2).with_rate(0)
 NEIGHBOURS = "h0", "h1", "spine0"
 ROUNDS, MILLISECONDS = 5, 1000
+CORES = sorted(os.sched_getaffinity(0))
 
 # Each byte is below 128, so a sum has no carries.
 DATA = [bytes(byte >> 1 for byte in os.urandom(MAX_WORDS * WORD_BYTES)) for _ in range(2)]
@@ -89,7 +90,10 @@ def main() -> None:
     rates: dict[str, list[float]] = {target: [] for target in targets}
     for target in targets * ROUNDS:
         answered = frames[1 if target == "loop" else 2]
+        # The load and a switch of one thread get a core each. BMv2 has several, and gets them all.
+        os.sched_setaffinity(0, CORES if target == "bmv2" else CORES[-1:])
         with running(target, home):
+            os.sched_setaffinity(0, CORES[:1])
             load(*given, answered, MILLISECONDS // 4)  # until every slot's memory is there
             rates[target].append(2000 * load(*given, answered, MILLISECONDS) / MILLISECONDS)
     print(json.dumps({target: statistics.median(own) for target, own in rates.items()}))

@@ -9,6 +9,9 @@
 
 namespace {
 
+// So many that a switch never waits for the load.
+constexpr int kWindow = 96;
+
 // Offsets in a frame.
 constexpr size_t kSequence = 58;
 constexpr size_t kContributors = 98;
@@ -44,8 +47,9 @@ extern "C" long load(const char* const* names, const uint8_t* const* frames, siz
   const auto until = std::chrono::steady_clock::now() + std::chrono::milliseconds(milliseconds);
   for (bool idle = true; std::chrono::steady_clock::now() < until; idle = !sockets.wait(100)) {
     if (idle) {
-      contribute(Batch::kMost);
-      contribute(Batch::kMost);
+      for (int blocks_out = 0; blocks_out < kWindow; blocks_out += Batch::kMost) {
+        contribute(Batch::kMost);
+      }
       continue;
     }
     int sums = 0;

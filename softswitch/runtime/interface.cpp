@@ -8,6 +8,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <system_error>
 
 namespace softswitch {
@@ -69,6 +71,20 @@ Interface::~Interface() {
 }
 
 void Interface::send(const uint8_t* frame, size_t size) const { ::send(socket_, frame, size, 0); }
+
+void Interface::send(std::vector<iovec>& frames) const {
+  std::array<mmsghdr, 16> messages;
+  for (size_t done = 0; done < frames.size();) {
+    const size_t count = std::min(messages.size(), frames.size() - done);
+    for (size_t i = 0; i < count; ++i) {
+      messages[i] = {};
+      messages[i].msg_hdr.msg_iov = &frames[done + i];
+      messages[i].msg_hdr.msg_iovlen = 1;
+    }
+    // It stops at a frame that the queue drops.
+    done += std::min<size_t>(count, std::max(sendmmsg(socket_, messages.data(), count, 0), 0) + 1);
+  }
+}
 
 void Interface::clear_error() const {
   int error = 0;

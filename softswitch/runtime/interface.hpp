@@ -2,10 +2,12 @@
 #pragma once
 
 #include <linux/if_packet.h>
+#include <sys/uio.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace softswitch {
 
@@ -19,8 +21,9 @@ class Interface {
 
   int fd() const { return socket_; }
 
-  // Never blocks: a full queue on one port must not stall the others.
+  // These never block: a full queue on one port must not stall the others.
   void send(const uint8_t* frame, size_t size) const;
+  void send(std::vector<iovec>& frames) const;
 
   // Calls visit(frame, size) for up to `most` waiting frames.
   template <typename Visit>

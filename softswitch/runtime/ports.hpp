@@ -24,11 +24,21 @@ class Ports : private Output {
   std::optional<std::vector<uint8_t>> packet_in(std::chrono::milliseconds patience);
 
  private:
+  struct Port {
+    Port(const std::string& name, int send_buffer) : interface(name, send_buffer) {}
+    Interface interface;
+    std::vector<iovec> unsent;
+  };
+
   void run();
-  void process(uint32_t port, const uint8_t* frame, size_t size);
+  template <typename Feed>
+  void in_batch(Feed feed);
+  void send_all();
   void emit(uint32_t port, const uint8_t* frame, size_t size) override;
 
-  std::map<uint32_t, Interface> interfaces_;
+  std::map<uint32_t, Port> ports_;
+  std::mutex batching_;         // guards what is unsent
+  std::vector<uint8_t> batch_;  // the bytes of those frames; it never outgrows its first capacity
   uint32_t cpu_port_;
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   std::shared_ptr<Pipeline> pipeline_;  // read and replaced atomically

@@ -98,10 +98,37 @@ Wide<N> shift_right(const Wide<N>& value, uint64_t by) {
   return result;
 }
 
+// Between a big-endian field of whole limbs and a `Wide`, in either direction.
+template <size_t Size>
+void copy_reversed(void* to, const void* from) {
+  auto* end = static_cast<uint8_t*>(to) + Size;
+  const auto* bytes = static_cast<const uint8_t*>(from);
+  size_t done = 0;
+#if defined(__AVX2__)
+  const __m256i order = _mm256_broadcastsi128_si256(
+      _mm_set_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
+#pragma GCC unroll 8
+  for (__m256i row; done + sizeof(row) <= Size; done += sizeof(row)) {
+    std::memcpy(&row, bytes + done, sizeof(row));
+    row = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(row, order), 0x4e);
+    std::memcpy(end - done - sizeof(row), &row, sizeof(row));
+  }
+#endif
+  for (uint64_t limb = 0; done < Size; done += sizeof(limb)) {
+    std::memcpy(&limb, bytes + done, sizeof(limb));
+    limb = __builtin_bswap64(limb);
+    std::memcpy(end - done - sizeof(limb), &limb, sizeof(limb));
+  }
+}
+
 // Reads the big-endian field of `Width` bits that begins `Offset` bits into `bytes`.
 template <size_t Offset, size_t Width>
 Limbs<(Width + 63) / 64> get_bits(const uint8_t* bytes) {
-  if constexpr (Width > 64) {
+  if constexpr (Width > 64 && Width % 64 == 0 && Offset % 8 == 0) {
+    Wide<Width / 64> value;
+    copy_reversed<Width / 8>(&value, bytes + Offset / 8);
+    return value;
+  } else if constexpr (Width > 64) {
     constexpr size_t kWhole = Width / 64;
     Limbs<(Width + 63) / 64> value;
     if constexpr (Width % 64 != 0) value.limb[kWhole] = get_bits<Offset, Width % 64>(bytes);
@@ -123,7 +150,9 @@ Limbs<(Width + 63) / 64> get_bits(const uint8_t* bytes) {
 // Writes such a field. Fields must be written from the first to the last.
 template <size_t Offset, size_t Width>
 void put_bits(uint8_t* bytes, const Limbs<(Width + 63) / 64>& value) {
-  if constexpr (Width > 64) {
+  if constexpr (Width > 64 && Width % 64 == 0 && Offset % 8 == 0) {
+    copy_reversed<Width / 8>(bytes + Offset / 8, &value);
+  } else if constexpr (Width > 64) {
     constexpr size_t kWhole = Width / 64;
     if constexpr (Width % 64 != 0) put_bits<Offset, Width % 64>(bytes, value.limb[kWhole]);
     for (size_t i = 0; i < kWhole; ++i) {
