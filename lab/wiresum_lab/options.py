@@ -83,7 +83,8 @@ def parse_options(
         str,
         _flag(
             "SHAPE|FILE",
-            "star:hosts=4, leaf-spine:leaves=4,spines=2,hosts=2, fat-tree:k=4, or a TOML file.",
+            "star:hosts=4, leaf-spine:leaves=4,spines=2,hosts=2, fat-tree:k=4, dumbbell, uneven, "
+            "or a TOML file.",
         ),
     ] = "leaf-spine",
     link_rate: Annotated[

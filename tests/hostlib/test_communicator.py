@@ -251,3 +251,32 @@ def test_closing_finishes_what_is_under_way(on_ranks):
         return set(x)
 
     assert on_ranks(3, work) == [{3}] * 3
+
+
+def test_fast_precision_changes_nothing_on_the_hosts(on_ranks):
+    inputs = inputs_of(2, dtype="float16")
+
+    def results(comm, precision):
+        x = inputs[comm.rank]
+        return np.concatenate(
+            [
+                comm.allreduce(x.copy(), precision=precision),
+                comm.reduce(x.copy(), precision=precision),
+                comm.reduce_scatter(x[:1500].copy(), x, precision=precision),
+            ]
+        )
+
+    for full, fast in on_ranks(2, lambda comm: (results(comm, "full"), results(comm, "fast"))):
+        np.testing.assert_array_equal(fast, full)
+
+
+def test_ranks_must_agree_on_a_known_precision(on_ranks):
+    def work(comm):
+        x = np.ones(3000, np.float16)
+        with pytest.raises(ValueError, match="precision"):
+            comm.allreduce_init(x, precision="low")
+        with pytest.raises(wiresum.MismatchError, match="precision=fast"):
+            comm.allreduce(x, precision=("full", "fast")[comm.rank])
+        return comm.allreduce(x)[0]
+
+    assert on_ranks(2, work) == [2, 2]
