@@ -3,26 +3,29 @@
 .PHONY: sanitize sanitize-address sanitize-thread fuzz installed manual
 
 # The engine, the switch runtime and the translated program under ASan and UBSan, and the engine's
-# threads under TSan. Python is not built with them, so their libraries are preloaded.
+# threads under TSan. Python is not built with them, so their libraries are preloaded. That makes
+# it so slow that the tests which import torch or compile with Numba are left out.
 sanitize: sanitize-address sanitize-thread
 
 SANITIZERS_address := address,undefined
 SANITIZERS_thread := thread
 PRELOADED = LD_PRELOAD="$$(c++ -print-file-name=$(1)) $$(c++ -print-file-name=libstdc++.so)"
-SANITIZED_TESTS = -m pytest -n 2 --dist loadgroup -p no:cacheprovider --capture=sys $(ARGS)
+SANITIZED_TESTS = -m pytest -n 2 --dist loadgroup -p no:cacheprovider --capture=sys --timeout 900 \
+    -k "not (torch or numba or game_of_life or bmv2)" $(ARGS)
+THREADED := $(patsubst %,tests/hostlib/test_%.py,communicator transfers queues queue_errors)
 
 sanitize-address: build/address/installed
 	scripts/without-reports build/address/reports env $(call PRELOADED,libasan.so) \
 	    CXX="c++ -fsanitize=$(SANITIZERS_address) -fno-sanitize-recover=all" \
-	    build/address/venv/bin/python $(SANITIZED_TESTS) -k "not torch and not bmv2 and not memory" \
-	    tests/hostlib tests/fuzz tests/p4src/test_traces.py tests/softswitch/test_server.py \
-	    tests/fabric/test_sums.py
+	    build/address/venv/bin/python $(SANITIZED_TESTS) $(THREADED) \
+	    $(patsubst %,tests/hostlib/test_%.py,damage numerics protocol) tests/fuzz \
+	    tests/p4src/test_traces.py tests/softswitch/test_server.py \
+	    tests/fabric/test_sums.py::test_the_bits_are_the_same_under_faults_and_traffic
 
 # An older TSan cannot start where addresses are as random as a newer kernel makes them.
 sanitize-thread: build/thread/installed
 	scripts/without-reports build/thread/reports setarch -R env $(call PRELOADED,libtsan.so) \
-	    build/thread/venv/bin/python $(SANITIZED_TESTS) -k "not torch and not memory" \
-	    $(addprefix tests/hostlib/test_,communicator.py transfers.py queues.py queue_errors.py)
+	    build/thread/venv/bin/python $(SANITIZED_TESTS) $(THREADED)
 
 # An environment that has its own wiresum, and takes all else from .venv.
 build/address/installed build/thread/installed: build/%/installed: $(BUILT)

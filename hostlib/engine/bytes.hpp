@@ -9,8 +9,9 @@
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames and lanes assume little-endian");
 
-// Compiles a kernel for AVX2 too, and picks one form when the library loads.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+// Compiles a kernel for AVX2 too, and picks one form when the library loads. That is before TSan's
+// calls can be made.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !__SANITIZE_THREAD__
 #define WIRESUM_KERNEL __attribute__((target_clones("avx2", "default"), flatten))
 #else
 #define WIRESUM_KERNEL
