@@ -49,7 +49,7 @@ FUZZ_CXX := clang++ -std=c++17 -O1 -g1 -Ihostlib/engine -fno-sanitize-recover=al
 fuzz: setup
 	@scripts/system-packages clang++:clang libclang-rt-dev
 	@$(MAKE) --no-print-directory -j "$$(nproc)" $(FUZZERS:%=fuzz-%)
-	$(BIN)/pytest -n 2 --hypothesis-profile fuzz tests/fuzz
+	$(BIN)/pytest -n 2 --hypothesis-profile fuzz --timeout 900 tests/fuzz
 
 fuzz-%: build/fuzz/%
 	mkdir -p $<-corpus

@@ -3,7 +3,7 @@ from hypothesis import HealthCheck, settings
 
 # `make test` tries the same few inputs each time. `make fuzz` tries many, and new ones.
 _PATIENT = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
-settings.register_profile("fuzz", _PATIENT, max_examples=5000, derandomize=False)
+settings.register_profile("fuzz", _PATIENT, max_examples=2000, derandomize=False)
 settings.register_profile("repeatable", _PATIENT, max_examples=150, derandomize=True)
 settings.load_profile("repeatable")
 

@@ -10,7 +10,7 @@ def main() -> None:
     if missing := [name for name in _LAB_MODULES if importlib.util.find_spec(name) is None]:
         sys.exit(
             f"wiresum: the command needs the lab extra ({', '.join(missing)} not found). "
-            'Install wiresum again with [lab] after its wheel or folder, as in a clone:\n'
+            "Install wiresum again with [lab] after its wheel or folder, as in a clone:\n"
             '    pip install ".[lab]"'
         )
     from .cli import run_command_line

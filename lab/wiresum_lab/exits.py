@@ -27,6 +27,11 @@ def run_to_exit(command: Callable[[], object]) -> NoReturn:
     except (InputError, LabError, ControllerError, EmulationError, wiresum.Error) as error:
         say(str(error))
         status = 2 if isinstance(error, InputError) else 1
+    except OSError as error:
+        if error.filename is None:
+            raise
+        say(f"{error.filename}: {error.strerror}")
+        status = 1
     with contextlib.suppress(BrokenPipeError):
         sys.stdout.flush()
     # Not through the interpreter's shutdown, which threads that relay output could hold up.

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-from wiresum_topologies.files import read_text
+from wiresum_topologies.files import is_file, read_text
 from wiresum_topologies.units import InputError, within
 
 Counts = npt.NDArray[np.int64]
@@ -52,9 +52,9 @@ def lower_bound(
 
 
 def read_counts(path: Path, ranks: int) -> Counts:
-    if not path.exists():
+    if not is_file(path):
         raise InputError(f"{str(path)!r} is not {', '.join(PATTERNS)}, or a file that exists")
-    is_npy = path.is_file() and path.suffix.lower() == ".npy"
+    is_npy = path.suffix.lower() == ".npy"
     with within(path):
         rows = _npy_rows(path, ranks) if is_npy else _csv_rows(read_text(path))
         if len(rows) != ranks:

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 
 from tests.fuzz.edits import edited_text
 from wiresum_controller.routes import Policy, plan
@@ -56,6 +56,8 @@ def assert_routable(text):
 @given(
     edited_text("star:hosts=4", "leaf-spine:leaves=4,spines=2,hosts=2", "fat-tree:k=2", "uneven")
 )
+@example("9" * 300)
+@example("9" * 300 + ".toml")
 def test_shapes(text):
     assert_routable(text)
 

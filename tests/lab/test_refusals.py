@@ -102,6 +102,20 @@ def test_commands(line, words):
     assert len(message.splitlines()) == 1
 
 
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("sim --topology", 2),
+        ("experiment", 2),
+        ("bench alltoallv --traffic", 2),
+        ("demo --report", 1),
+    ],
+)
+def test_a_name_too_long_for_a_file(line, status):
+    (message,) = wiresum(line, "x" * 300, status=status).stderr.splitlines()
+    assert "x" * 300 in message
+
+
 def test_a_missing_mpirun_is_named():
     done = wiresum("run --mpi -- /bin/true", status=2, env={**os.environ, "PATH": "/nonexistent"})
     assert "--mpi: Open MPI's mpirun is not on PATH; run `sudo apt-get" in done.stderr

@@ -20,6 +20,7 @@ COMMANDS, PROGRAMS = blocks("sh"), blocks("python")
 # A long command runs as it is written, with flags after it that make it short.
 SHORTER = {
     r"^make run": 'ARGS="--steps 5"',
+    r"^wiresum demo": "--steps 5",
     r"^make test": "ARGS=tests/test_links.py",
     r"^wiresum bench (?!pingpong|halo)": "-b 64K -e 64K -n 1",
     r"^wiresum bench (pingpong|halo)": "-b 1K -e 1K -n 20",

@@ -13,12 +13,20 @@ VERSION = 1
 _LONGEST = 4 << 20  # bytes: ten times what the largest fabric takes
 
 
-def read_text(path: Path) -> str:
-    if path.exists() and not path.is_file():
-        raise InputError("not a regular file")
-    if path.exists() and path.stat().st_size > _LONGEST:
-        raise InputError(f"longer than {_LONGEST >> 20} MiB")
+def is_file(path: Path) -> bool:
+    """Where the system refuses to tell, as for a name that is too long, there is none."""
     try:
+        return path.is_file()
+    except OSError:
+        return False
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.exists() and not path.is_file():
+            raise OSError(0, "not a regular file")
+        if path.stat().st_size > _LONGEST:
+            raise OSError(0, f"longer than {_LONGEST >> 20} MiB")
         return _decode(path.read_bytes())
     except OSError as error:
         raise InputError(str(error.strerror)) from None

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable
 from pathlib import Path
 
-from .files import read_topology
+from .files import is_file, read_topology
 from .graph import MAX_HOSTS, MAX_PORTS, Link, Topology
 from .units import InputError, within
 
@@ -66,7 +66,7 @@ def parse_topology(text: str) -> Topology:
     name, _, parameters = text.partition(":")
     shape = _SHAPES.get(name.strip().lower())
     if shape is None:
-        if text.lower().endswith(".toml") or Path(text).is_file():
+        if text.lower().endswith(".toml") or is_file(Path(text)):
             return read_topology(Path(text))
         if ready := _READY.get(text.strip().lower()):
             return read_topology(ready)
