@@ -1,4 +1,4 @@
-"""Rank 0 prints the seconds of an 8-byte allreduce, ours and gloo's, with no barrier after either."""
+"""Rank 0 prints the seconds of an 8-byte allreduce, ours and gloo's, with no barrier after."""
 
 import json
 import time

@@ -92,7 +92,8 @@ def test_the_simulator(lab):
 
 @pytest.mark.skipif(not (CLONE / ".git").exists(), reason="this is no git clone")
 def test_the_demo_from_a_git_url(tmp_path):
-    Environment(tmp_path, f"wiresum[lab] @ git+{CLONE.as_uri()}").assert_the_demo_learns()
+    url = CLONE.as_uri().replace("://", "://localhost", 1)  # an older pip insists on a host
+    Environment(tmp_path, f"wiresum[lab] @ git+{url}").assert_the_demo_learns()
 
 
 def test_the_plain_install_keeps_protobuf_and_names_the_extra(plain):
