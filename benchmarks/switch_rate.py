@@ -58,7 +58,7 @@ def ends(prefix: str) -> ctypes.Array[ctypes.c_char_p]:
 @contextlib.contextmanager
 def running(target: str, home: Home) -> Iterator[None]:
     if target == "loop":
-        forward = ctypes.CDLL(shared_library(NATIVE / "forward.cpp", home.path)).forward
+        forward = ctypes.CDLL(str(shared_library(NATIVE / "forward.cpp", home.path))).forward
         (thread := threading.Thread(target=forward, args=(ends("leaf"), 500))).start()
         yield
         thread.join()
@@ -82,7 +82,7 @@ def main() -> None:
     emulation.shell([emulation.NO_IPV6])
     for neighbour in NEIGHBOURS:
         emulation.add_cable(f"leaf-{neighbour}", f"load-{neighbour}")
-    load = ctypes.CDLL(shared_library(NATIVE / "load.cpp", home.path)).load
+    load = ctypes.CDLL(str(shared_library(NATIVE / "load.cpp", home.path))).load
     frames = [frame(Kind.CONTRIBUTION, 0), frame(Kind.CONTRIBUTION, 1), frame(Kind.RESULT, 0, 1)]
     given = ends("load"), strings(frames), ctypes.c_size_t(len(frames[0]))
 

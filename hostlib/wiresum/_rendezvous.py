@@ -196,8 +196,8 @@ def _attend(world: World, card: object, deadline: Deadline) -> list[Any]:
     except OSError as error:
         raise PeerLostError(f"lost rank 0 during wiresum.init: {error}") from error
     match reply:
-        case {"error": str(error), "timeout": bool(timeout)}:
-            raise (TimeoutError if timeout else MismatchError)(error)
+        case {"error": str(reason), "timeout": bool(timeout)}:
+            raise (TimeoutError if timeout else MismatchError)(reason)
         case {"cards": list(cards)} if len(cards) == world.size and all(map(_is_card, cards)):
             return cards
     address, port = world.master
