@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
-from tests.tensors import INTEGERS, assert_sum, dtype_of, random_tensor
+from tests.tensors import INTEGERS, assert_sum, dtype_of, limits_of, random_tensor
 
 REDUCING = ["allreduce", "reduce", "reduce_scatter"]
 ROOTED = ["reduce", "broadcast", "gather", "scatter"]
@@ -42,7 +41,7 @@ def assert_reduction(result, inputs, op, in_switches):
     elif op == "product":
         exact = np.array(inputs, np.float64).prod(axis=0)
         partial = np.finfo("f8" if result.dtype == np.float64 else "f4").eps
-        allowed = len(inputs) * partial + float(ml_dtypes.finfo(result.dtype).eps) / 2
+        allowed = len(inputs) * partial + float(limits_of(result.dtype).eps) / 2
         assert (np.abs(result.astype(np.float64) - exact) <= allowed * np.abs(exact)).all()
     else:
         real = result.real.dtype if result.dtype.kind == "c" else result.dtype

@@ -2,8 +2,10 @@
 
 import functools
 import json
+from unittest import mock
 
 from wiresum_controller import program
+from wiresum_softswitch.layout import Layout
 from wiresum_softswitch.native import library_for
 from wiresum_softswitch.switch import Switch
 
@@ -11,13 +13,15 @@ from wiresum_softswitch.switch import Switch
 @functools.cache
 def compiled():
     spec = json.loads(program.BMV2_JSON.read_text())
-    return spec, library_for(spec)
+    return spec, library_for(spec), Layout(spec)
 
 
 class EmbeddedSwitch:
     def __init__(self, topology, switch, entries):
-        spec, library = compiled()
-        self._switch = Switch(spec, program.p4info(), library)
+        spec, library, layout = compiled()
+        # The tests make thousands of switches, and to lay the program out is most of each's cost.
+        with mock.patch("wiresum_softswitch.switch.Layout", return_value=layout):
+            self._switch = Switch(spec, program.p4info(), library)
         self.write(program.installation(topology, switch, entries))
         self.process = self._switch.pipeline.process
 

@@ -1,9 +1,9 @@
 """Random tensors that differ by rank, and what their sums must be."""
 
+import importlib
 import math
 from fractions import Fraction
 
-import ml_dtypes
 import numpy as np
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -11,7 +11,16 @@ FLOATS = ["float16", "bfloat16", "float32", "float64"]
 
 
 def dtype_of(name):
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    return np.dtype(_ml_dtypes().bfloat16 if name == "bfloat16" else name)
+
+
+def limits_of(dtype):
+    return (_ml_dtypes() if dtype.name == "bfloat16" else np).finfo(dtype)
+
+
+def _ml_dtypes():
+    """It takes seconds to load, which every rank of every fabric would pay."""
+    return importlib.import_module("ml_dtypes")
 
 
 def random_tensor(name, count, seed):
@@ -51,7 +60,7 @@ def assert_sum(result, inputs, op="sum", algorithm="network"):
         np.testing.assert_array_equal(result, expected)
         return
 
-    limits = ml_dtypes.finfo(result.dtype)
+    limits = limits_of(result.dtype)
     wide = np.array(inputs, np.float64).astype(np.longdouble)
     divisor = n if op == "avg" else 1
     with np.errstate(invalid="ignore", over="ignore"):
