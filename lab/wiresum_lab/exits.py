@@ -1,6 +1,7 @@
 """How a command ends: with a status, and with a message instead of a traceback."""
 
 import contextlib
+import io
 import os
 import signal
 import sys
@@ -17,6 +18,8 @@ from .fabric import say
 
 
 def run_to_exit(command: Callable[[], object]) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has every letter
     status = 0
     try:
         command()

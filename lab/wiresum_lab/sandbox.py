@@ -134,7 +134,7 @@ def _end_when_abandoned(home: Home) -> None:
 
 def name_hosts(home: Home, addresses: Mapping[str, str]) -> None:
     """Makes the hosts' names resolve, and any other look-up fail at once: no server is in reach."""
-    known = Path("/etc/hosts").read_text() if Path("/etc/hosts").exists() else ""
+    known = Path("/etc/hosts").read_text(errors="ignore") if Path("/etc/hosts").exists() else ""
     ours = "".join(f"{ip} {host}\n::ffff:{ip} {host}.v6\n" for host, ip in addresses.items())
     for name, text in (("hosts", ours + known), ("resolv.conf", "nameserver 127.0.0.1\n")):
         (home.path / name).write_text(text)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import os
 
 import numpy as np
 import pytest
@@ -233,9 +234,13 @@ def test_the_command_and_a_scenario(tmp_path):
 
     scenario = tmp_path / "two.toml"
     scenario.write_text(
-        'size = "1MiB"\n[[run]]\n[[run]]\nalgorithm = "ring"\nfault = "kill:spine0@50ms"\n'
+        'size = "1MiB"\n[[run]]\nname = "Zoë"\n'
+        '[[run]]\nalgorithm = "ring"\nfault = "kill:spine0@50ms"\n',
+        "utf-8",
     )
-    wiresum(f"experiment {scenario} --switch simulated --out {tmp_path}")
+    only_ascii = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0"}
+    wiresum(f"experiment {scenario} --switch simulated --out {tmp_path}", env=only_ascii)
     first, second = json.loads((tmp_path / "results.json").read_text())["runs"]
+    assert first["name"] == "Zoë"
     assert first["share_of_first"] == 1 > second["share_of_first"]
     assert {path.name for path in tmp_path.glob("*.png")} >= {"goodput.png", "links-2.png"}

@@ -71,7 +71,7 @@ def _digest(parts: Sequence[str]) -> str:
 def _fingerprint(source: Path) -> str:
     folders = [_ENGINE, _OWN, _SWITCH] if source.parent == _OWN else [_ENGINE]
     files = [source, *(header for folder in folders for header in sorted(folder.glob("*.hpp")))]
-    return _digest([*compiler(), *_FLAGS, *(file.read_text() for file in files)])
+    return _digest([*compiler(), *_FLAGS, *(file.read_text("utf-8") for file in files)])
 
 
 def _compile(source: Path, target: Path) -> None:
