@@ -2,12 +2,11 @@
 
 import functools
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 from tests.lossy_network import LossyNetwork
-from tests.tensors import FLOATS, INTEGERS, assert_sum, dtype_of, random_tensor
+from tests.tensors import FLOATS, INTEGERS, assert_sum, dtype_of, limits_of, random_tensor
 
 ALGORITHMS = ["network", "ring", "recursive", "opening"]
 
@@ -71,7 +70,7 @@ def test_nan_and_infinities_follow_ieee(dtype, algorithm):
 @pytest.mark.parametrize("size", [2, 8])
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_the_ends_of_a_float_range(dtype, size):
-    limits = ml_dtypes.finfo(dtype_of(dtype))
+    limits = limits_of(dtype_of(dtype))
     for value in (limits.max, limits.smallest_normal, limits.smallest_subnormal, 0):
         inputs = [np.array([value, -value] * 40, dtype_of(dtype))] * size
         check(inputs)
@@ -132,7 +131,7 @@ def fast_network(shape, **options):
 @pytest.mark.parametrize("size", [2, 5, 8, 16])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_fast_precision_halves_the_blocks_and_keeps_its_bound(dtype, size):
-    network, limits = fast_network(f"star:hosts={size}"), ml_dtypes.finfo(dtype_of(dtype))
+    network, limits = fast_network(f"star:hosts={size}"), limits_of(dtype_of(dtype))
     inputs = [random_tensor(dtype, 8192, rank) for rank in range(size)]
     for x in inputs:
         x[:128], x[128:256], x[256:384] = limits.max, -limits.max, limits.smallest_subnormal
