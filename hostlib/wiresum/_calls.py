@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from ._backlog import SLICE, Backlog
 from ._engine import Collective, Engine, Outcome, Status, Transfer
 from ._errors import BadValueError, Error, error_for
+from ._rendezvous import World
 
 # How long an exception that leaves a communicator waits for a compute step to return.
 _KERNEL_GRACE = 1.0
@@ -25,9 +26,10 @@ class Ticket:
 
 
 class Calls:
-    def __init__(self, engine: Engine, rank: int, timeout: float) -> None:
+    def __init__(self, engine: Engine, world: World, timeout: float) -> None:
         self._engine = engine
-        self.rank = rank
+        self.rank = world.rank
+        self._global_ranks = world.global_ranks
         self._timeout = timeout
         self._process = os.getpid()
         self._lock = threading.RLock()
@@ -80,7 +82,7 @@ class Calls:
 
     def failure_of(self, backlog: Backlog) -> Error | None:
         outcome = backlog.queue.take_failure()
-        return None if outcome is None else error_for(outcome, self._timeout)
+        return None if outcome is None else error_for(outcome, self._timeout, self._global_ranks)
 
     def close(self, cause: BaseException | None = None) -> None:
         """Finishes what is under way. With a cause, drops it instead, and tells the other ranks."""
@@ -129,7 +131,10 @@ class Calls:
         with self._lock:
             for number, outcome in self._engine.take_outcomes():
                 ticket = self._unfinished.pop(number)
-                ticket.error, ticket.memory = error_for(outcome, self._timeout), None
+                ticket.error, ticket.memory = (
+                    error_for(outcome, self._timeout, self._global_ranks),
+                    None,
+                )
                 if ticket.error is None and outcome.ranks:
                     ticket.source = outcome.ranks[0]
 

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import weakref
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar, overload
 
@@ -57,7 +57,7 @@ class Communicator:
         self._used: Counter[str] = Counter()
         self._latest: dict[str, str] = {}
         self._engine, self._planner = join(world, timeout, self._tuning)
-        self._calls = Calls(self._engine, world.rank, timeout)
+        self._calls = Calls(self._engine, world, timeout)
         # A rank that exits without closing may still hold results that others lack.
         weakref.finalize(self, self._calls.let_go)
 
@@ -317,7 +317,11 @@ class Communicator:
         if own is None:
             return None
         rank, size = members.index(self.rank), len(members)
-        world = dataclasses.replace(self._world, rank=rank, size=size, meeting=meeting)
+        in_job = self._world.global_ranks or self._ranks
+        global_ranks = tuple(in_job[member] for member in members)
+        world = dataclasses.replace(
+            self._world, rank=rank, size=size, meeting=meeting, global_ranks=global_ranks
+        )
         return Communicator(world, self._timeout, self._tuning)
 
     def stats(self) -> dict[str, Any]:
@@ -436,7 +440,9 @@ def init(timeout: float = 30.0) -> Communicator:
     return Communicator(World.from_environment(), timeout)
 
 
-def from_store(store: Any, rank: int, size: int, timeout: float) -> Communicator:
-    """Joins the ranks that share a torch store."""
+def from_store(
+    store: Any, rank: int, size: int, timeout: float, global_ranks: Sequence[int] = ()
+) -> Communicator:
+    """Joins the ranks that share a torch store. A subgroup gives its members' `global_ranks`."""
     timeout = _arguments.seconds(timeout)
-    return Communicator(World.in_store(store, rank, size), timeout)
+    return Communicator(World.in_store(store, rank, size, global_ranks), timeout)

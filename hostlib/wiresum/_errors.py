@@ -38,40 +38,50 @@ class BadTypeError(Error, TypeError):
     """A buffer was refused on this rank, before anything was sent."""
 
 
-def name_ranks(ranks: Iterable[int]) -> str:
-    numbers = [str(rank) for rank in ranks]
-    if len(numbers) == 1:
-        return f"rank {numbers[0]}"
-    return f"ranks {', '.join(numbers[:-1])} and {numbers[-1]}"
+def name_ranks(ranks: Iterable[int], global_ranks: Sequence[int] = ()) -> str:
+    """A subgroup passes its members' ranks in the whole job, since those name the processes."""
+    ranks = list(ranks)
+    *most, last = map(str, ranks)
+    named = f"ranks {', '.join(most)} and {last}" if most else f"rank {last}"
+    if global_ranks and (in_job := [global_ranks[rank] for rank in ranks]) != ranks:
+        return f"{named} (global {name_ranks(in_job)})"
+    return named
 
 
-def _disagreement(digests: Sequence[str]) -> str:
+def _disagreement(digests: Sequence[str], global_ranks: Sequence[int]) -> str:
     ranks_of = defaultdict(list)
     for rank, digest in enumerate(digests):
         ranks_of[digest].append(rank)
     groups = sorted(ranks_of.items(), key=lambda group: len(group[1]))
-    return "; ".join(f"{name_ranks(ranks)} called {digest}" for digest, ranks in groups)
+    return "; ".join(
+        f"{name_ranks(ranks, global_ranks)} called {digest}" for digest, ranks in groups
+    )
 
 
-def error_for(outcome: Outcome, timeout: float) -> Error | None:
+def error_for(outcome: Outcome, timeout: float, global_ranks: Sequence[int]) -> Error | None:
+    def name(*ranks: int) -> str:
+        return name_ranks(ranks, global_ranks)
+
     match outcome.status:
         case Status.DONE:
             return None
         case Status.MISMATCH:
             if objection := next((n for n in outcome.notes if n.startswith(OBJECTION)), None):
                 return BadCountsError(objection.removeprefix(OBJECTION))
-            return MismatchError(f"the ranks disagree: {_disagreement(outcome.notes)}")
+            return MismatchError(
+                f"the ranks disagree: {_disagreement(outcome.notes, global_ranks)}"
+            )
         case Status.UNPAIRED:
             (sender, receiver), (sent, expected) = outcome.ranks, outcome.notes
             return MismatchError(
-                f"the ranks disagree: rank {sender} sends {sent} to rank {receiver}, "
+                f"the ranks disagree: {name(sender)} sends {sent} to {name(receiver)}, "
                 f"which expects {expected}"
             )
         case Status.UNREADY:
             sender, receiver = outcome.ranks
             return MismatchError(
-                f"rank {sender} made a ready send with tag {outcome.notes[0]} before rank "
-                f"{receiver} had started its receive, so the message was dropped"
+                f"{name(sender)} made a ready send with tag {outcome.notes[0]} before "
+                f"{name(receiver)} had started its receive, so the message was dropped"
             )
         case Status.STALLED:
             return TimeoutError(
@@ -81,10 +91,10 @@ def error_for(outcome: Outcome, timeout: float) -> Error | None:
         case Status.FAILED_STEP:
             return Error(outcome.notes[0])
         case Status.PEER_LOST:
-            return PeerLostError(f"lost {name_ranks(outcome.ranks)}: {outcome.notes[0]}")
+            return PeerLostError(f"lost {name(*outcome.ranks)}: {outcome.notes[0]}")
         case Status.TIMEOUT if outcome.ranks:
             return TimeoutError(
-                f"timed out after {timeout:g} s waiting for {name_ranks(outcome.ranks)}, "
+                f"timed out after {timeout:g} s waiting for {name(*outcome.ranks)}, "
                 "which did not make the call or cannot be reached"
             )
         case Status.TIMEOUT:

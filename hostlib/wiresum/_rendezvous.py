@@ -10,7 +10,7 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,15 +32,24 @@ class World:
     master: tuple[str, int]
     host: str = field(default_factory=this_host)
     meeting: Callable[[object, Deadline], list[Any]] | None = None  # instead of at the master's
+    global_ranks: tuple[int, ...] = ()  # in a subgroup, each member's rank in the whole job
 
     @classmethod
-    def in_store(cls, store: Any, rank: int, size: int) -> "World":
+    def in_store(
+        cls, store: Any, rank: int, size: int, global_ranks: Sequence[int] = ()
+    ) -> "World":
         """Of ranks that share a torch store, which they may have met in before."""
         if size > MAX_HOSTS:
             raise BadValueError(f"{size} ranks are too many; the most is {MAX_HOSTS}")
         prefix = f"wiresum/meeting{store.add(f'wiresum/meetings/{rank}', 1)}"
         meeting = functools.partial(_meet_in_store, store, prefix, rank, size)
-        return cls(rank, size, (address_of_store(store), 0), meeting=meeting)
+        return cls(
+            rank,
+            size,
+            (address_of_store(store), 0),
+            meeting=meeting,
+            global_ranks=tuple(global_ranks),
+        )
 
     @classmethod
     def from_environment(cls) -> "World":
