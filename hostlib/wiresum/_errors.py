@@ -58,7 +58,7 @@ def _disagreement(digests: Sequence[str], global_ranks: Sequence[int]) -> str:
     )
 
 
-def error_for(outcome: Outcome, timeout: float, global_ranks: Sequence[int]) -> Error | None:
+def error_for(outcome: Outcome, timeout: float, global_ranks: Sequence[int] = ()) -> Error | None:
     def name(*ranks: int) -> str:
         return name_ranks(ranks, global_ranks)
 
