@@ -78,7 +78,7 @@ class Fabric:
     def environment(self, rank: int, job: int = 0) -> dict[str, str]:
         """What torchrun would set, and the rank's NIC."""
         hosts, nics = self.options.rank_hosts, self.topology.nics_per_host
-        local_rank = rank % self.options.ranks_per_host
+        group_rank, local_rank = divmod(rank, self.options.ranks_per_host)
         nic = self.topology.nics_of(hosts[rank])[local_rank % nics]
         interface = self.topology.interface(nic, self.topology.leaf_of(nic))
         variables = {
@@ -86,8 +86,18 @@ class Fabric:
             "WORLD_SIZE": str(len(hosts)),
             "LOCAL_RANK": str(local_rank),
             "LOCAL_WORLD_SIZE": str(self.options.ranks_per_host),
+            "GROUP_RANK": str(group_rank),
+            "GROUP_WORLD_SIZE": str(len(self.options.workers)),
+            "ROLE_NAME": "default",
+            "ROLE_RANK": str(rank),
+            "ROLE_WORLD_SIZE": str(len(hosts)),
             "MASTER_ADDR": self.topology.address[hosts[0]],
             "MASTER_PORT": str(_MASTER_PORT + job),
+            # By the run's id, libraries know that the ranks have been started, and start no more.
+            "TORCHELASTIC_RUN_ID": f"{self.home.name}-{job}",
+            "TORCHELASTIC_RESTART_COUNT": "0",
+            "TORCHELASTIC_MAX_RESTARTS": "0",
+            "TORCHELASTIC_USE_AGENT_STORE": "False",  # rank 0 listens, since there is no agent
             "GLOO_SOCKET_IFNAME": interface,
             "WIRESUM_SOCKET_IFNAME": interface,
             "WIRESUM_HOSTS": ",".join(hosts),

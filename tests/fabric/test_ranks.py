@@ -32,6 +32,18 @@ def test_each_rank_has_a_nic_of_its_own(tmp_path):
     assert report["faults"][0]["packets"] > 0
 
 
+def test_ranks_get_torchruns_variables():
+    places = " ".join(f"${kind}_RANK/${kind}_WORLD_SIZE" for kind in ("GROUP", "LOCAL", "ROLE"))
+    done = wiresum(
+        "run --switch embedded --topology star:hosts=3 --workers h2,h0 --ranks-per-host 3 -- sh -c",
+        f"echo {places} $TORCHELASTIC_USE_AGENT_STORE ${{TORCHELASTIC_RUN_ID:+named}}",
+        env={**os.environ, "TORCHELASTIC_USE_AGENT_STORE": "True"},
+    )
+    assert sorted(done.stdout.splitlines()) == [
+        f"[{r}] {r // 3}/2 {r % 3}/3 {r}/6 False named" for r in range(6)
+    ]
+
+
 @needs_mpi
 def test_mpirun_starts_each_rank_on_its_nic_and_leaves_nothing(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
