@@ -4,7 +4,10 @@ import builtins
 import json
 import socket
 import time
+from collections.abc import Sequence
 from typing import Any
+
+from ._errors import TimeoutError, name_ranks
 
 # A thousand ranks' placements fit many times over. Anything longer is not one of ours.
 _LONGEST = 1 << 22
@@ -21,6 +24,15 @@ class Deadline:
         if left <= 0:
             raise builtins.TimeoutError
         return left
+
+
+def absent(
+    ranks: Sequence[int], deadline: Deadline, global_ranks: Sequence[int] = ()
+) -> TimeoutError:
+    return TimeoutError(
+        f"timed out after {deadline.seconds:g} s waiting for {name_ranks(ranks, global_ranks)} "
+        "to call wiresum.init"
+    )
 
 
 def send_message(connection: socket.socket, message: object, deadline: Deadline) -> None:

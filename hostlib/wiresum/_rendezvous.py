@@ -2,10 +2,7 @@
 
 import builtins
 import contextlib
-import functools
 import ipaddress
-import itertools
-import json
 import os
 import socket
 import sys
@@ -15,14 +12,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ._addresses import address_of_store, this_host
-from ._errors import BadValueError, Error, MismatchError, PeerLostError, TimeoutError, name_ranks
-from ._messages import Deadline, accept_rank, receive_message, send_message
+from ._errors import BadValueError, Error, MismatchError, PeerLostError, TimeoutError
+from ._messages import Deadline, absent, accept_rank, receive_message, send_message
 from ._sizes import MAX_HOSTS
+from ._store import StoreMeeting
 
 # How long before a rank's deadline it must hear from rank 0 who is missing.
 _NOTICE = 0.2
-
-_meetings = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -41,13 +37,11 @@ class World:
         """Of ranks that share a torch store, which they may have met in before."""
         if size > MAX_HOSTS:
             raise BadValueError(f"{size} ranks are too many; the most is {MAX_HOSTS}")
-        prefix = f"wiresum/meeting{store.add(f'wiresum/meetings/{rank}', 1)}"
-        meeting = functools.partial(_meet_in_store, store, prefix, rank, size)
         return cls(
             rank,
             size,
             (address_of_store(store), 0),
-            meeting=meeting,
+            meeting=StoreMeeting(store, rank, size, global_ranks),
             global_ranks=tuple(global_ranks),
         )
 
@@ -86,8 +80,7 @@ def meet(world: World, card: object, deadline: Deadline) -> list[Any]:
     if world.meeting is not None:
         return world.meeting(card, deadline)
     if (store := _torch_store(world)) is not None:
-        prefix = f"wiresum/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{next(_meetings)}"
-        return _meet_in_store(store, prefix, world.rank, world.size, card, deadline)
+        return StoreMeeting(store, world.rank, world.size)(card, deadline)
     return _host(world, card, deadline) if world.rank == 0 else _attend(world, card, deadline)
 
 
@@ -108,13 +101,6 @@ def _is_card(card: object) -> bool:
     return False
 
 
-def _absent(ranks: list[int], deadline: Deadline) -> TimeoutError:
-    return TimeoutError(
-        f"timed out after {deadline.seconds:g} s waiting for {name_ranks(ranks)} "
-        "to call wiresum.init"
-    )
-
-
 def _torch_store(world: World) -> Any:
     """torch's store, wherever that already holds MASTER_PORT."""
     distributed = sys.modules.get("torch.distributed")
@@ -125,18 +111,6 @@ def _torch_store(world: World) -> Any:
 
         return TCPStore(*world.master, is_master=False)
     return None
-
-
-def _meet_in_store(
-    store: Any, prefix: str, rank: int, size: int, card: object, deadline: Deadline
-) -> list[Any]:
-    keys = [f"{prefix}/{peer}" for peer in range(size)]
-    store.set(keys[rank], json.dumps(card))
-    while not store.check(keys):
-        if time.monotonic() > deadline.at:
-            raise _absent([r for r, key in enumerate(keys) if not store.check([key])], deadline)
-        time.sleep(0.01)
-    return [json.loads(store.get(key)) for key in keys]
 
 
 def _host(world: World, card: object, deadline: Deadline) -> list[Any]:
@@ -179,7 +153,7 @@ def _gather(
                 listener, earliest, rank=int, size=int, card=dict, left=float
             )
         except builtins.TimeoutError:
-            raise _absent([r for r in range(world.size) if r not in cards], deadline) from None
+            raise absent([r for r in range(world.size) if r not in cards], deadline) from None
         rank, size, left = greeting["rank"], greeting["size"], greeting["left"]
         if not (0 <= rank < size and left > 0 and _is_card(greeting["card"])):
             guest.close()
@@ -201,7 +175,7 @@ def _attend(world: World, card: object, deadline: Deadline) -> list[Any]:
             send_message(host, {**greeting, "left": deadline.left()}, deadline)
             reply = receive_message(host, deadline)
     except builtins.TimeoutError:
-        raise _absent([0], deadline) from None
+        raise absent([0], deadline) from None
     except OSError as error:
         raise PeerLostError(f"lost rank 0 during wiresum.init: {error}") from error
     match reply:
