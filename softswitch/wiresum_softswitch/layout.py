@@ -9,6 +9,17 @@ from .usage import SCALARS, Usage
 
 Json = dict[str, Any]
 
+# The standard metadata that include/v1model.hpp fills in or acts on. The rest is about queues,
+# and a frame meets none until it has left the pipeline.
+_SUPPLIED = {
+    *("ingress_port", "egress_spec", "egress_port", "mcast_grp", "egress_rid", "instance_type"),
+    *("ingress_global_timestamp", "egress_global_timestamp"),
+    *("packet_length", "checksum_error", "parser_error"),
+}
+
+# BMv2 also fills in headers with these names, which older compilers keep apart.
+_FILLED_BY_BMV2 = ("intrinsic_metadata", "queueing_metadata")
+
 
 class UnsupportedError(Exception):
     """The program needs something that the embedded switch lacks."""
@@ -106,6 +117,14 @@ class Layout:
         return Header(code, f"Header{kind['id']}", fields, spec["metadata"], place)
 
     def field(self, reference: Sequence[str]) -> Field:
+        """A field that the program reads or writes."""
+        header, name = reference
+        if header in _FILLED_BY_BMV2 or (header == "standard_metadata" and name not in _SUPPLIED):
+            raise UnsupportedError(f"the field {header}.{name}")
+        return self.storage(reference)
+
+    def storage(self, reference: Sequence[str]) -> Field:
+        """Any field, also one that holds nothing of meaning."""
         header = self.headers[reference[0]]
         if reference[1] == "$valid$":
             return Field("uint64_t{1}" if header.is_metadata else f"uint64_t{{{header.valid}}}", 1)

@@ -75,7 +75,7 @@ def _copies(program: Json, layout: Layout) -> Iterator[str]:
     yield "Metadata to{};"
     for spec in program["field_lists"]:
         for element in spec["elements"]:
-            member = layout.field(element["value"]).code.removeprefix("f.metadata")
+            member = layout.storage(element["value"]).code.removeprefix("f.metadata")
             yield f"if (list == {spec['id']}) to{member} = from{member};"
     yield "return to;"
     yield "}"

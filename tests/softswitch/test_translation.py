@@ -98,6 +98,14 @@ def with_statement(op, *parameters):
     )
 
 
+def keyed_on(*target):
+    def change(program):
+        table = next(table for table in program["pipelines"][1]["tables"] if table["key"])
+        table["key"][0]["target"] = list(target)
+
+    return change
+
+
 TTL = field("ipv4", "ttl")
 
 
@@ -109,6 +117,12 @@ TTL = field("ipv4", "ttl")
         (lambda program: program["pipelines"][0]["action_profiles"].append({}), "action profiles"),
         (with_statement("resubmit"), "the primitive 'resubmit'"),
         (with_statement("assign", TTL, apply("usat_cast", TTL, TTL)), "the operator 'usat_cast'"),
+        *(
+            (with_statement("assign", TTL, field("standard_metadata", name)), rf"\.{name};")
+            for name in ("enq_timestamp", "enq_qdepth", "deq_timedelta", "deq_qdepth")
+        ),
+        (with_statement("assign", field("standard_metadata", "priority"), TTL), r"\.priority;"),
+        (keyed_on("standard_metadata", "deq_qdepth"), "standard_metadata.deq_qdepth"),
     ],
 )
 def test_what_is_lacking_is_refused_by_name(change, words):
