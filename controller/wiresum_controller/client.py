@@ -10,24 +10,39 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import grpc
-from p4.v1 import p4runtime_pb2 as p4rt
-from p4runtime_sh.p4runtime import P4RuntimeClient, P4RuntimeException, P4RuntimeWriteException
+from grpc import StatusCode
 
 from wiresum.wire import ETHERTYPE_BEACON, ETHERTYPE_PROBE, Beacon, Probe
+from wiresum_p4runtime.errors import batch_errors, number_of
+from wiresum_p4runtime.messages import DEVICE_ID, election_id, election_of, p4rt
+from wiresum_p4runtime.service import stub
 
-from .program import BMV2_JSON, P4INFO, Entry, entry_of, p4info
+from .program import p4info, pipeline_config
 
 _T = TypeVar("_T")
 
 _ETHERNET_BYTES = 14
 _PROBE = bytes(12) + ETHERTYPE_PROBE.to_bytes(2) + bytes(Probe())
 _BEACON = bytes(12) + ETHERTYPE_BEACON.to_bytes(2) + bytes(Beacon())
-_UNREACHABLE = (
-    grpc.StatusCode.UNAVAILABLE,
-    grpc.StatusCode.CANCELLED,
-    grpc.StatusCode.DEADLINE_EXCEEDED,
-)
+
 _PATIENCE = 10.0  # seconds for a switch to answer
+_COMPILING = 300.0  # seconds for it to take a program, which the embedded switch compiles
+
+# Our election ids start here, far above the ids that people type and that tools default to, so
+# that a client that only looks at a switch is a backup.
+_LEAST_ELECTION = 1 << 96
+_GREATEST_ELECTION = (1 << 128) - 1
+
+_CHANNEL_OPTIONS = [
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 100),
+    # A failed batch's trailer has an error for every update, and the default has room for 100.
+    ("grpc.max_metadata_size", 1 << 23),
+]
+_UNREACHABLE = (StatusCode.UNAVAILABLE, StatusCode.CANCELLED, StatusCode.DEADLINE_EXCEEDED)
+
+# The codes with which a switch turns a stream away. Any other end means that it is gone.
+_TURNED_AWAY = (StatusCode.INVALID_ARGUMENT, StatusCode.NOT_FOUND, StatusCode.RESOURCE_EXHAUSTED)
 
 
 class SwitchError(Exception):
@@ -38,22 +53,8 @@ class RefusedError(SwitchError):
     """The switch is there, and has said no."""
 
 
-class _Inbox:
-    """Takes the place of the client's one queue of packets, to sort them by their type."""
-
-    def __init__(self) -> None:
-        self.open = True
-        self.queues: dict[int, queue.SimpleQueue[bytes | None]] = {
-            ethertype: queue.SimpleQueue() for ethertype in (ETHERTYPE_PROBE, ETHERTYPE_BEACON)
-        }
-
-    def put(self, message: Any) -> None:
-        if message is None:
-            self.open = False
-            for waiting in self.queues.values():
-                waiting.put(None)
-        elif (ethertype := int.from_bytes(message.packet.payload[12:14])) in self.queues:
-            self.queues[ethertype].put(message.packet.payload)
+class DeposedError(RefusedError):
+    """It has said no because another client is its primary."""
 
 
 def in_background(task: Callable[..., _T], *arguments: object) -> Future[_T]:
@@ -71,53 +72,80 @@ def in_background(task: Callable[..., _T], *arguments: object) -> Future[_T]:
 
 
 class SwitchClient:
-    """p4runtime-shell's `shell` module keeps one global switch, so this uses its client class."""
+    """It is the switch's primary client whenever no client with a higher election id is there."""
 
     def __init__(self, name: str, endpoint: str, patience: float) -> None:
+        """`patience` is how many seconds the switch has to start listening."""
         self.name = name
+        self.is_primary = False
+        self._election = _LEAST_ELECTION + time.time_ns()  # a later controller outbids an earlier
+        self._ended: SwitchError | None = None
+        self._arbitrated = threading.Event()
         self._probing = threading.Lock()
-        # The client gives up after two seconds, so first wait for the switch to listen.
-        options = [
-            ("grpc.initial_reconnect_backoff_ms", 100),
-            ("grpc.max_reconnect_backoff_ms", 100),
-        ]
-        with self._reporting(), grpc.insecure_channel(endpoint, options) as channel:
-            grpc.channel_ready_future(channel).result(patience)
-            # The client's own thread inherits being a daemon. Otherwise it would block an exit.
-            election = 0, time.time_ns()
-            self._client = in_background(P4RuntimeClient, 0, endpoint, election).result()
-        self._inbox = self._client.stream_in_q["packet"] = _Inbox()
+        self._outgoing: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._standings: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._frames: dict[int, queue.SimpleQueue[bytes | None]] = {
+            ethertype: queue.SimpleQueue() for ethertype in (ETHERTYPE_PROBE, ETHERTYPE_BEACON)
+        }
+        self._channel = grpc.insecure_channel(endpoint, _CHANNEL_OPTIONS)
+        self._stub = stub(self._channel)
+        try:
+            self._connect(patience)
+        except SwitchError:
+            self.close()
+            raise
 
     def close(self) -> None:
-        self._client.tear_down()
+        self._outgoing.put(None)
+        self._channel.close()
+
+    def standings(self) -> Iterator[bool]:
+        """For each notice from the switch since the last call, whether we were its primary."""
+        self._require_stream()
+        while not self._standings.empty():
+            yield self._standings.get()
+
+    def has_program(self) -> bool:
+        """Whether the switch runs our program, and not another or none."""
+        request = p4rt.GetForwardingPipelineConfigRequest(
+            device_id=DEVICE_ID, response_type="COOKIE_ONLY"
+        )
+        # Where the specification has an empty answer for no program, BMv2 refuses the request.
+        with contextlib.suppress(RefusedError), self._reporting():
+            config = self._stub.GetForwardingPipelineConfig(request, timeout=_PATIENCE).config
+            return bool(config.cookie == pipeline_config().cookie)
+        return False
 
     def push_program(self) -> None:
+        request = p4rt.SetForwardingPipelineConfigRequest(
+            **self._credentials(), action="VERIFY_AND_COMMIT", config=pipeline_config()
+        )
         with self._reporting():
-            self._client.set_fwd_pipe_config(str(P4INFO), str(BMV2_JSON))
+            self._stub.SetForwardingPipelineConfig(request, timeout=_COMPILING)
 
     def write(self, updates: Iterable[Any]) -> None:
+        """If some are refused, the others have still taken effect."""
+        request = p4rt.WriteRequest(**self._credentials(), updates=updates)
         with self._reporting():
-            self._client.write(p4rt.WriteRequest(updates=updates))
+            self._stub.Write(request, timeout=_PATIENCE)
 
-    def entries(self) -> list[Entry] | None:
-        """What the switch holds, or None if it has not been programmed."""
-        request = p4rt.ReadRequest(entities=[{"table_entry": {}}])
-        with contextlib.suppress(RefusedError), self._reporting():
-            responses = self._client.stub.Read(request, timeout=_PATIENCE)
-            found = [entity.table_entry for response in responses for entity in response.entities]
-            return [entry_of(entry) for entry in found] or None
-        return None
+    def entities(self) -> list[Any]:
+        """The table entries, multicast groups and clone sessions that the switch holds."""
+        engines: list[Any] = [{"multicast_group_entry": {}}, {"clone_session_entry": {}}]
+        return self._read(
+            [{"table_entry": {}}, *({"packet_replication_engine_entry": e} for e in engines)]
+        )
 
     def send(self, frame: bytes) -> None:
-        self._client.stream_out_q.put(p4rt.StreamMessageRequest(packet={"payload": frame}))
+        self._outgoing.put(p4rt.StreamMessageRequest(packet={"payload": frame}))
 
     def receive(self, ethertype: int, patience: float) -> bytes | None:
+        self._require_stream()
         try:
-            frame = self._inbox.queues[ethertype].get(timeout=patience)
+            frame = self._frames[ethertype].get(timeout=patience)
         except queue.Empty:
             frame = None
-        if not self._inbox.open:
-            raise SwitchError(f"{self.name} has ended its P4Runtime session")
+        self._require_stream()
         return frame
 
     def send_beacon(self) -> None:
@@ -130,15 +158,15 @@ class SwitchClient:
     def counters(self) -> dict[str, dict[int, int]]:
         """Each counter's packets, by index."""
         names = {counter.preamble.id: counter.preamble.name for counter in p4info().counters}
-        request = p4rt.ReadRequest(entities=[{"counter_entry": {"counter_id": i}} for i in names])
         counts: dict[str, dict[int, int]] = defaultdict(dict)
-        with self._reporting():
-            for response in self._client.stub.Read(request, timeout=_PATIENCE):
-                for cell in (entity.counter_entry for entity in response.entities):
-                    counts[names[cell.counter_id]][cell.index.index] = cell.data.packet_count
+        for entity in self._read([{"counter_entry": {"counter_id": each}} for each in names]):
+            cell = entity.counter_entry
+            counts[names[cell.counter_id]][cell.index.index] = cell.data.packet_count
         return counts
 
     def live_slots(self) -> list[Probe]:
+        if not self.is_primary:
+            raise DeposedError(f"{self.name} takes no probes, since another client is its primary")
         reports: list[Probe] = []
         with self._probing:
             while self.receive(ETHERTYPE_PROBE, 0):  # what a walk that timed out has left
@@ -150,15 +178,74 @@ class SwitchClient:
                 reports.append(Probe(frame[_ETHERNET_BYTES:]))
         return [report for report in reports if report.state]
 
+    def _connect(self, patience: float) -> None:
+        with contextlib.suppress(grpc.FutureTimeoutError):
+            grpc.channel_ready_future(self._channel).result(patience)
+            self._bid()
+            in_background(self._listen, self._stub.StreamChannel(iter(self._outgoing.get, None)))
+            self._arbitrated.wait(_PATIENCE)
+        if not self._arbitrated.is_set():
+            raise SwitchError(f"{self.name} does not answer P4Runtime")
+        self._require_stream()
+
+    def _credentials(self) -> dict[str, Any]:
+        return {"device_id": DEVICE_ID, "election_id": election_id(self._election)}
+
+    def _bid(self) -> None:
+        self._outgoing.put(p4rt.StreamMessageRequest(arbitration=self._credentials()))
+
+    def _listen(self, stream: Any) -> None:
+        with contextlib.suppress(grpc.RpcError):
+            for message in stream:
+                if message.HasField("arbitration"):
+                    self._note(message.arbitration)
+                elif frames := self._frames.get(int.from_bytes(message.packet.payload[12:14])):
+                    frames.put(message.packet.payload)
+        self._ended = (
+            self._error_for(stream)
+            if stream.code() in _TURNED_AWAY
+            else SwitchError(f"{self.name} has ended its P4Runtime session")
+        )
+        self._arbitrated.set()
+        for frames in self._frames.values():
+            frames.put(None)
+
+    def _note(self, notice: Any) -> None:
+        self.is_primary = notice.status.code == number_of(StatusCode.OK)
+        if notice.status.code == number_of(StatusCode.NOT_FOUND):
+            # The primary has left, and its place goes only to an id that is at least as high.
+            highest = max(self._election, election_of(notice) or 0)
+            self._election = min(highest + 1, _GREATEST_ELECTION)
+            self._bid()
+        else:
+            self._standings.put(self.is_primary)
+            self._arbitrated.set()
+
+    def _require_stream(self) -> None:
+        if self._ended:
+            raise self._ended
+
+    def _read(self, wanted: list[dict[str, Any]]) -> list[Any]:
+        request = p4rt.ReadRequest(device_id=DEVICE_ID, entities=wanted)
+        with self._reporting():
+            responses = self._stub.Read(request, timeout=_PATIENCE)
+            return [entity for response in responses for entity in response.entities]
+
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
         try:
             yield
-        except (SystemExit, grpc.FutureTimeoutError) as error:
-            raise SwitchError(f"{self.name} does not answer P4Runtime") from error
-        except P4RuntimeWriteException as error:
-            raise RefusedError(f"{self.name}: {error}") from error
-        except (P4RuntimeException, grpc.RpcError) as error:
-            call = error.grpc_error if isinstance(error, P4RuntimeException) else error
-            kind = SwitchError if call.code() in _UNREACHABLE else RefusedError
-            raise kind(f"{self.name}: {call.code().name}: {call.details()}") from error
+        except grpc.RpcError as call:
+            raise self._error_for(call) from call
+
+    def _error_for(self, call: grpc.Call) -> SwitchError:
+        parts = batch_errors(call)
+        if failed := [error for error in parts if error]:
+            return RefusedError(
+                f"{self.name} refused {len(failed)} of a batch of {len(parts)}, "
+                f"the first with {failed[0].code.name}: {failed[0]}"
+            )
+        message = f"{self.name}: {call.code().name}: {call.details()}"
+        if call.code() == StatusCode.PERMISSION_DENIED:
+            return DeposedError(message)
+        return SwitchError(message) if call.code() in _UNREACHABLE else RefusedError(message)

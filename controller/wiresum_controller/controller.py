@@ -31,6 +31,7 @@ class Controller:
         self._dead = self.health.dead_links()
         self._plan = plan(topology, policy)
         self._rounds = dict.fromkeys(topology.switches, 0)
+        self._refusal: RefusedError | None = None  # one that keeps the fabric from starting
         self._watching = resumed = bool(log.read())
         self.sessions = {switch: Session(switch, endpoints[switch], self) for switch in endpoints}
         if not resumed:
@@ -41,9 +42,9 @@ class Controller:
     def _await_switches(self) -> None:
         deadline = time.monotonic() + _STARTUP
         for switch, session in self.sessions.items():
-            while session.client is None:
-                if isinstance(error := session.error, RefusedError):
-                    raise error
+            while session.client is None or self._refusal:
+                if self._refusal:
+                    raise self._refusal
                 if time.monotonic() > deadline:
                     raise SwitchError(f"{switch} does not answer P4Runtime")
                 time.sleep(ROUND)
@@ -74,6 +75,19 @@ class Controller:
             with self._lock:
                 self.health.disconnected(switch)
                 self._replan()
+
+    def refused(self, switch: str, error: RefusedError) -> None:
+        if self._watching:
+            self.log.add("request-refused", switch, str(error))
+        else:
+            self._refusal = error
+
+    def deposed(self, switch: str) -> None:
+        detail = "another client is its primary, so it gets no beacons and no new routes"
+        self.log.add("controller-deposed", switch, detail)
+
+    def reinstated(self, switch: str) -> None:
+        self.log.add("controller-reinstated", switch)
 
     def _replan(self) -> None:
         if (dead := self.health.dead_links()) != self._dead:

@@ -1,15 +1,14 @@
 """The compiled P4 program, and its entities as P4Runtime messages."""
 
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+import hashlib
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from google.protobuf import text_format
-from p4.config.v1 import p4info_pb2
-from p4.v1 import p4runtime_pb2 as p4rt
-from p4runtime_sh.context import Context
 
+from wiresum_p4runtime.messages import bytestring, p4config, p4rt
 from wiresum_topologies.graph import Topology
 
 BMV2_JSON = Path(__file__).parent / "compiled" / "wiresum.json"
@@ -39,51 +38,55 @@ class Entry(NamedTuple):
 
 @functools.cache
 def p4info() -> Any:
-    return text_format.Parse(P4INFO.read_text(), p4info_pb2.P4Info(), allow_unknown_field=True)
+    return text_format.Parse(P4INFO.read_text(), p4config.P4Info(), allow_unknown_field=True)
 
 
 @functools.cache
-def _context() -> Any:
-    context = Context()
-    context.set_p4info(p4info())
-    return context
+def _described() -> dict[int | str, Any]:
+    """What the P4Info says of each table and action, by its id and by its short name."""
+    items = [*p4info().tables, *p4info().actions]
+    return {key: item for item in items for key in (item.preamble.id, item.preamble.alias)}
 
 
-def _bytes(value: int) -> bytes:
-    """P4Runtime's canonical form: no leading zeros."""
-    return value.to_bytes(max(1, -(-value.bit_length() // 8)))
+@functools.cache
+def pipeline_config() -> Any:
+    """Its cookie is a digest of the program, by which a switch that runs it can be told."""
+    program = BMV2_JSON.read_bytes()
+    cookie = {"cookie": int.from_bytes(hashlib.sha256(program).digest()[:8])}
+    return p4rt.ForwardingPipelineConfig(p4info=p4info(), p4_device_config=program, cookie=cookie)
 
 
 def _table_entity(entry: Entry) -> Any:
-    table, action = _context().get_table(entry.table), _context().get_action(entry.action)
+    table, action = _described()[entry.table], _described()[entry.action]
     message = p4rt.TableEntry(table_id=table.preamble.id, is_default_action=not entry.match)
     for field in table.match_fields:
-        match, value = message.match.add(field_id=field.id), _bytes(entry.match[field.name])
+        match, value = message.match.add(field_id=field.id), bytestring(entry.match[field.name])
         if field.match_type == field.LPM:
             match.lpm.value, match.lpm.prefix_len = value, field.bitwidth
         else:
             match.exact.value = value
     message.action.action.action_id = action.preamble.id
     for parameter in action.params:
-        value = _bytes(entry.parameters[parameter.name])
+        value = bytestring(entry.parameters[parameter.name])
         message.action.action.params.add(param_id=parameter.id, value=value)
     return p4rt.Entity(table_entry=message)
 
 
-def _replicas(ports: Iterable[int]) -> list[dict[str, int]]:
-    return [{"egress_port": port, "instance": 1} for port in ports]
-
-
 def _replication(ports: int, trunks: Iterable[int]) -> Iterator[Any]:
-    groups = {_FLOOD_GROUP: range(ports), _BEACON_GROUP: [*trunks, CPU_PORT]}
-    engines: list[dict[str, Any]] = [
-        {"multicast_group_entry": {"multicast_group_id": group, "replicas": _replicas(members)}}
-        for group, members in groups.items()
-    ]
-    again = {"session_id": _AGAIN_SESSION, "replicas": _replicas([CLOCK_PORT])}
-    for engine in (*engines, {"clone_session_entry": again}):
-        entity = p4rt.Entity(packet_replication_engine_entry=engine)
-        yield p4rt.Update(type=p4rt.Update.INSERT, entity=entity)
+    """The multicast groups and the clone session."""
+    for kind, identity, members in (
+        ("multicast_group_entry", {"multicast_group_id": _FLOOD_GROUP}, range(ports)),
+        ("multicast_group_entry", {"multicast_group_id": _BEACON_GROUP}, [*trunks, CPU_PORT]),
+        ("clone_session_entry", {"session_id": _AGAIN_SESSION}, [CLOCK_PORT]),
+    ):
+        replicas = [{"egress_port": port, "instance": 1} for port in members]
+        entry = {**identity, "replicas": replicas}
+        yield p4rt.Entity(packet_replication_engine_entry={kind: entry})
+
+
+def _replication_key(entity: Any) -> tuple[int, int]:
+    engine = entity.packet_replication_engine_entry
+    return engine.multicast_group_entry.multicast_group_id, engine.clone_session_entry.session_id
 
 
 def changes(installed: Iterable[Entry], wanted: Iterable[Entry]) -> Iterator[Any]:
@@ -98,16 +101,43 @@ def changes(installed: Iterable[Entry], wanted: Iterable[Entry]) -> Iterator[Any
         yield p4rt.Update(type=p4rt.Update.DELETE, entity=_table_entity(entry))
 
 
-def installation(topology: Topology, switch: str, entries: Iterable[Entry]) -> list[Any]:
-    """The updates that take a switch from empty to these entries."""
-    groups = _replication(len(topology.ports[switch]), topology.trunks(switch))
-    return [*groups, *changes([], entries)]
+def installation(
+    topology: Topology, switch: str, entries: Iterable[Entry], held: Collection[Any] = ()
+) -> list[Any]:
+    """The updates that give these entries to a switch that holds the entities in `held`."""
+    present = {_replication_key(entity) for entity in held}
+    updates = [
+        p4rt.Update(
+            type=p4rt.Update.MODIFY if _replication_key(entity) in present else p4rt.Update.INSERT,
+            entity=entity,
+        )
+        for entity in _replication(len(topology.ports[switch]), topology.trunks(switch))
+    ]
+    updates += [
+        p4rt.Update(type=p4rt.Update.DELETE, entity=entity)
+        for entity in held
+        if entity.HasField("table_entry") and not _is_whole(entity.table_entry)
+    ]
+    return [*updates, *changes(entries_among(held), entries)]
+
+
+def entries_among(entities: Iterable[Any]) -> list[Entry]:
+    """The table entries that a switch was read for, but for those that no `Entry` can express."""
+    messages = (entity.table_entry for entity in entities if entity.HasField("table_entry"))
+    return [entry_of(message) for message in messages if _is_whole(message)]
+
+
+def _is_whole(message: Any) -> bool:
+    """Whether it matches on every bit of its key. Only another client writes a shorter prefix."""
+    prefixes = {match.field_id: match.lpm.prefix_len for match in message.match}
+    fields = _described()[message.table_id].match_fields
+    return all(prefixes.get(f.id) == f.bitwidth for f in fields if f.match_type == f.LPM)
 
 
 def entry_of(message: Any) -> Entry:
     """A table entry that was read from a switch."""
-    table = _context().get_obj_by_id(message.table_id)
-    action = _context().get_obj_by_id(message.action.action.action_id)
+    table = _described()[message.table_id]
+    action = _described()[message.action.action.action_id]
     fields = {field.id: field.name for field in table.match_fields}
     parameters = {parameter.id: parameter.name for parameter in action.params}
     return Entry(

@@ -22,6 +22,11 @@ def _from_each(
     return ((name, answer.result()) for name, answer in answers.items())
 
 
+def _standing(controller: Controller, switch: str) -> str:
+    client = controller.sessions[switch].client
+    return "none" if client is None else "primary" if client.is_primary else "backup"
+
+
 def _peers(controller: Controller, switch: str, ports: int) -> list[str]:
     return [
         peer for port, peer in enumerate(controller.topology.ports[switch]) if ports >> port & 1
@@ -30,6 +35,8 @@ def _peers(controller: Controller, switch: str, ports: int) -> list[str]:
 
 def slots(controller: Controller, names: Collection[str]) -> Iterator[Row]:
     node_at = {address: node for node, address in controller.topology.address.items()}
+    if len(names) > 1:
+        names = [name for name in names if _standing(controller, name) != "backup"]
     for switch, reports in _from_each(controller, names, SwitchClient.live_slots):
         for report in reports:
             yield {
@@ -63,11 +70,14 @@ def counters(controller: Controller, names: Collection[str]) -> Iterator[Row]:
 def switches(controller: Controller, names: Collection[str]) -> Iterator[Row]:
     topology, health = controller.topology, controller.health
     for switch in names:
-        up = health.is_up(switch) and controller.sessions[switch].client is not None
+        standing = _standing(controller, switch)
+        up = health.is_up(switch) and standing != "none"
+        clock = "running" if health.has_clock(switch) else "stopped"
         yield {
             "switch": switch,
             "state": "up" if up else "down",
-            "clock": "unknown" if not up else "running" if health.has_clock(switch) else "stopped",
+            "clock": clock if up and standing == "primary" else "unknown",
+            "controller": standing,
             "address": topology.address[switch],
             "tier": topology.tier[switch],
             "ports": len(topology.ports[switch]),

@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 
-_LAB_MODULES = ["typer", "rich", "networkx", "mininet", "p4runtime_sh", "sklearn", "matplotlib"]
+_LAB_MODULES = ["typer", "rich", "networkx", "mininet", "p4", "grpc", "sklearn", "matplotlib"]
 
 
 def main() -> None:

@@ -4,10 +4,15 @@ import argparse
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-from p4.v1 import p4runtime_pb2_grpc
+
+from wiresum_p4runtime.service import handler
 
 from ._runtime import Ports
+from .arbitration import MOST_STREAMS
 from .server import Service
+
+# Threads for the calls that are not streams, so that open streams cannot hold those up.
+_CALL_THREADS = 16
 
 
 def _interface(text: str) -> tuple[int, str]:
@@ -24,8 +29,11 @@ def main() -> None:
     arguments = parser.parse_args()
 
     service = Service(Ports(dict(arguments.i), arguments.cpu_port, arguments.send_buffer))
-    server = grpc.server(ThreadPoolExecutor(16), options=[("grpc.max_receive_message_length", -1)])
-    p4runtime_pb2_grpc.add_P4RuntimeServicer_to_server(service, server)
+    server = grpc.server(
+        ThreadPoolExecutor(MOST_STREAMS + _CALL_THREADS),
+        [handler(service)],
+        options=[("grpc.max_receive_message_length", -1)],
+    )
     server.add_insecure_port(arguments.grpc_server_addr)
     server.start()
     service.relay_packets_in()

@@ -1,134 +1,154 @@
-"""One table: P4Runtime's entries, checked and turned into the values and masks of the runtime."""
+"""A table's entries, and how P4Runtime writes and reads them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from grpc import StatusCode
-from p4.v1 import p4runtime_pb2 as p4rt
 
+from wiresum_p4runtime.errors import RequestError
+from wiresum_p4runtime.messages import bytestring, p4rt
+
+from .keys import Key, Match, programmed_matches
 from .layout import Json, Layout
+from .updates import invalid, number, require_applicable
 
-Call = tuple[int, tuple[int, ...]]
-
-
-class RequestError(Exception):
-    """A request that P4Runtime says to refuse, with the code for it."""
-
-    def __init__(self, code: StatusCode, message: str) -> None:
-        super().__init__(message)
-        self.code = code
+Call = tuple[int, tuple[int, ...]]  # an action's id in the JSON, and its arguments
 
 
-class Match(NamedTuple):
-    values: tuple[int, ...]
-    masks: tuple[int, ...]
-    priority: int
+class _Row(NamedTuple):
+    call: Call
+    controller_metadata: int = 0  # these two mean something only to the client that wrote them
+    metadata: bytes = b""
 
 
-def update_in(store: dict[Any, Any], kind: int, key: object, value: object) -> None:
-    """P4Runtime's insert, modify or delete."""
-    if kind == p4rt.Update.INSERT and key in store:
-        raise RequestError(StatusCode.ALREADY_EXISTS, "the entry exists")
-    if kind != p4rt.Update.INSERT and key not in store:
-        raise RequestError(StatusCode.NOT_FOUND, "there is no such entry")
-    if kind == p4rt.Update.DELETE:
-        del store[key]
-    else:
-        store[key] = value
+class _Action(NamedTuple):
+    id: int  # in the JSON
+    info: Any
+    reference: Any  # the table's, which tells where the action may be used
 
 
-def _number(encoded: bytes, width: int, name: str) -> int:
-    value = int.from_bytes(encoded)
-    if not encoded or value >> width:
-        raise RequestError(StatusCode.OUT_OF_RANGE, f"{name} does not fit in {width} bits")
-    return value
-
-
-def _prefix_mask(length: int, width: int) -> int:
-    return (1 << width) - (1 << width - length)
+def _programmed_row(spec: Json) -> _Row:
+    return _Row((spec["action_id"], tuple(int(value, 16) for value in spec["action_data"])))
 
 
 class Table:
+    """What the runtime is given. It starts with the program's own entries and default."""
+
     def __init__(self, spec: Json, layout: Layout) -> None:
         self.id: int = spec["id"]
-        self._spec = spec
-        self._widths = [layout.field(field["target"]).width for field in spec["key"]]
-        self._initial = self._json_call(spec["default_entry"])
-        self.fallback = self._initial
-        self._constant = [self._json_entry(entry) for entry in spec.get("entries", [])]
-        self._written: dict[Match, tuple[Call, Any]] = {}
+        self._default = _programmed_row(spec["default_entry"])
+        self._rows: dict[Match, _Row] = {
+            match: _programmed_row(action) for match, action in programmed_matches(spec, layout)
+        }
+
+    @property
+    def fallback(self) -> Call:
+        return self._default.call
 
     def entries(self) -> list[tuple[tuple[int, ...], tuple[int, ...], int, Call]]:
-        written = ((match, call) for match, (call, _) in self._written.items())
-        return [(*match, call) for match, call in [*self._constant, *written]]
+        return [(*match, row.call) for match, row in self._rows.items()]
 
-    def messages(self) -> Iterator[Any]:
-        return (message for _, message in self._written.values())
 
-    def write(self, kind: int, entry: Any, info: Any, actions: dict[int, Any]) -> None:
+class ControlledTable(Table):
+    """A table that the P4Info describes. Those that p4c makes up itself are not in it."""
+
+    def __init__(self, spec: Json, layout: Layout, info: Any, actions: Mapping[int, Any]) -> None:
+        super().__init__(spec, layout)
+        self._info = info
+        self._name = info.preamble.name
+        self._key = Key(spec, info, layout)
+        self._initial = self._default
+        ids = dict(zip(spec["actions"], spec["action_ids"], strict=True))
+        self._actions = {
+            ref.id: _Action(ids[actions[ref.id].preamble.name], actions[ref.id], ref)
+            for ref in info.action_refs
+        }
+
+    def write(self, kind: int, entry: Any) -> None:
+        if kind != p4rt.Update.DELETE:
+            self._require_plain(entry)
         if entry.is_default_action:
-            if kind != p4rt.Update.MODIFY or info.const_default_action_id:
-                raise RequestError(StatusCode.INVALID_ARGUMENT, "this default cannot be changed")
-            given = entry.HasField("action")
-            self.fallback = self._call(entry.action.action, actions) if given else self._initial
+            self._write_default(kind, entry)
             return
-        if kind == p4rt.Update.INSERT and len(self._written) >= info.size:
-            raise RequestError(StatusCode.RESOURCE_EXHAUSTED, f"{self._spec['name']} is full")
-        call = None if kind == p4rt.Update.DELETE else self._call(entry.action.action, actions)
-        update_in(self._written, kind, self._match(entry, info), (call, entry))
+        if not self._info.match_fields:
+            raise invalid(f"{self._name} has no key, and so only a default entry")
+        if self._info.is_const_table:
+            raise RequestError(StatusCode.PERMISSION_DENIED, f"{self._name} is constant")
+        match = self._key.match(entry)
+        keeps_action = kind != p4rt.Update.INSERT and not entry.HasField("action")
+        call = None if kind == p4rt.Update.DELETE or keeps_action else self._call(entry)
+        require_applicable(kind, match, self._rows)
+        if kind == p4rt.Update.DELETE:
+            del self._rows[match]
+        elif kind == p4rt.Update.INSERT and len(self._rows) >= self._info.size:
+            raise RequestError(StatusCode.RESOURCE_EXHAUSTED, f"{self._name} is full")
+        else:
+            call = call or self._rows[match].call
+            self._rows[match] = _Row(call, entry.controller_metadata, entry.metadata)
 
-    def _match(self, entry: Any, info: Any) -> Match:
-        given = {match.field_id: match for match in entry.match}
-        values, masks, priority = [], [], entry.priority
-        for field, spec in zip(info.match_fields, self._spec["key"], strict=True):
-            width, match = field.bitwidth, given.pop(field.id, None)
-            kind = match and match.WhichOneof("field_match_type")
-            if kind is None and spec["match_type"] != "exact":
-                value = mask = 0
-            elif kind is None or kind.replace("optional", "ternary") != spec["match_type"]:
-                wanted = f"{field.name} needs a match of kind {spec['match_type']}"
-                raise RequestError(StatusCode.INVALID_ARGUMENT, wanted)
-            else:
-                part = getattr(match, kind)
-                value, mask = _number(part.value, width, field.name), (1 << width) - 1
-                if kind == "ternary":
-                    mask = _number(part.mask, width, field.name)
-                elif kind == "lpm":
-                    if not 0 < part.prefix_len <= width:
-                        raise RequestError(StatusCode.INVALID_ARGUMENT, "a bad prefix length")
-                    mask = _prefix_mask(part.prefix_len, width)
-                    priority = priority or part.prefix_len
-            # A key that is a slice of a field is matched where it lies in that field.
-            in_field = int(spec["mask"], 16) if spec["mask"] else 1
-            shift = (in_field & -in_field).bit_length() - 1
-            values.append(value << shift)
-            masks.append(mask << shift)
-        if given:
-            raise RequestError(StatusCode.INVALID_ARGUMENT, f"unknown match fields {list(given)}")
-        return Match(tuple(values), tuple(masks), priority)
+    def read(self, wanted: Any) -> Iterator[Any]:
+        """The entries that agree with each field that `wanted` sets."""
+        if wanted.HasField("time_since_last_hit"):
+            raise invalid(f"{self._name} has no idle timeout")
+        if wanted.is_default_action:
+            self._require_no_key(wanted)
+            rows = [(p4rt.TableEntry(is_default_action=True), self._default)]
+        else:
+            key = self._key.unranked(wanted.match)[:2] if wanted.match else None
+            rows = [(self._key.entry(m), r) for m, r in self._rows.items() if key in (None, m[:2])]
+        for entry, row in rows:
+            self._describe(row, entry)
+            if (
+                wanted.priority in (0, entry.priority)
+                and wanted.action.action.action_id in (0, entry.action.action.action_id)
+                and wanted.controller_metadata in (0, entry.controller_metadata)
+                and wanted.metadata in (b"", entry.metadata)
+            ):
+                yield entry
 
-    def _call(self, action: Any, actions: dict[int, Any]) -> Call:
-        info = actions.get(action.action_id)
-        if info is None or info.preamble.name not in self._spec["actions"]:
-            raise RequestError(StatusCode.INVALID_ARGUMENT, "the table has no such action")
-        given = {param.param_id: param.value for param in action.params}
-        if set(given) != {param.id for param in info.params}:
-            raise RequestError(StatusCode.INVALID_ARGUMENT, "the action has other parameters")
-        arguments = (_number(given[param.id], param.bitwidth, param.name) for param in info.params)
-        position = self._spec["actions"].index(info.preamble.name)
-        return self._spec["action_ids"][position], tuple(arguments)
+    def _write_default(self, kind: int, entry: Any) -> None:
+        if kind != p4rt.Update.MODIFY:
+            raise invalid("a default entry can only be modified")
+        self._require_no_key(entry)
+        if self._info.const_default_action_id:
+            raise RequestError(StatusCode.PERMISSION_DENIED, f"{self._name}'s default is constant")
+        if entry.HasField("action"):
+            self._default = _Row(self._call(entry), entry.controller_metadata, entry.metadata)
+        else:
+            self._default = self._initial
 
     @staticmethod
-    def _json_call(spec: Json) -> Call:
-        return spec["action_id"], tuple(int(value, 16) for value in spec["action_data"])
+    def _require_no_key(entry: Any) -> None:
+        if entry.match or entry.priority:
+            raise invalid("a default entry has no match and no priority")
 
-    def _json_entry(self, spec: Json) -> tuple[Match, Call]:
-        masks = []
-        priority = -spec["priority"]  # in the JSON, the lowest wins
-        for part, width in zip(spec["match_key"], self._widths, strict=True):
-            length = part.get("prefix_length", width)
-            masks.append(int(part["mask"], 16) if "mask" in part else _prefix_mask(length, width))
-            if "prefix_length" in part and self._spec["match_type"] == "lpm":
-                priority = length
-        values = tuple(int(part["key"], 16) for part in spec["match_key"])
-        return Match(values, tuple(masks), priority), self._json_call(spec["action_entry"])
+    def _require_plain(self, entry: Any) -> None:
+        extras = ("counter_data", "meter_config", "meter_counter_data", "time_since_last_hit")
+        if entry.idle_timeout_ns or any(map(entry.HasField, extras)):
+            raise invalid(f"{self._name} has no direct counter, direct meter or idle timeout")
+
+    def _call(self, entry: Any) -> Call:
+        given = entry.action.action
+        if (action := self._actions.get(given.action_id)) is None:
+            raise invalid(f"the entry needs one of the actions of {self._name}")
+        name, reference = action.info.preamble.name, action.reference
+        barred = reference.TABLE_ONLY if entry.is_default_action else reference.DEFAULT_ONLY
+        if reference.scope == barred:
+            message = f"{name} is {reference.Scope.Name(barred)} in {self._name}"
+            raise RequestError(StatusCode.PERMISSION_DENIED, message)
+        if sorted(p.param_id for p in given.params) != sorted(p.id for p in action.info.params):
+            raise invalid(f"{name} needs each of its parameters once, and no other")
+        values = {param.param_id: param.value for param in given.params}
+        return action.id, tuple(
+            number(values[param.id], param.bitwidth, param.name) for param in action.info.params
+        )
+
+    def _describe(self, row: _Row, entry: Any) -> None:
+        """Completes an entry that has only its key."""
+        entry.table_id = self._info.preamble.id
+        entry.controller_metadata, entry.metadata = row.controller_metadata, row.metadata
+        action_id, arguments = row.call
+        info = next(action.info for action in self._actions.values() if action.id == action_id)
+        entry.action.action.action_id = info.preamble.id
+        for param, value in zip(info.params, arguments, strict=True):
+            entry.action.action.params.add(param_id=param.id, value=bytestring(value))

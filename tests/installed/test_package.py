@@ -54,7 +54,7 @@ def built(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def lab(built, tmp_path_factory):
-    return Environment(tmp_path_factory.mktemp("lab"), f"{built[1]}[lab]")
+    return Environment(tmp_path_factory.mktemp("lab"), f"{built[1]}[lab]", "protobuf>=7")
 
 
 @pytest.fixture(scope="module")

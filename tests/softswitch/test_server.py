@@ -1,7 +1,6 @@
 """The embedded switch as a P4Runtime server, beside BMv2 as the same."""
 
 import pytest
-from p4.v1 import p4runtime_pb2 as p4rt
 
 from tests.commands import on_both_targets
 from tests.p4src.scenarios import SCENARIOS, TOPOLOGY
@@ -9,6 +8,7 @@ from wiresum_controller.client import SwitchClient, SwitchError
 from wiresum_controller.program import installation
 from wiresum_lab.registry import new_home
 from wiresum_lab.switches import start_switch
+from wiresum_p4runtime.messages import p4rt
 
 
 @pytest.fixture
