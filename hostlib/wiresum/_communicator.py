@@ -41,7 +41,7 @@ def _without_data(digest: str) -> Collective:
 _BARRIER = _without_data("barrier")
 _INT64 = range(-(1 << 63), 1 << 63)
 _TAGS = range(1 << 63)
-_NOTE_BYTES = 256  # room for what a rank tells the others during a split
+_NOTE_BYTES = 1024  # room for what a rank tells the others during a split
 
 
 class Communicator:
@@ -432,7 +432,7 @@ class Communicator:
 
 
 def init(timeout: float = 30.0) -> Communicator:
-    """Joins the ranks that torchrun's environment describes.
+    """Joins the ranks that torchrun, mpirun or srun has started.
 
     `timeout` is how many seconds this, or any later call, may go without progress.
     """

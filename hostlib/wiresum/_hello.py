@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ._addresses import route_to
-from ._errors import BadValueError
+from ._addresses import family_of, route_to
+from ._errors import BadValueError, name_ranks
 from ._layout import Layout
 from ._mesh import Mesh
 from ._placement import Job, Seat, block_words, plan_job
@@ -38,6 +38,8 @@ def socket_buffer() -> int:
 
 def find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, Job | None]:
     """Each rail is a job of its own to the switches. A rank that is on none gets no socket."""
+    if socket.AF_INET6 in map(family_of, mesh.addresses):
+        raise NoNetworkError("the ranks reach each other by IPv6, and switches sum only in IPv4")
     rails = list(zip(*mesh.hosts, strict=False))
     if any(len({mesh.addresses[rank] for rank in rail}) < len(rail) for rail in rails):
         raise NoNetworkError("several hosts share one address, so no switch lies between them")
@@ -93,7 +95,8 @@ def _take_seats(
         answers = mesh.exchange(_take_seat(mesh, rail, datagrams) if rail else None)
         if not (unanswered := [rank for rank in seated if answers[rank] is None]):
             return {rank: Seat(*answers[rank]) for rank in seated}
-    raise NoNetworkError(f"no aggregating switch answered rank {min(unanswered)}")
+    first = name_ranks([min(unanswered)], mesh.global_ranks)
+    raise NoNetworkError(f"no aggregating switch answered {first}")
 
 
 def _take_seat(mesh: Mesh, rail: Sequence[int], datagrams: socket.socket) -> Seat | None:
@@ -120,7 +123,7 @@ def _say_hello(datagrams: socket.socket, neighbour: str, job: int) -> Any:
     for _ in range(_HELLO_TRIES):
         with contextlib.suppress(OSError):
             datagrams.sendto(hello, (neighbour, datagrams.getsockname()[1]))
-        answer = _next_of_size(datagrams, len(hello))
+        answer = _next_answer(datagrams, len(hello), job)
         if answer == hello:
             return None  # a peer's hello got here, so no switch caught it
         if answer is None:
@@ -132,11 +135,12 @@ def _say_hello(datagrams: socket.socket, neighbour: str, job: int) -> Any:
     return None
 
 
-def _next_of_size(datagrams: socket.socket, size: int) -> bytes | None:
+def _next_answer(datagrams: socket.socket, size: int, job: int) -> bytes | None:
+    """A stranger's datagram lacks the job's id, and must not use up a try."""
     until = time.monotonic() + _HELLO_INTERVAL
     with contextlib.suppress(builtins.TimeoutError):
         while (left := until - time.monotonic()) > 0:
             datagrams.settimeout(left)
-            if len(datagram := datagrams.recv(size + 1)) == size:
+            if len(datagram := datagrams.recv(size + 1)) == size and job.to_bytes(8) in datagram:
                 return datagram
     return None

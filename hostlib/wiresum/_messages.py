@@ -1,4 +1,4 @@
-"""JSON messages over blocking sockets, for the time before the engine takes the sockets over."""
+"""JSON messages over sockets, for the time before the engine takes the sockets over."""
 
 import builtins
 import json
@@ -11,6 +11,7 @@ from ._errors import TimeoutError, name_ranks
 
 # A thousand ranks' placements fit many times over. Anything longer is not one of ours.
 _LONGEST = 1 << 22
+_HEADER = 4  # bytes, which hold the length of the rest
 
 
 class Deadline:
@@ -27,54 +28,49 @@ class Deadline:
 
 
 def absent(
-    ranks: Sequence[int], deadline: Deadline, global_ranks: Sequence[int] = ()
+    ranks: Sequence[int], deadline: Deadline, global_ranks: Sequence[int] = (), detail: str = ""
 ) -> TimeoutError:
     return TimeoutError(
         f"timed out after {deadline.seconds:g} s waiting for {name_ranks(ranks, global_ranks)} "
-        "to call wiresum.init"
+        f"to call wiresum.init{detail}"
     )
 
 
 def send_message(connection: socket.socket, message: object, deadline: Deadline) -> None:
     body = json.dumps(message).encode()
     connection.settimeout(deadline.left())
-    connection.sendall(len(body).to_bytes(4) + body)
+    connection.sendall(len(body).to_bytes(_HEADER) + body)
 
 
 def receive_message(connection: socket.socket, deadline: Deadline) -> Any:
+    message = IncomingMessage(_LONGEST)
+    while True:
+        connection.settimeout(deadline.left())
+        if message.read_from(connection):
+            return message.value()
+
+
+class IncomingMessage:
     """Reads not a byte beyond the message. Raises OSError for whatever is not one."""
 
-    def exactly(size: int) -> bytearray:
-        data = bytearray()
-        while len(data) < size:
-            connection.settimeout(deadline.left())
-            if not (more := connection.recv(size - len(data))):
-                raise ConnectionError("the connection ended")
-            data += more
-        return data
+    def __init__(self, longest: int) -> None:
+        self._longest = longest
+        self._data = bytearray()
+        self._size = _HEADER
 
-    size = int.from_bytes(exactly(4))
-    if size > _LONGEST:
-        raise ConnectionError("the other end is not a wiresum rank")
-    try:
-        return json.loads(exactly(size))
-    except (ValueError, RecursionError) as error:
-        raise ConnectionError("the other end is not a wiresum rank") from error
+    def read_from(self, connection: socket.socket) -> bool:
+        """Reads once, and tells whether the message is whole."""
+        if not (more := connection.recv(self._size - len(self._data))):
+            raise ConnectionError("the connection ended")
+        self._data += more
+        if len(self._data) == _HEADER:
+            self._size += int.from_bytes(self._data)
+            if self._size > self._longest:
+                raise ConnectionError("the other end is not a wiresum rank")
+        return len(self._data) == self._size
 
-
-def accept_rank(
-    listener: socket.socket, deadline: Deadline, **fields: type
-) -> tuple[socket.socket, Any]:
-    """The next caller whose greeting has these fields. Others are hung up on."""
-    while True:
-        listener.settimeout(deadline.left())
-        connection, _ = listener.accept()
+    def value(self) -> Any:
         try:
-            greeting = receive_message(connection, Deadline(min(5.0, deadline.left())))
-        except OSError:
-            greeting = None
-        if isinstance(greeting, dict) and all(
-            isinstance(greeting.get(name), kind) for name, kind in fields.items()
-        ):
-            return connection, greeting
-        connection.close()
+            return json.loads(self._data[_HEADER:])
+        except (ValueError, RecursionError) as error:
+            raise ConnectionError("the other end is not a wiresum rank") from error

@@ -1,4 +1,4 @@
-"""How ranks that know only torchrun's environment learn each other's addresses."""
+"""How ranks that know only their launcher's environment learn each other's addresses."""
 
 import builtins
 import contextlib
@@ -9,11 +9,24 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
-from ._addresses import address_of_store, this_host
+from ._addresses import (
+    EVERYWHERE,
+    LOOPBACK,
+    address_of_store,
+    family_of,
+    listen,
+    resolve,
+    this_host,
+    with_port,
+)
+from ._descriptors import is_shortage, make_room
 from ._errors import BadValueError, Error, MismatchError, PeerLostError, TimeoutError
-from ._messages import Deadline, absent, accept_rank, receive_message, send_message
+from ._launchers import Launch
+from ._messages import Deadline, absent, receive_message, send_message
+from ._reception import Reception
 from ._sizes import MAX_HOSTS
 from ._store import StoreMeeting
 
@@ -29,6 +42,8 @@ class World:
     host: str = field(default_factory=this_host)
     meeting: Callable[[object, Deadline], list[Any]] | None = None  # instead of at the master's
     global_ranks: tuple[int, ...] = ()  # in a subgroup, each member's rank in the whole job
+    listens_at: str = LOOPBACK  # or EVERYWHERE, since other hosts may know this one by any address
+    job_name: str = ""  # set where another job could have come by the same port
 
     @classmethod
     def in_store(
@@ -37,49 +52,39 @@ class World:
         """Of ranks that share a torch store, which they may have met in before."""
         if size > MAX_HOSTS:
             raise BadValueError(f"{size} ranks are too many; the most is {MAX_HOSTS}")
+        make_room(size)
         return cls(
             rank,
             size,
             (address_of_store(store), 0),
             meeting=StoreMeeting(store, rank, size, global_ranks),
             global_ranks=tuple(global_ranks),
+            listens_at=EVERYWHERE,
         )
 
     @classmethod
     def from_environment(cls) -> "World":
-        size = _number("WORLD_SIZE", range(1, MAX_HOSTS + 1))
-        rank = _number("RANK", range(size))
-        if size == 1:
-            return cls(rank, size, ("127.0.0.1", 0))
-        name = _variable("MASTER_ADDR")
+        launch = Launch()
+        make_room(launch.size)
+        if launch.size == 1:
+            return cls(0, 1, (LOOPBACK, 0))
+        name, (port, job_name) = launch.master_name(), launch.master_port()
         try:
-            address = socket.gethostbyname(name)
-        except (OSError, UnicodeError) as error:
-            raise BadValueError(f"MASTER_ADDR={name} has no IPv4 address: {error}") from error
-        return cls(rank, size, (address, _number("MASTER_PORT", range(1, 1 << 16))))
-
-
-def _variable(name: str) -> str:
-    if not os.environ.get(name):
-        raise BadValueError(
-            f"{name} is not set. Start workers with `wiresum run` or torchrun, "
-            "or set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT"
+            address = resolve(name)
+        except Error as error:
+            raise BadValueError(f"MASTER_ADDR={name}: {error}") from error
+        is_private = launch.is_on_one_host and ipaddress.ip_address(address).is_loopback
+        listens_at = address if is_private else EVERYWHERE
+        return cls(
+            launch.rank, launch.size, (address, port), listens_at=listens_at, job_name=job_name
         )
-    return os.environ[name]
-
-
-def _number(name: str, valid: range) -> int:
-    text = _variable(name)
-    if not text.strip().isdecimal() or len(text) > 20 or int(text) not in valid:
-        raise BadValueError(f"{name}={text} must be a number from {valid[0]} to {valid[-1]}")
-    return int(text)
 
 
 def meet(world: World, card: object, deadline: Deadline) -> list[Any]:
     """Every rank's card, in rank order."""
     if world.meeting is not None:
         return world.meeting(card, deadline)
-    if (store := _torch_store(world)) is not None:
+    if (store := _torch_store(world, deadline)) is not None:
         return StoreMeeting(store, world.rank, world.size)(card, deadline)
     return _host(world, card, deadline) if world.rank == 0 else _attend(world, card, deadline)
 
@@ -88,20 +93,22 @@ def _is_card(card: object) -> bool:
     """Anything can be at the other end of the master's port. This is what `Mesh` writes."""
     match card:
         case {
-            "at": [str(address), int(port)],
+            "addresses": [_, *_] as addresses,
+            "port": int(port),
             "signed": bool(),
             "near": str(near),
             "host": str(),
             "job": int(job),
         }:
             with contextlib.suppress(ValueError):
-                ipaddress.IPv4Address(address)
+                for address in addresses:
+                    ipaddress.ip_address(address if isinstance(address, str) else "")
                 bytes.fromhex(near)
                 return port in range(1 << 16) and job in range(1 << 64)
     return False
 
 
-def _torch_store(world: World) -> Any:
+def _torch_store(world: World, deadline: Deadline) -> Any:
     """torch's store, wherever that already holds MASTER_PORT."""
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
@@ -109,7 +116,12 @@ def _torch_store(world: World) -> Any:
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         from torch.distributed import TCPStore
 
-        return TCPStore(*world.master, is_master=False)
+        try:
+            return TCPStore(*world.master, timeout=timedelta(seconds=deadline.seconds))
+        except RuntimeError as error:
+            raise PeerLostError(
+                f"cannot reach torchrun's store at {_where(world)}: {str(error).splitlines()[0]}"
+            ) from error
     return None
 
 
@@ -118,45 +130,63 @@ def _host(world: World, card: object, deadline: Deadline) -> list[Any]:
 
     def tell_guests(reply: object) -> None:
         for guest in guests:
-            with guest, contextlib.suppress(OSError):
-                send_message(guest, reply, Deadline(deadline.seconds))
+            _tell(guest, reply, deadline.seconds)
 
     try:
         # The port is free again before anyone hears back, for the next init or for torch.
-        with _listen(world) as listener:
-            cards = _gather(listener, world, card, deadline, guests)
+        with _listen(world) as listener, contextlib.closing(Reception(listener)) as reception:
+            cards = _gather(reception, world, card, deadline, guests)
     except Error as error:
         tell_guests({"error": str(error), "timeout": isinstance(error, TimeoutError)})
         raise
-    tell_guests({"cards": cards})
+    else:
+        tell_guests({"cards": cards})
+    finally:
+        for guest in guests:
+            guest.close()
     return cards
+
+
+def _tell(guest: socket.socket, reply: object, seconds: float) -> None:
+    with guest, contextlib.suppress(OSError):
+        send_message(guest, reply, Deadline(seconds))
+
+
+def _where(world: World) -> str:
+    return f"MASTER_ADDR:MASTER_PORT, {with_port(*world.master)}"
 
 
 def _listen(world: World) -> socket.socket:
     try:
-        return socket.create_server(world.master, backlog=world.size)
+        return listen(world.listens_at, world.master[1])
     except OSError as error:
-        address, port = world.master
+        if is_shortage(error):
+            raise
         raise Error(
-            f"rank 0 cannot listen on MASTER_ADDR:MASTER_PORT, {address}:{port}: {error.strerror}"
+            f"rank 0 cannot listen on {_where(world)}: {os.strerror(error.errno or 0)}; "
+            "set MASTER_PORT to another port"
         ) from error
 
 
 def _gather(
-    listener: socket.socket, world: World, card: object, deadline: Deadline, guests: list[Any]
+    reception: Reception, world: World, card: object, deadline: Deadline, guests: list[Any]
 ) -> list[Any]:
     cards = {0: card}
     earliest = Deadline(deadline.at - time.monotonic())
-    while len(cards) < world.size:
+    while awaited := world.size - len(cards):
         try:
-            guest, greeting = accept_rank(
-                listener, earliest, rank=int, size=int, card=dict, left=float
+            guest, greeting = reception.next_rank(
+                awaited, earliest, rank=int, size=int, job=str, card=dict, left=float
             )
         except builtins.TimeoutError:
             raise absent([r for r in range(world.size) if r not in cards], deadline) from None
         rank, size, left = greeting["rank"], greeting["size"], greeting["left"]
         if not (0 <= rank < size and left > 0 and _is_card(greeting["card"])):
             guest.close()
+            continue
+        if greeting["job"] != world.job_name:
+            reason = f"another job meets at {_where(world)}; set MASTER_PORT to another port"
+            _tell(guest, {"error": reason, "timeout": False}, _NOTICE)
             continue
         guests.append(guest)
         if size != world.size:
@@ -169,32 +199,36 @@ def _gather(
 
 
 def _attend(world: World, card: object, deadline: Deadline) -> list[Any]:
-    try:
-        with _call(world.master, deadline) as host:
-            greeting = {"rank": world.rank, "size": world.size, "card": card}
+    greeting = {"rank": world.rank, "size": world.size, "job": world.job_name, "card": card}
+    with _call(world, deadline) as host:
+        try:
             send_message(host, {**greeting, "left": deadline.left()}, deadline)
             reply = receive_message(host, deadline)
-    except builtins.TimeoutError:
-        raise absent([0], deadline) from None
-    except OSError as error:
-        raise PeerLostError(f"lost rank 0 during wiresum.init: {error}") from error
+        except builtins.TimeoutError:
+            detail = f"; what listens at {_where(world)}, does not answer"
+            raise absent([0], deadline, detail=detail) from None
+        except OSError as error:
+            raise PeerLostError(f"lost rank 0 during wiresum.init: {error}") from error
     match reply:
         case {"error": str(reason), "timeout": bool(timeout)}:
             raise (TimeoutError if timeout else MismatchError)(reason)
         case {"cards": list(cards)} if len(cards) == world.size and all(map(_is_card, cards)):
             return cards
-    address, port = world.master
-    raise Error(f"what answers at MASTER_ADDR:MASTER_PORT, {address}:{port}, is not rank 0")
+    raise Error(f"what answers at {_where(world)}, is not rank 0")
 
 
-def _call(address: tuple[str, int], deadline: Deadline) -> socket.socket:
+def _call(world: World, deadline: Deadline) -> socket.socket:
     """Tries until rank 0 listens."""
-    while True:
-        patience = deadline.left()
-        with contextlib.suppress(OSError):
-            connection = socket.create_connection(address, patience)
-            # On loopback, TCP can connect a socket to itself while nobody listens.
-            if connection.getsockname() != address:
+    while (patience := deadline.at - time.monotonic()) > 0:
+        with contextlib.ExitStack() as stack, contextlib.suppress(OSError):
+            connection = stack.enter_context(socket.socket(family_of(world.master[0])))
+            # On rank 0's host, TCP can give this socket the master's port and connect it to itself.
+            # With this option, that does not keep rank 0 from listening there.
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            connection.settimeout(patience)
+            connection.connect(world.master)
+            if connection.getsockname() != connection.getpeername():
+                stack.pop_all()
                 return connection
-            connection.close()
         time.sleep(0.02)
+    raise absent([0], deadline, detail=f"; nothing can be reached at {_where(world)}")

@@ -1,6 +1,7 @@
 """Whatever is at the other end of the rendezvous, `init` goes on or raises one of its errors."""
 
 import contextlib
+import ipaddress
 import json
 import socket
 import threading
@@ -14,8 +15,15 @@ from tests.fuzz.edits import edited_bytes, edited_json
 from wiresum._messages import Deadline, receive_message
 from wiresum._rendezvous import World, meet
 
-CARD = {"at": ["127.0.0.1", 1], "signed": False, "near": "0061", "host": "a", "job": 7}
-GREETING = {"rank": 1, "size": 2, "card": CARD, "left": 5.0}
+CARD = {
+    "addresses": ["127.0.0.1", "::1"],
+    "port": 1,
+    "signed": False,
+    "near": "0061",
+    "host": "a",
+    "job": 7,
+}
+GREETING = {"rank": 1, "size": 2, "job": "", "card": CARD, "left": 5.0}
 REPLIES = [{"cards": [CARD, CARD]}, {"error": "two processes have RANK=1", "timeout": False}]
 
 
@@ -34,8 +42,8 @@ def assert_meets_or_says_why(rank, master):
         cards = meet(World(rank, 2, master), CARD, Deadline(5))
         assert len(cards) == 2
         for card in cards:
-            address, port = card["at"]
-            assert socket.inet_aton(address) and 0 <= port < 1 << 16
+            assert [ipaddress.ip_address(address.strip()) for address in card["addresses"]]
+            assert 0 <= card["port"] < 1 << 16
             assert isinstance(card["host"], str) and card["signed"] in (False, True)
             assert bytes.fromhex(card["near"]) is not None and 0 <= card["job"] < 1 << 64
 

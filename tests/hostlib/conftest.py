@@ -9,8 +9,15 @@ from wiresum._rendezvous import World
 
 @pytest.fixture
 def master():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()
+    """An address for rank 0, which stays this test's own.
+
+    The kernel gives nobody a port that is bound. But while its holder does not listen, whoever asks
+    for it by number with SO_REUSEADDR may, as rank 0 and torch's store do.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("", 0))
+        yield "127.0.0.1", holder.getsockname()[1]
 
 
 @pytest.fixture

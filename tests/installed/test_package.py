@@ -4,7 +4,6 @@ import json
 import os
 import platform
 import shutil
-import socket
 import subprocess
 import sys
 import tarfile
@@ -126,7 +125,6 @@ dist.init_process_group("wiresum")
 dist.all_reduce(x := torch.full([100_000], dist.get_rank() + 1.0))
 print(f"sum {x[-1]:g} by {dist.get_backend()}.")
 """)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        master = "--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"
+    master = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
     output = plain.run("torchrun", "--nproc-per-node=2", *master, "worker.py")
     assert output.count("sum 3 by wiresum.") == 2
