@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from ._dlpack import own_memory_of
 from ._engine import Dtype
 from ._errors import BadTypeError, BadValueError
 
@@ -49,8 +50,9 @@ class View(NamedTuple):
     length: int  # in the caller's elements
 
 
-def view_of(buffer: object, writable: bool) -> View:
-    array, name = _view(buffer)
+def view_of(buffer: object, writable: bool, persistent: bool = False) -> View:
+    """A copy will do only for what is read, and read once. A `persistent` request reads again."""
+    array, name = _view(buffer, writable or persistent)
     element = ELEMENTS.get(name)
     if element is None or not array.dtype.isnative:
         raise BadTypeError(
@@ -84,7 +86,7 @@ def _name_of(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
-def _view(buffer: Any) -> tuple[npt.NDArray[Any], str]:
+def _view(buffer: Any, in_place: bool) -> tuple[npt.NDArray[Any], str]:
     if isinstance(buffer, np.ndarray):
         return buffer, _name_of(buffer.dtype)
     torch = sys.modules.get("torch")
@@ -95,9 +97,11 @@ def _view(buffer: Any) -> tuple[npt.NDArray[Any], str]:
                 return tensor.view(torch.int16).numpy(), "bfloat16"
             array = tensor.numpy()
         elif hasattr(buffer, "__dlpack__"):
-            array = np.from_dlpack(buffer)
+            array = own_memory_of(buffer) if in_place else np.from_dlpack(buffer)
         else:
             array = np.asarray(memoryview(buffer))
+    except BadValueError:
+        raise
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise BadTypeError(
             f"cannot use this {type(buffer).__name__} as a buffer; pass a NumPy array, or "

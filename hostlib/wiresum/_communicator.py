@@ -247,9 +247,8 @@ class Communicator:
     def send_init(self, x: Any, dst: int, tag: int = 0, ready: bool = False) -> Request:
         """A persistent send. With `ready`, each start promises that the receive has started."""
         dst, tag = _arguments.integer(dst, "dst", self._ranks), _arguments.integer(tag, "tag", TAGS)
-        return Route(
-            self._calls, view_of(x, writable=False), True, dst, tag, bool(ready)
-        )._made_from(x)
+        view = view_of(x, writable=False, persistent=True)
+        return Route(self._calls, view, True, dst, tag, bool(ready))._made_from(x)
 
     def recv_init(self, x: Any, src: int, tag: int = 0) -> Request:
         """A persistent receive."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 _IFF_RUNNING = 0x40
 
 # Where the address lies in a sockaddr_in and in a sockaddr_in6.
-_ADDRESS_IN = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
+_ADDRESS_IN: dict[int, slice] = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
 
 
 class Interface(NamedTuple):

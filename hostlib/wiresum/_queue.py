@@ -11,7 +11,7 @@ from ._buffers import address_of
 from ._calls import Calls
 from ._counter import AMOUNTS, Counter, trigger_of
 from ._errors import BadTypeError, BadValueError, TimeoutError
-from ._kernels import Kernel, kernel_of
+from ._kernels import Kernel, kernel_of, key_of
 from ._requests import Request, own_requests
 
 Requests = Request | Iterable[Request]
@@ -31,7 +31,7 @@ class Queue:
 
         # What the steps since the last `wait` use. The backlog keeps it alive, if this object dies.
         self._requests: set[Request] = self._backlog.requests
-        self._kernels: dict[tuple[int, int], Kernel] = self._backlog.kernels
+        self._kernels: dict[tuple[int, ...], Kernel] = self._backlog.kernels
         weakref.finalize(self, calls.orphans.append, self._backlog).atexit = False
 
     def enqueue_start(self, requests: Requests, after: tuple[Counter, int] | None = None) -> None:
@@ -69,7 +69,7 @@ class Queue:
     def enqueue_compute(self, kernel: Any, argument: Any = None) -> None:
         """Calls a native `int (*)(void *)` without the GIL, or a Python callable with it."""
         with self._lock:
-            key = id(kernel), id(argument)
+            key = key_of(kernel, argument)
             if (step := self._kernels.get(key)) is None:
                 step = self._kernels[key] = kernel_of(kernel, argument, self._raised)
             self._calls.retain(self._backlog)

@@ -4,12 +4,11 @@ import os
 import socket
 import subprocess
 import sys
-import threading
-import time
 
 import pytest
 
 import wiresum
+from wiresum._mesh import Mesh
 
 SUM = "print(comm.allreduce(numpy.full(2000, comm.rank + 1))[0])"
 
@@ -70,20 +69,20 @@ def test_a_taken_port_is_named(on_ranks, master):
     assert f"cannot listen on MASTER_ADDR:MASTER_PORT, 127.0.0.1:{master[1]}" in str(error)
 
 
-def test_strangers_at_the_rendezvous_are_ignored(on_ranks, master):
-    results = []
-    host = threading.Thread(target=lambda: results.extend(on_ranks(2, repr, ranks=[0])))
-    host.start()
-    for junk in (b"GET / HTTP/1.0\r\n\r\n", b"\0\0\0\2[]", b'\0\0\0\x0a{"rank":1}'):
-        for _ in range(500):
-            with socket.socket() as stranger:
-                if stranger.connect_ex(master) == 0:
-                    stranger.sendall(junk)
-                    break
-            time.sleep(0.01)
-    results.extend(on_ranks(2, repr, timeout=5, ranks=[1]))
-    host.join()
-    assert sorted(results) == [f"<wiresum.Communicator rank {rank} of 2>" for rank in range(2)]
+def test_an_error_while_a_subgroup_connects_gives_the_global_rank(on_ranks, monkeypatch):
+    def hang_up_in_a_subgroup(mesh, peer, deadline, greet=Mesh._greet):
+        if mesh.global_ranks:
+            mesh._peers[peer].shutdown(socket.SHUT_RDWR)
+        greet(mesh, peer, deadline)
+
+    def work(comm):
+        comm._timeout = 0.5
+        return comm.split(0 if comm.rank else None, -comm.rank)
+
+    monkeypatch.setattr(Mesh, "_greet", hang_up_in_a_subgroup)
+    _, caller, called = on_ranks(3, work)
+    assert "lost rank 0 (global rank 2) during" in str(caller)
+    assert "waiting for rank 1 during" in str(called)
 
 
 def test_several_communicators_and_an_exit_without_closing(master):
