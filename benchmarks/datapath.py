@@ -82,6 +82,15 @@ def precision() -> Figures:
     yield "float32's time over fast bfloat16's", wide["seconds"] / fast["seconds"], source
 
 
+def ranges() -> Figures:
+    """What "auto" pays for summing faint elements again, on ordinary and on wide data."""
+    for kind, (seconds, sent) in on_fabric("100Mbit", "range_worker.py", 16 * MIB).items():
+        source = f"{seconds[0]:.3f} and {seconds[1]:.3f} s for 16 MiB"
+        yield f"auto over network, {kind}: time", seconds[0] / seconds[1], source
+        source = f"{sent[0] / MIB:.1f} and {sent[1] / MIB:.1f} MiB from all ranks"
+        yield f"auto over network, {kind}: bytes", sent[0] / sent[1], source
+
+
 def packing() -> Figures:
     """Of one segment, which is what the engine summarises and then packs."""
     values = np.random.default_rng(0).standard_normal(MIB // 4, np.float32)
@@ -109,7 +118,10 @@ def growth() -> Figures:
         yield f"{name} for 160 MiB over 16", many / few, f"{many:.2f} and {few:.2f} {unit}"
 
 
-MEASURES = {f.__name__: f for f in (switch, shaped, unshaped, latency, precision, packing, growth)}
+MEASURES = {
+    measure.__name__: measure
+    for measure in (switch, shaped, unshaped, latency, precision, ranges, packing, growth)
+}
 
 
 def main() -> None:
@@ -119,7 +131,7 @@ def main() -> None:
     if unknown := set(names).difference(MEASURES):
         parser.error(f"there is no measure {min(unknown)!r}")
     for what, ratio, source in [figure for name in names for figure in MEASURES[name]()]:
-        print(f"{what:46}{ratio:7.2f}   {source}")
+        print(f"{what:46}{ratio:8.3f}   {source}")
 
 
 if __name__ == "__main__":

@@ -62,6 +62,7 @@ class LossyNetwork:
         buffer=4 << 20,
         placement=None,
         timeout=60.0,
+        tuning=None,
         **policy,
     ):
         """`placement` gives each rank's host, by number. By default every host has one rank."""
@@ -83,11 +84,11 @@ class LossyNetwork:
             self.restart(switch)
 
         self._hosts = [topology.hosts[i] for i in placement or range(len(topology.hosts))]
-        self._seat_ranks(mtu, buffer, timeout)
+        self._seat_ranks(mtu, buffer, timeout, tuning or load_tuning())
         self.outcomes = [[] for _ in self.cores]
         self.after(0, self._tick)
 
-    def _seat_ranks(self, mtu, buffer, timeout):
+    def _seat_ranks(self, mtu, buffer, timeout, tuning):
         topology, size = self.topology, len(self._hosts)
         groups = group_by_host(self._hosts)
         seats = [
@@ -113,7 +114,7 @@ class LossyNetwork:
         self._listeners = {(self._hosts[rank], port): rank for rank, port in self._ports.items()}
         self.cores = [Core(rank, size, timeout, job) for rank, job in enumerate(self.jobs)]
         no_network = "one host" if size > 1 and not words else None
-        self._planners = [Planner(rank, layout, load_tuning(), no_network) for rank in range(size)]
+        self._planners = [Planner(rank, layout, tuning, no_network) for rank in range(size)]
 
     def restart(self, switch):
         self.switches[switch] = EmbeddedSwitch(self.topology, switch, self._entries[switch])

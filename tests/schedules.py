@@ -66,8 +66,8 @@ class Interpreter:
         """Yields what it waits for."""
         schedule = self.schedules[rank]
         scratches = [np.full(length, _POISON) for _, length in schedule.scratches]
-        buffers = [*self.tensors[rank], *scratches]
-        data = [True, True, *(dtype is not Dtype.uint8 for dtype, _ in schedule.scratches)]
+        buffers = [*self.tensors[rank], None, *scratches]  # integers need no sparse array
+        data = [True, True, True, *(dtype is not Dtype.uint8 for dtype, _ in schedule.scratches)]
 
         def view(step, span):
             start = span.offset + (span.buffer < SCRATCH) * (chunk - step.first) * step.stride

@@ -77,6 +77,8 @@ def assert_sum(result, inputs, op="sum", algorithm="network"):
         allowed += lane_error([np.full(1, 2 * largest, np.result_type(result.dtype, "f4"))] * n)
     if algorithm in ("network", "network-fast"):
         allowed += lane_error(inputs, narrow=algorithm == "network-fast")
+    elif algorithm == "auto":
+        allowed += n * mass * 2.0 ** (-46 if result.dtype == np.float64 else -14)
     else:
         allowed += n * mass * np.finfo("f8" if result.dtype == np.float64 else "f4").eps / 2
     allowed /= divisor

@@ -91,6 +91,7 @@ void Execution::begin_chunk() {
   chunks_.back().planned = plan(begun_);
   chunks_.back().index = begun_++;
   chunks_.back().step = 0;
+  chunks_.back().sparse = Sparse(call_.input.dtype());
 }
 
 void Execution::retire_chunk() {
@@ -123,6 +124,9 @@ bool Execution::run_steps(Chunk& chunk) {
 
 bool Execution::run(const Step& step, Chunk& chunk) {
   if (!agreed() && (step.target.buffer == kOutput || step.in_network())) return false;
+  if (step.source.buffer == kSparse || step.target.buffer == kSparse) {
+    return use_sparse(step, chunk);
+  }
   switch (step.action) {
     case Action::kCopy: copy(step, chunk); return true;
     case Action::kSend: return send(step, chunk);
@@ -149,6 +153,42 @@ bool Execution::receive(const Step& step, const Chunk& chunk) {
       combine(step.combine, target.dtype(), into, from, target.count);
     });
   });
+}
+
+// These steps follow the sum in the switches. By then the call is agreed, and every host has begun
+// the chunk, so a send need not wait.
+bool Execution::use_sparse(const Step& step, Chunk& chunk) {
+  if (!chunk.sparse.in_use()) return true;
+  if (step.action == Action::kReceive) return receive_sparse(step, chunk);
+  if (step.action == Action::kSend) {
+    send_sparse(step, chunk);
+  } else {
+    chunk.sparse.scatter(slice(step.target, step, chunk), step.divisor);
+  }
+  return true;
+}
+
+// The receiver cannot know how many entries there are, so their length in bytes goes first.
+void Execution::send_sparse(const Step& step, const Chunk& chunk) {
+  Bytes& message = spares_[0];
+  message.resize(sizeof(uint32_t));
+  chunk.sparse.encode(step.source.offset, step.source.count, message);
+  store(message.data(), 0, uint32_t(message.size() - sizeof(uint32_t)));
+  mail_.send_data(step.peer, number_, chunk.index, message.data(), message.size());
+}
+
+bool Execution::receive_sparse(const Step& step, Chunk& chunk) {
+  const auto take = [&](size_t bytes, auto use) {
+    return mail_.take(step.peer, number_, chunk.index, bytes, use);
+  };
+  uint32_t size = 0;
+  if (!take(sizeof(size), [&](const uint8_t* from) { size = load<uint32_t>(from); })) return false;
+  const auto absorb = [&](const uint8_t* message) {
+    chunk.sparse.absorb(step.target.offset, step.target.count, step.combine, message, size);
+  };
+  // The entries share a frame with their length, so they cannot be still on their way.
+  if (size == 0 || take(size, absorb)) return true;
+  throw std::runtime_error("a peer's part of a sum is cut short");
 }
 
 void Execution::copy(const Step& step, const Chunk& chunk) {
@@ -200,8 +240,9 @@ void Execution::add_segment(const Step& step, Chunk& chunk) {
                           : Lanes({dtype, schedule_.narrow_lanes()},
                                   slice(step.summary, step, chunk).read(spares_[0]),
                                   stream().hosts(), step.divisor);
-  stream().add(
-      chunk.segments.emplace_back(step.action, step.peer, source, target, lanes, stream().words()));
+  stream().add(chunk.segments.emplace_back(step.action, step.peer, source, target, lanes,
+                                           stream().words(),
+                                           schedule_.uses_sparse() ? &chunk.sparse : nullptr));
 }
 
 Stream& Execution::stream() const {

@@ -30,6 +30,7 @@ class Execution {
     std::vector<Step> planned;  // in a sequel
     std::vector<Bytes> memory;
     std::vector<Tensor> scratches;  // views of that
+    Sparse sparse;
     std::deque<Segment> segments;
   };
 
@@ -54,8 +55,11 @@ class Execution {
   bool run(const Step& step, Chunk& chunk);
   bool send(const Step& step, const Chunk& chunk);
   bool receive(const Step& step, const Chunk& chunk);
+  bool receive_sparse(const Step& step, Chunk& chunk);
+  bool use_sparse(const Step& step, Chunk& chunk);
   bool use_network(Chunk& chunk);
 
+  void send_sparse(const Step& step, const Chunk& chunk);
   void copy(const Step& step, const Chunk& chunk);
   void make_summary(const Step& step, const Chunk& chunk);
   void add_segment(const Step& step, Chunk& chunk);

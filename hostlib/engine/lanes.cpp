@@ -1,6 +1,7 @@
 #include "lanes.hpp"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "packet.hpp"
@@ -187,6 +188,40 @@ void unpack_marks(const uint8_t* word, size_t count, uint8_t* values) {
   }
 }
 
+// Each host rounds by up to half a unit of the lane. A sum that is not faint had over 2^(w - 19)
+// units before that, in a lane of w bits, and so is off by less than hosts * 2^(18 - w) of itself.
+// Each bit more in this limit would about double the faint sums of ordinary gradients.
+template <typename Lane>
+Lane largest_faint(int hosts) {
+  return (Lane{1} << (sizeof(Lane) * 8 - 19)) + Lane(hosts);
+}
+
+// Calls found(i) for each faint sum to which this host gave something, and returns whether any sum
+// is faint. Zeros are faint too, since no host can tell them from what another has rounded away.
+template <typename R, typename Found>
+bool each_faint(const uint8_t* word, const uint8_t* values, size_t count, int hosts, Found found) {
+  using Lane = typename R::Lane;
+  using Raw = std::conditional_t<sizeof(typename R::Element) == 2, uint16_t, typename R::Bits>;
+  const Lane limit = largest_faint<Lane>(hosts);
+  const Lane lowest = bias<Lane>(hosts) * Lane(hosts) - limit;
+  const auto faint = [&](size_t i) { return load_big<Lane>(word, i) - lowest <= 2 * limit; };
+  Lane any = 0;
+  each_lane<R::kPerWord>(count, [&](size_t i) { any |= Lane(faint(i)); });
+  if (any == 0) return false;
+
+  // Real gradients have zeros in most words, so the lanes are tested at once and read in eights.
+  std::array<uint8_t, R::kPerWord> flags{};
+  each_lane<R::kPerWord>(count, [&](size_t i) {
+    flags[i] = uint8_t(faint(i)) & uint8_t(Raw(load<Raw>(values, i) << 1) != 0);
+  });
+  for (size_t eight = 0; eight < R::kPerWord / 8; ++eight) {
+    for (auto left = load<uint64_t>(flags.data(), eight); left != 0; left &= left - 1) {
+      found(8 * eight + __builtin_ctzll(left) / 8);
+    }
+  }
+  return true;
+}
+
 template <typename T>
 T divided(Int128 sum, int divisor) {
   return static_cast<T>(divisor == 1 ? sum : sum / divisor);
@@ -344,6 +379,25 @@ void Lanes::unpack(size_t stripe, const uint8_t* words, size_t count, uint8_t* v
       });
     }
   });
+}
+
+WIRESUM_KERNEL
+bool Lanes::find_faint(const uint8_t* words, const uint8_t* values, size_t count,
+                       Places& places) const {
+  bool any = false;
+  each_stripe(count, [&](auto e, size_t stripe, size_t own, size_t length, size_t sums) {
+    using T = decltype(e);
+    if constexpr (!std::is_integral_v<T>) {
+      if constexpr (T::kLaneBits > 16) {
+        any |= each_faint<T>(words + sums, values + own, length, hosts_, [&](size_t i) {
+          // A sum with a mark is NaN or infinite, whatever its lane holds.
+          if (paired_ && load<typename T::Lane>(words + sums + kWordBytes, i) != 0) return;
+          places.push_back(uint32_t(stripe * T::kPerWord + i));
+        });
+      }
+    }
+  });
+  return any;
 }
 
 }  // namespace wiresum

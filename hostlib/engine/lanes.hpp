@@ -17,6 +17,9 @@ Dtype summary_dtype(Dtype element);
 size_t summary_length(Form form, size_t count);
 void summarize(Form form, const uint8_t* values, size_t count, int hosts, uint8_t* summary);
 
+// Indices of elements, in rising order.
+using Places = std::vector<uint32_t>;
+
 // The packing of one segment. Its unit is a *stripe*: a word of lanes, and for some segments a
 // second word with the integers' upper halves, or with marks for NaN and the infinities.
 class Lanes {
@@ -33,6 +36,10 @@ class Lanes {
   // Both start at a stripe's first element. `words` is zeroed before packing.
   void pack(size_t stripe, const uint8_t* values, size_t count, uint8_t* words) const;
   void unpack(size_t stripe, const uint8_t* words, size_t count, uint8_t* values) const;
+
+  // A sum of floats is *faint* if it fills so little of its lane that rounding may have spoilt it.
+  // Returns whether any in `words` is, and lists those where this host's `values` are not zero.
+  bool find_faint(const uint8_t* words, const uint8_t* values, size_t count, Places& places) const;
 
  private:
   template <typename Visit>

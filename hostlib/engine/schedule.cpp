@@ -15,7 +15,7 @@ Schedule::Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size
   if (depth_ == 0) throw std::invalid_argument("a schedule needs a depth");
   for (const Step& step : steps_) {
     if (step.repeat == 0) throw std::invalid_argument("a step never runs");
-    if (step.combine != Combine::kReplace && step.target.buffer < kScratch) {
+    if (step.combine != Combine::kReplace && step.target.buffer < kSparse) {
       throw std::invalid_argument("a step combines outside the scratch");
     }
     if (step.action == Action::kCopy && step.source.count != step.target.count) {
@@ -36,7 +36,9 @@ Schedule::Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size
 void Schedule::cover(const Step& step, const Span& span) {
   if (span.count == 0) return;
   const size_t end = span.offset + span.count;
-  if (span.buffer < kScratch) {
+  if (span.buffer == kSparse) {
+    uses_sparse_ = true;
+  } else if (span.buffer < kSparse) {
     extents_[span.buffer] = std::max(extents_[span.buffer], end + (step.repeat - 1) * step.stride);
   } else if (end > scratches_.at(span.buffer - kScratch).count) {
     throw std::invalid_argument("a step reaches beyond its schedule's scratch");

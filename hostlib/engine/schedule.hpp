@@ -19,10 +19,11 @@ enum class Action : uint8_t {
   kNetworkBroadcast,
 };
 
-// A step's buffers, by number. Each chunk has its own of those from kScratch on.
+// A step's buffers, by number. Each chunk has its own of those from kSparse on.
 constexpr size_t kInput = 0;
 constexpr size_t kOutput = 1;
-constexpr size_t kScratch = 2;
+constexpr size_t kSparse = 2;
+constexpr size_t kScratch = 3;
 
 struct Span {
   size_t buffer;
@@ -75,6 +76,7 @@ class Schedule {
   bool narrow_lanes() const { return narrow_lanes_; }
   size_t chunks() const { return chunks_; }
   bool uses_network() const { return uses_network_; }
+  bool uses_sparse() const { return uses_sparse_; }
 
   // The elements that kInput or kOutput must have.
   size_t extent(size_t buffer) const { return extents_.at(buffer); }
@@ -90,7 +92,8 @@ class Schedule {
   bool narrow_lanes_;
   size_t chunks_ = 0;
   bool uses_network_ = false;
-  std::array<size_t, kScratch> extents_{};
+  bool uses_sparse_ = false;
+  std::array<size_t, kSparse> extents_{};
 };
 
 }  // namespace wiresum

@@ -5,7 +5,7 @@
 
 #include "lanes.hpp"
 #include "schedule.hpp"
-#include "tensor.hpp"
+#include "sparse.hpp"
 
 namespace wiresum {
 
@@ -13,7 +13,9 @@ namespace wiresum {
 // whose results have no words, and of a broadcast, whose contributions have none.
 class Segment {
  public:
-  Segment(Action action, int root, Slice source, Slice target, const Lanes& lanes, size_t max_words)
+  // `faint`, unless it is null, gets this host's own part of each faint sum of an allreduce.
+  Segment(Action action, int root, Slice source, Slice target, const Lanes& lanes, size_t max_words,
+          Sparse* faint)
       : action_(action),
         root_(root),
         source_(source),
@@ -21,7 +23,8 @@ class Segment {
         count_(std::max(source.count, target.count)),
         lanes_(lanes),
         block_stripes_(max_words / lanes.stripe_words()),
-        missing_(blocks()) {}
+        missing_(blocks()),
+        faint_(faint) {}
 
   size_t blocks() const { return ceil_div(count_, block_elements()); }
   bool finished() const { return missing_ == 0; }
@@ -44,6 +47,7 @@ class Segment {
   }
 
   void unpack(size_t block, const uint8_t* words) {
+    if (faint_ != nullptr) keep_faint(block, words);
     const Slice part = target_.part(block * block_elements(), length(block));
     part.write(spare_, [&](uint8_t* values) {
       lanes_.unpack(block * block_stripes_, words, part.count, values);
@@ -51,6 +55,15 @@ class Segment {
   }
 
  private:
+  // This comes before the sums are written, since the target may be the source.
+  void keep_faint(size_t block, const uint8_t* words) {
+    const Slice part = source_.part(block * block_elements(), length(block));
+    const uint8_t* values = part.read(spare_);
+    places_.clear();
+    if (!lanes_.find_faint(words, values, part.count, places_)) return;
+    faint_->insert(block * block_elements(), part.dtype(), values, places_);
+  }
+
   size_t block_elements() const { return block_stripes_ * lanes_.stripe_elements(); }
   size_t length(size_t block) const {
     return std::min(block_elements(), count_ - block * block_elements());
@@ -67,6 +80,8 @@ class Segment {
   Lanes lanes_;
   size_t block_stripes_;
   size_t missing_;
+  Sparse* faint_;
+  Places places_;
   Bytes spare_;
 };
 

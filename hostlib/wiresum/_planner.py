@@ -102,7 +102,7 @@ class Planner:
         parts = element.parts
         shape = Shape(
             collective, self._rank, self.layout, count * parts, element.dtype, op, root or 0, parts
-        )._replace(precision=precision)
+        )._replace(precision=precision, accepts_lanes=algorithm == "network")
         if counts:
             sent, received = (tuple(each * parts for each in side) for side in counts)
             shape = shape._replace(send_counts=sent, recv_counts=received)

@@ -14,6 +14,11 @@ scratch arrays, of which each chunk has its own:
     NETWORK_BROADCAST  has the switches copy one host's span to the others
 
 A chunk's steps in the switches start together, and in the same order on every host.
+
+Each chunk also has a sparse array, which starts empty. In a schedule that names it,
+NETWORK_ALLREDUCE leaves there this host's own part of each sum that came out *faint*: too small
+beside its neighbours for its lane. SEND, RECEIVE and COPY move only the entries that it has, and
+do nothing where no sum is faint. Both ends of a message must name the same span of it.
 """
 
 from collections.abc import Iterable, Iterator
@@ -21,11 +26,11 @@ from typing import NamedTuple
 
 from ._engine import Action, Combine, Dtype
 
-INPUT, OUTPUT, SCRATCH = range(3)
+INPUT, OUTPUT, SPARSE, SCRATCH = range(4)
 
 
 class Span(NamedTuple):
-    buffer: int  # INPUT, OUTPUT, or SCRATCH and up
+    buffer: int  # INPUT, OUTPUT, SPARSE, or SCRATCH and up
     offset: int
     length: int
 

@@ -40,7 +40,8 @@ def run(hosts, algorithm, trial):
     blocks = network.total("blocks")
     network.run(trial, algorithm)
     in_switches = network.total("blocks") > blocks
-    trial.check("network-anywhere" if in_switches else "")
+    bound = "network-anywhere" if algorithm == "network" else "auto"
+    trial.check(bound if in_switches else "")
     assert in_switches or algorithm != "network" or trial.count == 0 or len(hosts) == 1
 
 

@@ -118,6 +118,8 @@ def beyond_switches(shape: Shape) -> str | None:
         return f"switches only add, and op is {shape.op}"
     if shape.accumulator is Dtype.int128 and len(shape.layout.hosts) < shape.size:
         return "a host's total for the mean of 64-bit integers fits no lane"
+    if shape.guarded and shape.collective != "allreduce":
+        return "only the host that gets a sum would see that it is faint"
     return None
 
 

@@ -37,6 +37,7 @@ class Shape(NamedTuple):
     send_counts: tuple[int, ...] = ()  # of an alltoallv, whose rows differ
     recv_counts: tuple[int, ...] = ()
     precision: str = "full"
+    accepts_lanes: bool = True  # the caller asked for "network", and so for its error bound
 
     @property
     def size(self) -> int:
@@ -63,6 +64,12 @@ class Shape(NamedTuple):
     def narrow_lanes(self) -> bool:
         most = _MOST_NARROW_HOSTS.get(self.dtype, 0)
         return self.precision == "fast" and len(self.layout.hosts) <= most
+
+    @property
+    def guarded(self) -> bool:
+        """Whether each element must keep its precision, whatever its neighbours in a word are."""
+        floats = bool(self.op) and "float" in self.dtype.name
+        return floats and not self.accepts_lanes and not self.narrow_lanes
 
     @property
     def accumulator(self) -> Dtype:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from .._engine import Action, Combine, size_of, summary_dtype, summary_length
-from .._schedule import NOTHING, Span
+from .._schedule import NOTHING, SPARSE, Span
 from .._sizes import WORD_BYTES
 from .exchanges import Exchange, Group, Host, Pieces, Recursive, others
 
@@ -65,6 +65,10 @@ class Switches(Exchange):
             own = action is Action.NETWORK_ALLREDUCE or group[leader] == shape.rank
             into = total.part(start, source.length) if own else NOTHING
             chunk.step(action, leader, source, into, summary, divisor=divisor)
+        if shape.guarded:
+            faint = Span(SPARSE, 0, total.length)
+            self._combine_on_hosts(group, faint, Combine.SUM)
+            chunk.copy(faint, total, divisor=divisor)
         if widened:
             chunk.copy(total, target, divisor=shape.divisor)
 
@@ -76,15 +80,19 @@ class Switches(Exchange):
         summaries = whole.divide(lengths)
         for source, summary in zip(sources, summaries, strict=True):
             chunk.step(Action.SUMMARIZE, source=source, summary=summary)
-        if len(leaves := self.shape.layout.leaves) > _FEW_LEAVES:
-            self._maximum_by_leaves([[group[host] for host in leaf] for leaf in leaves], whole)
-        else:
-            rounds, pieces = Recursive(self.shape, chunk), whole.cut(len(group))
-            rounds.combine(group, pieces, Combine.MAX)
-            rounds.allgather(group, pieces)
+        self._combine_on_hosts(group, whole, Combine.MAX)
         return summaries
 
-    def _maximum_by_leaves(self, leaves: Sequence[Group], whole: Span) -> None:
+    def _combine_on_hosts(self, group: Group, whole: Span, how: Combine) -> None:
+        """An allreduce of a little data in few steps, without the switches."""
+        if len(leaves := self.shape.layout.leaves) > _FEW_LEAVES:
+            self._combine_by_leaves([[group[host] for host in leaf] for leaf in leaves], whole, how)
+        else:
+            rounds, pieces = Recursive(self.shape, self.chunk), whole.cut(len(group))
+            rounds.combine(group, pieces, how)
+            rounds.allgather(group, pieces)
+
+    def _combine_by_leaves(self, leaves: Sequence[Group], whole: Span, how: Combine) -> None:
         """Crosses the spines twice, where each round of halving would wait for their worst queue.
 
         Each leaf owns a piece. On every leaf, one *delegate* speaks for each piece.
@@ -106,11 +114,11 @@ class Switches(Exchange):
         for peer in neighbours:
             chunk.send(peer, *shares[peer])
         for peer in neighbours:
-            chunk.receive(peer, *shares[rank], combine=Combine.MAX)
+            chunk.receive(peer, *shares[rank], combine=how)
         for peer, piece in owners:
             chunk.send(peer, piece)
         for peer in delegates:
-            chunk.receive(peer, pieces[home], combine=Combine.MAX)
+            chunk.receive(peer, pieces[home], combine=how)
         for peer in delegates:
             chunk.send(peer, pieces[home])
         for peer, piece in owners:
