@@ -75,6 +75,12 @@ def test_sixteen_ranks_on_a_fat_tree():
     assert len({rank["digest"] for rank in ranks}) == 1
 
 
+def test_auto_keeps_small_values_on_two_rails_and_in_persistent_sums():
+    fabric = "--topology star:hosts=4 --ranks-per-host 2 --nics-per-host 2"
+    first, *others = run_workers(fabric, "beside_sentinels")
+    assert others == [first] * 7
+
+
 def test_256_mib_need_little_more_memory():
     extra = run_workers("--topology star:hosts=3 --link-rate unshaped", "huge", 256)
     assert len(extra) == 3

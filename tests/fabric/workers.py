@@ -1,5 +1,6 @@
 """What the fabric tests run on each rank. A function's value is printed as JSON."""
 
+import contextlib
 import hashlib
 import itertools
 import json
@@ -85,6 +86,31 @@ def queued_sums(comm):
             plain = comm.allreduce(tensor(x.dtype.name, turn, comm.rank), algorithm="network")
             assert np.array_equal(total, plain)
     return stats
+
+
+def beside_sentinels(comm):
+    """A plain sum, a mismatched one and two persistent ones. Returns a digest of their bits."""
+    inputs = [random_tensor("float32", 400_000, rank) for rank in range(comm.size)]
+    inputs[1][::50] = -1e9
+    own = inputs[comm.rank]
+    x = own.copy()
+    with contextlib.suppress(wiresum.MismatchError):
+        comm.allreduce(x, algorithm="network" if comm.rank == 2 else "auto")
+    assert np.array_equal(x, own)
+
+    total = comm.allreduce(own.copy())
+    if comm.rank == 0:
+        assert_sum(total, inputs, "sum", "auto")
+    request, queue = comm.allreduce_init(x), comm.queue()
+    comm.match(request)
+    for _ in range(2):
+        x[:] = own
+        queue.enqueue_start(request)
+        queue.enqueue_wait(request)
+        queue.wait()
+        assert np.array_equal(x, total)
+    assert comm.stats()["choices"] == {"allreduce": "network", "allreduce_init": "network"}
+    return hashlib.sha256(total).hexdigest()
 
 
 def in_the_switches(comm):
