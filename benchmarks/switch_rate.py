@@ -24,7 +24,7 @@ from wiresum_lab import sandbox
 from wiresum_lab.compiling import shared_library
 from wiresum_lab.options import BMV2
 from wiresum_lab.registry import Home
-from wiresum_lab.switches import start_switch, unblock_ports
+from wiresum_lab.switches import start_switch
 from wiresum_topologies import emulation
 from wiresum_topologies.graph import ROUTER_MAC
 from wiresum_topologies.shapes import leaf_spine
@@ -70,8 +70,6 @@ def running(target: str, home: Home) -> Iterator[None]:
             with contextlib.closing(SwitchClient(target, home.endpoint(target), 60)) as client:
                 client.push_program()
                 client.write(installation(TOPOLOGY, "leaf0", plan(TOPOLOGY, Policy())["leaf0"]))
-                if target == "bmv2":
-                    unblock_ports(process)
                 yield
         finally:
             process.kill()

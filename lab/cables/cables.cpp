@@ -48,6 +48,12 @@ uint64_t Cables::lift(int handle) {
   return count ? count.mapped() : 0;
 }
 
+std::map<std::string, uint64_t> Cables::overruns() {
+  std::map<std::string, uint64_t> counts;
+  for (End& end : ends_) counts[end.name] = end.overruns += end.interface.take_overruns();
+  return counts;
+}
+
 void Cables::run() {
   std::vector<pollfd> polled;
   polled.reserve(ends_.size());
@@ -93,6 +99,8 @@ void Cables::carry(size_t entry, const uint8_t* frame, size_t size) {
     } else if (held_.size() < kMostHeld) {
       held_.emplace(Clock::now() + std::chrono::round<Clock::duration>(hold),
                     Held{entry ^ 1, {frame, frame + size}});
+    } else {
+      ++ends_[entry].overruns;
     }
   }
 }

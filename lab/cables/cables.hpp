@@ -35,6 +35,9 @@ class Cables {
   int apply(const Effect& effect);
   uint64_t lift(int handle);
 
+  // For each end, the frames so far that came in and found no room, in its ring or to be delayed.
+  std::map<std::string, uint64_t> overruns();
+
  private:
   using Clock = std::chrono::steady_clock;
 
@@ -45,6 +48,7 @@ class Cables {
     std::string name;
     softswitch::Interface interface;
     std::map<int, Effect> effects;
+    std::atomic<uint64_t> overruns = 0;
   };
 
   struct Held {

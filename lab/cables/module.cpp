@@ -1,5 +1,6 @@
 // wiresum_lab._cables
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -26,5 +27,6 @@ NB_MODULE(_cables, module) {
              return self.apply(
                  {harm, chance, std::chrono::duration<double>(hold), std::move(entries)});
            })
-      .def("lift", &Cables::lift);
+      .def("lift", &Cables::lift)
+      .def("overruns", &Cables::overruns);
 }

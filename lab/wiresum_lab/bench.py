@@ -122,7 +122,7 @@ def _lower_bound(row: Row, options: FabricOptions, sweep: Sweep) -> float | None
 def run_bench(options: FabricOptions, sweep: Sweep, report: Path | None) -> int:
     _check(sweep, options.ranks)
     fabric = Fabric(options)
-    serve_drops(fabric.home.path, lambda: sum(fabric.drops().values()))
+    serve_drops(fabric.home.path, lambda: sum(lost.drops for lost in fabric.losses().values()))
 
     def show(rows: list[Row], first: bool) -> list[Row]:
         _compare(rows, options.topology.host_rate())

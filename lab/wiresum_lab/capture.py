@@ -13,6 +13,8 @@ from typing import BinaryIO
 from wiresum_topologies.graph import Topology
 from wiresum_topologies.units import InputError
 
+from .losses import take_overruns
+
 VERSION = 1
 DISSECTOR = Path(__file__).with_name("wiresum.lua")
 MANIFEST = "fabric.json"
@@ -23,7 +25,7 @@ KEPT_BYTES = 256
 # Its magic number says that times are in nanoseconds.
 FILE_HEADER = struct.pack("<IHHiIII", 0xA1B23C4D, 2, 4, 0, 0, KEPT_BYTES, 1)
 
-_ETH_P_ALL, _SOL_PACKET, _PACKET_STATISTICS, _SO_TIMESTAMPNS = 3, 263, 6, 35
+_ETH_P_ALL, _SO_TIMESTAMPNS = 3, 35
 _TIMESPEC = struct.Struct("ll")
 
 
@@ -103,7 +105,7 @@ def main() -> None:
     missed = 0
     for tap, *files in (key.data for key in taps.get_map().values()):
         _drain(tap, *files)
-        missed += struct.unpack("II", tap.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8))[1]
+        missed += take_overruns(tap)
         for file in filter(None, files):
             file.close()
     print(missed)

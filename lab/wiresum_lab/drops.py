@@ -1,4 +1,4 @@
-"""Lets a benchmark's workers, who see only their own hosts, ask what all queues have dropped."""
+"""Lets a benchmark's workers, who see only their own hosts, ask what the whole fabric has lost."""
 
 import socket
 import threading

@@ -1,6 +1,7 @@
 """A running fabric: the emulated network, its switches, their clock and their controller."""
 
 import dataclasses
+import functools
 import json
 import os
 import select
@@ -23,8 +24,9 @@ from wiresum_topologies.units import within
 from . import LabError, capture, own_nic, sandbox
 from ._cables import Cables
 from .faults import CONTROLLER, Hop
+from .losses import Losses, Lost
 from .options import FabricOptions
-from .switches import start_switch, unblock_ports
+from .switches import start_switch
 
 _MASTER_PORT = 29500
 _CAPTURE, _CLOCK = "the capture", "the clock"
@@ -36,6 +38,9 @@ def say(message: str) -> None:
     print(f"wiresum: {message}", file=sys.stderr, flush=True)
 
 
+_say_once = functools.cache(say)
+
+
 class Fabric:
     """Making one enters the sandbox, and the fabric lasts until the process ends."""
 
@@ -45,6 +50,9 @@ class Fabric:
         """With `splice_all` every link can suffer faults, not only those that the options name."""
         self.options = options
         self.topology = topology = options.topology
+        # BMv2 sends from one blocking thread, through sockets that hold less than a link's queue.
+        # So it gets unshaped ports, and cables carry its frames on to the links.
+        self._patched = options.switch == "bmv2"
         self._may_corrupt = splice_all or any(fault.kind == "corrupt" for fault in options.faults)
         if options.pcap is not None:
             with within("--pcap"):
@@ -141,25 +149,23 @@ class Fabric:
                 traffic.setdefault((peer, switch), received)
         return traffic
 
-    def drops(self) -> dict[Hop, int]:
-        """The packets so far that found the queue before a link full, in each direction."""
-        topology, dropped = self.topology, emulation.queue_drops()
-        for host in topology.hosts:
-            dropped |= emulation.queue_drops(self.net[host])
-        return {
-            (node, peer): dropped.get(topology.interface(node, peer), 0)
-            for node, peers in topology.ports.items()
-            for peer in peers
-        }
+    def losses(self) -> dict[Hop, Lost]:
+        """The frames so far that found no room, in each direction of each link."""
+        for switch in self.topology.switches:
+            self._collect_overruns(switch)
+        return self._losses.count()
 
     def shape(self, node: str, neighbour: str, rate: int) -> None:
-        command = emulation.shaping(
-            self.topology.interface(node, neighbour), rate, self.options.mtu
-        )
-        emulation.shell([command], self.net[owner(node)] if self.topology.tier[node] < 0 else None)
+        interface = self.topology.interface(node, neighbour)
+        host = self.net[owner(node)] if self.topology.tier[node] < 0 else None
+        if not rate:
+            self._losses.collect_from_queue(interface, host)
+        emulation.shell([emulation.shaping(interface, rate, self.options.mtu)], host)
 
     def kill(self, name: str) -> None:
         """A switch, or the controller."""
+        if name != CONTROLLER:
+            self._collect_overruns(name)
         with self._lock:
             self._killed[name] += 1
             process = self._processes.pop(name, None)
@@ -187,6 +193,13 @@ class Fabric:
             if (missed := process.communicate()[0].strip()) != b"0":
                 say(f"the captures lack {missed.decode() or 'some'} packets; try slower links")
 
+    def _collect_overruns(self, switch: str) -> None:
+        try:
+            if process := self._processes.get(switch):
+                self._losses.collect_from_switch(process.pid)
+        except OSError as error:
+            _say_once(f"drops leave out the frames that switches had no time to read: {error}")
+
     def _require_alive(self) -> None:
         for name, process in list(self._processes.items()):
             if process.poll() is not None and not self._killed[name]:
@@ -203,11 +216,20 @@ class Fabric:
             for a, b, _ in spliced
         ]
         self.cables = Cables(ends, socket_buffer(), self.options.seed)
+        patches = emulation.add_patches(topology, self.options.mtu) if self._patched else []
+        self._losses = Losses(
+            topology, self.net, [self.cables, Cables(patches, socket_buffer(), self.options.seed)]
+        )
+
+    def _port_of(self, switch: str, peer: str) -> str:
+        """The interface that the switch's process opens."""
+        if self._patched:
+            return emulation.patch_ends(self.topology, switch, peer)[0]
+        return self.topology.interface(switch, peer)
 
     def _start_switch(self, switch: str) -> None:
-        interfaces = dict(
-            enumerate(self.topology.interface(switch, peer) for peer in self.topology.ports[switch])
-        )
+        peers = self.topology.ports[switch]
+        interfaces = {port: self._port_of(switch, peer) for port, peer in enumerate(peers)}
         interfaces[CLOCK_PORT] = f"{switch}-clk"
         self.home.switch_socket(switch).unlink(missing_ok=True)
         self._processes[switch] = start_switch(self.options.switch, switch, interfaces, self.home)
@@ -217,8 +239,6 @@ class Fabric:
         process = self._processes.get(switch)
         while process and process.poll() is None and not self.home.switch_socket(switch).exists():
             time.sleep(0.01)
-        if process and self.options.switch == "bmv2" and not unblock_ports(process):
-            say(f"cannot unblock {switch}'s sockets, so one full port may stall its others")
 
     def _start_controller(self) -> None:
         description = {

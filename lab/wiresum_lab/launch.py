@@ -35,9 +35,9 @@ class Weather:
         carried = {
             hop: size - self._before[hop][1] for hop, (_, size) in self._fabric.traffic().items()
         }
-        drops = self._fabric.drops()
+        lost = self._fabric.losses()
         links = [
-            {"from": a, "to": b, "bits_per_second": 8 * size / seconds, "drops": drops[a, b]}
+            {"from": a, "to": b, "bits_per_second": 8 * size / seconds, **lost[a, b]._asdict()}
             for (a, b), size in carried.items()
         ]
         events = [

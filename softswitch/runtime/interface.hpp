@@ -14,16 +14,20 @@ namespace softswitch {
 // Frames arrive in a mapped ring, which unlike a socket's buffer needs no root to be large.
 class Interface {
  public:
-  Interface(const std::string& name, int send_buffer);
+  Interface(std::string name, int send_buffer);
   Interface(const Interface&) = delete;
   Interface& operator=(const Interface&) = delete;
   ~Interface();
 
   int fd() const { return socket_; }
 
-  // These never block: a full queue on one port must not stall the others.
-  void send(const uint8_t* frame, size_t size) const;
-  void send(std::vector<iovec>& frames) const;
+  // Each frame reaches the interface's queue, so the kernel counts any that is lost. These never
+  // block: a full queue on one port must not stall the others. One thread may send at a time.
+  void send(const uint8_t* frame, size_t size);
+  void send(iovec* frames, size_t count);
+
+  // The frames that found the ring full, since this was last asked.
+  uint64_t take_overruns() const;
 
   // Calls visit(frame, size) for up to `most` waiting frames.
   template <typename Visit>
@@ -46,9 +50,21 @@ class Interface {
   // 256 jumbo frames: four times what a shaped link queues.
   static constexpr size_t kRingBytes = size_t{4} << 20;
 
-  void attach(const std::string& name, int send_buffer);
+  void attach();
+  void add_sender();
+  void bind_to_interface(int socket, uint16_t protocol) const;
+  void find_room();
 
-  int socket_;
+  std::string name_;
+  int send_buffer_;
+  int socket_ = -1;
+
+  // A frame counts against its socket's buffer until it has left the interface's queue, and the
+  // usual wmem_max holds half such a queue. So further sockets are opened as the queue needs them.
+  std::vector<int> senders_;  // `socket_` is the first
+  size_t sender_ = 0;
+  int64_t room_ = 0;  // bytes that this sender's buffer surely has free
+
   uint8_t* ring_ = nullptr;
   size_t cell_bytes_ = 2048;
   size_t next_ = 0;

@@ -88,7 +88,7 @@ void Ports::run() {
 
 void Ports::send_all() {
   for (auto& [number, port] : ports_) {
-    port.interface.send(port.unsent);
+    port.interface.send(port.unsent.data(), port.unsent.size());
     port.unsent.clear();
   }
   batch_.clear();

@@ -41,20 +41,34 @@ def shell(script: Iterable[str], node: Any = None) -> str:
     return result.stdout
 
 
+def _statistics(node: Any, name: str) -> list[str]:
+    return Path(f"/proc/{'self' if node is None else node.pid}/net", name).read_text().splitlines()
+
+
+def _devices(node: Any = None) -> dict[str, list[int]]:
+    rows = (line.partition(":") for line in _statistics(node, "dev")[2:])
+    return {name.strip(): [int(number) for number in text.split()] for name, _, text in rows}
+
+
 def interface_counts() -> dict[str, tuple[tuple[int, int], tuple[int, int]]]:
     """For each interface of this namespace: packets and bytes sent, and the same received."""
-    counts = {}
-    for line in Path("/proc/self/net/dev").read_text().splitlines()[2:]:
-        name, _, text = line.partition(":")
-        numbers = [int(number) for number in text.split()]
-        counts[name.strip()] = (numbers[9], numbers[8]), (numbers[1], numbers[0])
-    return counts
+    return {name: ((row[9], row[8]), (row[1], row[0])) for name, row in _devices().items()}
 
 
-def queue_drops(node: Any = None) -> dict[str, int]:
-    """For each interface of a Mininet host, or else of the switches: packets that found no room."""
-    queues = json.loads(shell(["tc -s -j qdisc show"], node))
-    return {queue["dev"]: queue["drops"] for queue in queues}
+def veth_drops(node: Any = None) -> dict[str, int]:
+    """For each interface of a Mininet host, or else of the switches: packets its peer refused."""
+    return {name: row[11] for name, row in _devices(node).items()}
+
+
+def udp_drops(host: Any) -> int:
+    """The datagrams that found a socket of this Mininet host full."""
+    names, numbers = (line.split() for line in _statistics(host, "snmp") if line[:4] == "Udp:")
+    return int(numbers[names.index("RcvbufErrors")])
+
+
+def queues(node: Any = None) -> dict[str, dict[str, Any]]:
+    """For each interface of a Mininet host, or else of the switches: tc's figures for its queue."""
+    return {queue["dev"]: queue for queue in json.loads(shell(["tc -s -j qdisc show"], node))}
 
 
 def add_cable(near: str, far: str) -> None:
@@ -76,6 +90,25 @@ def shaping(interface: str, rate: int, mtu: int) -> str:
 def cable_end(topology: Topology, node: str, neighbour: str) -> str:
     """Where a spliced link's frames from `node` come in, to be carried to the neighbour."""
     return f"{owner(node)}-cbl{topology.port(node, neighbour)}"
+
+
+def patch_ends(topology: Topology, node: str, neighbour: str) -> tuple[str, str]:
+    """Of the veth pair that extends a switch's port: the process's end, and the link's."""
+    port = topology.port(node, neighbour)
+    return f"{owner(node)}-sw{port}", f"{owner(node)}-pat{port}"
+
+
+def add_patches(topology: Topology, mtu: int) -> list[tuple[str, str]]:
+    """Extends every switch's ports. Returns the pairs of interfaces for the caller to join."""
+    script, pairs = [], []
+    for switch in topology.switches:
+        for peer in topology.ports[switch]:
+            inner, outer = patch_ends(topology, switch, peer)
+            script.append(f"ip link add name {inner} type veth peer name {outer}")
+            script += [*_plug(inner, mtu), *_plug(outer, mtu)]
+            pairs.append((outer, topology.interface(switch, peer)))
+    shell(script)
+    return pairs
 
 
 def _plug(interface: str, mtu: int) -> Iterator[str]:
