@@ -4,6 +4,7 @@ Every run's report is kept in the output folder, so an interrupted sweep goes on
 """
 
 import argparse
+import contextlib
 import hashlib
 import json
 import re
@@ -174,12 +175,11 @@ EXPERIMENTS = {
 def simulate(flags: str, out: Path) -> Report:
     words = flags.split()
     path = out / "runs" / f"{hashlib.sha256(' '.join(words).encode()).hexdigest()[:16]}.json"
-    if not path.exists():
-        sys.stderr.write(f"wiresum sim {shlex.join(words)}\n")
-        partial = path.with_suffix(".partial")
-        command = [sys.executable, "-m", "wiresum_lab", "sim", *words, "--report", str(partial)]
-        subprocess.run(command, check=True, stdout=sys.stderr, stderr=subprocess.STDOUT)
-        partial.rename(path)
+    with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):  # or it was cut short
+        return dict(json.loads(path.read_text()))
+    sys.stderr.write(f"wiresum sim {shlex.join(words)}\n")
+    command = [sys.executable, "-m", "wiresum_lab", "sim", *words, "--report", str(path)]
+    subprocess.run(command, check=True, stdout=sys.stderr, stderr=subprocess.STDOUT)
     return dict(json.loads(path.read_text()))
 
 

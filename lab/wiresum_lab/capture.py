@@ -1,8 +1,10 @@
-"""Writes a pcap file for each direction of each link: python -m wiresum_lab.capture FOLDER"""
+"""Writes a pcap file for each direction of each link: python -m wiresum_lab.capture FOLDER
+
+It prints a line when it is ready. After SIGTERM it prints what the captures lack, if anything.
+"""
 
 import json
 import selectors
-import shutil
 import signal
 import socket
 import struct
@@ -13,6 +15,7 @@ from typing import BinaryIO
 from wiresum_topologies.graph import Topology
 from wiresum_topologies.units import InputError
 
+from .files import naming, write_file
 from .losses import take_overruns
 
 VERSION = 1
@@ -43,8 +46,8 @@ def require_unused(folder: Path) -> None:
 
 
 def prepare(folder: Path, topology: Topology) -> None:
-    (folder / MANIFEST).write_text(json.dumps({"version": VERSION, **topology.to_json()}) + "\n")
-    shutil.copy(DISSECTOR, folder)
+    write_file(folder / MANIFEST, json.dumps({"version": VERSION, **topology.to_json()}) + "\n")
+    write_file(folder / DISSECTOR.name, DISSECTOR.read_bytes())
 
 
 def captured_topology(folder: Path) -> Topology:
@@ -75,13 +78,12 @@ def _drain(tap: socket.socket, outgoing: BinaryIO, incoming: BinaryIO | None) ->
         file = outgoing if source[2] == socket.PACKET_OUTGOING else incoming
         if file is not None:
             kept = min(size, KEPT_BYTES)
-            file.write(
-                struct.pack("<IIII", *_TIMESPEC.unpack(notes[0][2]), kept, size) + frame[:kept]
-            )
+            record = struct.pack("<IIII", *_TIMESPEC.unpack(notes[0][2]), kept, size)
+            with naming(Path(file.name)):
+                file.write(record + frame[:kept])
 
 
-def main() -> None:
-    folder = Path(sys.argv[1])
+def _open_taps(folder: Path) -> selectors.BaseSelector:
     topology = captured_topology(folder)
     taps = selectors.DefaultSelector()
     for switch in topology.switches:
@@ -96,9 +98,11 @@ def main() -> None:
             taps.register(
                 tap, selectors.EVENT_READ, (tap, _open(file_for(folder, switch, peer)), incoming)
             )
+    return taps
 
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    print("ready", flush=True)
+
+def _capture(taps: selectors.BaseSelector) -> int:
+    """Until SIGTERM. Returns how many packets it missed."""
     while signal.SIGTERM not in signal.sigpending():
         for key, _ in taps.select(0.05):
             _drain(*key.data)
@@ -107,8 +111,25 @@ def main() -> None:
         _drain(tap, *files)
         missed += take_overruns(tap)
         for file in filter(None, files):
-            file.close()
-    print(missed)
+            with naming(Path(file.name)):
+                file.close()
+    return missed
+
+
+def main() -> None:
+    try:
+        taps = _open_taps(Path(sys.argv[1]))
+    except OSError as error:
+        sys.exit(str(error))
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    print("ready", flush=True)
+    try:
+        if missed := _capture(taps):
+            print(f"the captures lack {missed} packets; try slower links")
+    except OSError as error:
+        signal.sigwait([signal.SIGTERM])  # the run goes on, and its other results are kept
+        print(f"the captures are cut short: {error.filename}: {error.strerror}")
+        sys.exit(1)
 
 
 if __name__ == "__main__":

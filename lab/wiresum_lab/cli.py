@@ -1,5 +1,6 @@
 """The commands and their flags."""
 
+import importlib.metadata
 import shlex
 import shutil
 from pathlib import Path
@@ -19,7 +20,7 @@ from wiresum_topologies.units import (
     within,
 )
 
-from . import sandbox
+from . import sandbox, spellings
 from .bench import run_bench, size_of_traffic, sizes_between
 from .bench_loops import run_loops
 from .ctl import TOPICS, show
@@ -53,6 +54,21 @@ app = typer.Typer(
 )
 
 Report = Annotated[Path | None, Option(metavar="FILE.json", help="Write the results here too.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"wiresum {importlib.metadata.version('wiresum')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -109,7 +125,7 @@ def up(options: FabricOptions) -> None:
     setLogLevel("output")
     weather = Weather(fabric, no_workers)
     CLI(fabric.net)
-    weather.finish()
+    raise typer.Exit(weather.finish({"status": 0})["status"])
 
 
 @app.command()
@@ -140,9 +156,13 @@ def bench(
     ] = None,
     warmup: Annotated[
         int | None,
-        Option("-w", "--warmup", metavar="N", help="Calls before those. By default, 1 or none."),
+        Option(
+            "-w", "--warmup", "--warmup_iters", metavar="N", help="Calls before those; 1 or none."
+        ),
     ] = None,
-    dtype: Annotated[str, Option("-d", "--dtype", help="A NumPy name, or bfloat16.")] = "float32",
+    dtype: Annotated[
+        str, Option("-d", "--dtype", "--datatype", help="NumPy's or nccl-tests' name, or bfloat16.")
+    ] = "float32",
     op: Annotated[str, Option("-o", "--op", help=", ".join(OPS) + ".")] = "sum",
     precision: Annotated[str, Option(help="full, or fast for 16-bit floats.")] = "full",
     algorithm: Annotated[str, Option(help=f"{', '.join(ALGORITHMS)}; several; or all.")] = "auto",
@@ -153,8 +173,9 @@ def bench(
     report: Report = None,
 ) -> None:
     """Time collectives over a sweep of sizes, and check every result."""
+    dtype, op = spellings.DTYPES.get(dtype, dtype), spellings.OPS.get(op, op)
     with within("COLLECTIVE"):
-        collectives = parse_names(collective, [*COLLECTIVES, *LOOPS])
+        collectives = parse_names(spellings.own_collectives(collective), [*COLLECTIVES, *LOOPS])
         if collective.strip() == "all":
             collectives = list(COLLECTIVES)
         loops = collectives[0] in LOOPS

@@ -13,6 +13,7 @@ from wiresum_topologies.units import format_rate
 
 from .demo_worker import PARAMETERS
 from .fabric import Fabric
+from .files import naming
 from .launch import run_workers
 from .options import FabricOptions
 from .reports import console, table, write_report
@@ -39,7 +40,8 @@ def _save_digits(path: Path, seed: int) -> None:
 def run_demo(options: FabricOptions, steps: int, report: Path | None) -> int:
     fabric = Fabric(options)
     digits = fabric.home.path / "digits.npz"
-    _save_digits(digits, options.seed)
+    with naming(digits):
+        _save_digits(digits, options.seed)
 
     results: dict[str, Any] = {}
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()

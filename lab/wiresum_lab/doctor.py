@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from wiresum_softswitch.native import compiler
+from wiresum_softswitch.cache import compiler
 
-from . import mpi, sandbox
+from . import LabError, kernel, mpi, sandbox
 from .options import BMV2
 from .reports import console, table
 from .sim.building import has_ns3
+from .switches import THRIFT_FLAG, ask_bmv2
 
 _P4LANG = "https://github.com/p4lang"
 _ROOMY_BUFFER = 1 << 20
@@ -45,6 +46,33 @@ def _module(name: str) -> str | None:
     return "installed" if importlib.util.find_spec(name) else None
 
 
+def _kernel_modules() -> Iterator[Finding]:
+    namespace = None if sandbox.missing_packages() else sandbox.unprivileged_prefix()
+    for module in (kernel.VETH, kernel.TBF):
+        if namespace is None:
+            remedy = "not tried, for lack of a namespace; a fabric tries it as it starts"
+            yield Finding(module.name, None, remedy, required=False)
+        else:
+            found = "in the kernel" if module.refusal(namespace) is None else None
+            yield Finding(module.name, found, module.remedy)
+
+
+def _bmv2() -> Finding:
+    """One that is on PATH must work, since it is then the default switch."""
+    if (path := shutil.which(BMV2)) is None:
+        return Finding("BMv2", None, f"for --switch bmv2: {_P4LANG}/behavioral-model", False)
+    try:
+        build = "with" if THRIFT_FLAG in ask_bmv2("--help") else "without"
+        return Finding("BMv2", f"{path}: {ask_bmv2('--version')}, {build} Thrift", "")
+    except LabError as error:
+        return Finding("BMv2", None, str(error))
+
+
+def _open_mpi() -> str | None:
+    mpirun = mpi.find_mpirun()
+    return f"{mpirun.path}: {mpirun.version}" if mpirun else None
+
+
 def _findings() -> Iterator[Finding]:
     path = sandbox.search_path()
     for tool, package in {**sandbox.TOOLS, compiler()[0]: "g++"}.items():
@@ -55,11 +83,12 @@ def _findings() -> Iterator[Finding]:
         _namespaces(),
         "install the packages above; then allow user namespaces, or install sudo",
     )
+    yield from _kernel_modules()
+    yield _bmv2()
     optional = [
-        ("BMv2", shutil.which(BMV2), f"for --switch bmv2: {_P4LANG}/behavioral-model"),
         ("p4c", shutil.which("p4c-bm2-ss"), f"to change the P4 program: {_P4LANG}/p4c"),
         ("torch", _module("torch"), "for bench --against gloo: pip install torch"),
-        ("Open MPI", mpi.find_mpirun(), f"for run --mpi and bench --against mpi: {mpi.REMEDY}"),
+        ("Open MPI", _open_mpi(), f"for run --mpi and bench --against mpi: {mpi.REMEDY}"),
         ("ns-3", "found" if has_ns3() else None, "for sim: sudo apt-get install libns3-dev"),
         ("mpi4py", _module("mpi4py"), "for bench --against mpi: pip install mpi4py"),
         (

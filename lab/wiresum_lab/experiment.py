@@ -10,6 +10,7 @@ from wiresum_topologies.units import InputError
 
 from . import LabError
 from .fabric import say
+from .files import write_file
 from .reports import VERSION, console, table
 from .scenarios import read_scenario
 
@@ -82,7 +83,7 @@ def run_experiment(file: Path, out: Path | None, switch: str | None) -> int:
         run["noticed_after_seconds"] = _noticed_after(run)
         # After each run, so that an interruption loses no finished one.
         results = {"version": VERSION, "title": scenario.title, "runs": runs}
-        (out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+        write_file(out / "results.json", json.dumps(results, indent=1) + "\n")
         plots.draw_loads(planned.options.topology, run, out / f"links-{index + 1}.png")
 
     plots.draw_timelines(scenario.title, runs, out / "goodput.png")

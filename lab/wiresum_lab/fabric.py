@@ -1,15 +1,18 @@
 """A running fabric: the emulated network, its switches, their clock and their controller."""
 
+import contextlib
 import dataclasses
 import functools
 import json
 import os
 import select
+import shutil
 import subprocess
 import sys
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from wiresum._hello import socket_buffer
@@ -18,12 +21,14 @@ from wiresum_controller.program import CLOCK_PORT
 from wiresum_controller.questions import ask
 from wiresum_controller.timing import Timing
 from wiresum_topologies import emulation
-from wiresum_topologies.graph import owner
+from wiresum_topologies.graph import Link, owner
 from wiresum_topologies.units import within
 
-from . import LabError, capture, own_nic, sandbox
+from . import LabError, capture, kernel, own_nic, sandbox
 from ._cables import Cables
 from .faults import CONTROLLER, Hop
+from .files import write_file
+from .limits import allow_open_files
 from .losses import Losses, Lost
 from .options import FabricOptions
 from .switches import start_switch
@@ -35,7 +40,8 @@ _RECOVERY = 60.0  # seconds
 
 def say(message: str) -> None:
     """On stderr, since stdout belongs to the workers and to results."""
-    print(f"wiresum: {message}", file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError):  # there is nowhere left to say that it cannot be said
+        print(f"wiresum: {message}", file=sys.stderr, flush=True)
 
 
 _say_once = functools.cache(say)
@@ -57,8 +63,18 @@ class Fabric:
         if options.pcap is not None:
             with within("--pcap"):
                 capture.require_unused(options.pcap)
+        struck = {frozenset(hop) for fault in options.faults for hop in fault.hops}
+        spliced = [link for link in topology.links if splice_all or frozenset(link[:2]) in struck]
+        ports = sum(len(topology.ports[switch]) for switch in topology.switches)
+        allow_open_files(options, cables=len(spliced) + ports * self._patched)
         self.home = sandbox.enter(interactive)
-        self.events = EventLog(self.home.path / "events.jsonl")
+        kernel.VETH.require()
+        slowed = splice_all or any(fault.kind == "rate" for fault in options.faults)
+        if slowed or any(link.rate for link in topology.links):
+            kernel.TBF.require()
+        # In memory, so that a disk that fills cannot stop the controller. It inherits the file.
+        self._events_file = os.memfd_create("events")
+        self.events = EventLog(Path(f"/proc/self/fd/{self._events_file}"))
         say(f"starting {self.home.name}: {options.describe()}")
         sandbox.name_hosts(self.home, {host: topology.address[host] for host in topology.hosts})
 
@@ -70,7 +86,7 @@ class Fabric:
         generators = (f"{switch}-gen" for switch in topology.switches)
         self._start_service(_CLOCK, "wiresum_lab.clock", period, *generators)
         self._start_controller()
-        self._build_network(splice_all)
+        self._build_network(spliced)
         self._await_service(_CLOCK)
         for switch in topology.switches:
             emulation.add_cable(f"{switch}-clk", f"{switch}-gen")
@@ -187,11 +203,16 @@ class Fabric:
         if name != CONTROLLER:
             self._await_switch(name)
 
-    def stop_capture(self) -> None:
-        if process := self._processes.pop(_CAPTURE, None):
-            process.terminate()
-            if (missed := process.communicate()[0].strip()) != b"0":
-                say(f"the captures lack {missed.decode() or 'some'} packets; try slower links")
+    def stop_capture(self) -> int:
+        """Returns a status: 1 if the captures could not be written."""
+        if (process := self._processes.pop(_CAPTURE, None)) is None:
+            return 0
+        process.terminate()
+        if remark := process.communicate()[0].decode(errors="replace").strip():
+            say(remark)
+        elif process.returncode != 0:
+            say(f"the captures are cut short: their process ended with status {process.returncode}")
+        return int(process.returncode != 0)
 
     def _collect_overruns(self, switch: str) -> None:
         try:
@@ -204,12 +225,12 @@ class Fabric:
         for name, process in list(self._processes.items()):
             if process.poll() is not None and not self._killed[name]:
                 log = self.home.log(name).read_text(errors="replace").strip()[-2000:]
+                if shutil.disk_usage(self.home.path).free == 0:
+                    log = f"{self.home.path}: No space left on device. {log}".strip()
                 raise LabError(f"{name} ended with status {process.returncode}: {log}")
 
-    def _build_network(self, splice_all: bool) -> None:
+    def _build_network(self, spliced: list[Link]) -> None:
         topology = self.topology
-        struck = {frozenset(hop) for fault in self.options.faults for hop in fault.hops}
-        spliced = [link for link in topology.links if splice_all or frozenset(link[:2]) in struck]
         self.net = emulation.build(topology, self.options.mtu, spliced)
         ends = [
             (emulation.cable_end(topology, a, b), emulation.cable_end(topology, b, a))
@@ -249,7 +270,7 @@ class Fabric:
             "events": str(self.events.path),
         }
         path = self.home.path / "fabric.json"
-        path.write_text(json.dumps(description))
+        write_file(path, json.dumps(description))
         self._start_service(CONTROLLER, "wiresum_controller", str(path))
 
     def _start_service(self, name: str, module: str, *arguments: str) -> None:
@@ -259,6 +280,7 @@ class Fabric:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
+                pass_fds=[self._events_file],
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # NumPy's would spin as it loads
                 start_new_session=True,
             )
@@ -267,7 +289,9 @@ class Fabric:
         """Until it has printed its first line."""
         process = self._processes[name]
         assert process.stdout is not None
-        while not select.select([process.stdout], [], [], 0.1)[0]:
+        poller = select.poll()  # select() refuses descriptors from 1,024 on
+        poller.register(process.stdout, select.POLLIN)
+        while not poller.poll(100):
             self._require_alive()
         if not process.stdout.readline():
             process.wait()

@@ -28,8 +28,8 @@ class Weather:
             self.injector.inject(fault)
         self._traffic = [Traffic(fabric, flow) for flow in fabric.options.background]
 
-    def finish(self) -> dict[str, Any]:
-        """The keys that every report has. Times are seconds since the start."""
+    def finish(self, outcome: Mapping[str, Any]) -> dict[str, Any]:
+        """Adds to the workers' outcome what every report has. Times are seconds since the start."""
         seconds, started = self.injector.elapsed(), self.injector.started
         background = [traffic.finish() for traffic in self._traffic]
         carried = {
@@ -44,8 +44,10 @@ class Weather:
             {"at": event.pop("time") - started, **event} for event in self._fabric.events.read()
         ]
         faults = self.injector.finish()
-        self._fabric.stop_capture()
+        lost_captures = self._fabric.stop_capture()
         return {
+            **outcome,
+            "status": outcome["status"] or lost_captures,
             "seconds": seconds,
             "faults": faults,
             "background": background,
@@ -78,7 +80,7 @@ def run_workers(
 def see_through(fabric: Fabric, workers: Workers | MpiWorkers) -> dict[str, Any]:
     """From the workers' start to their end, in the fabric's weather."""
     weather = Weather(fabric, workers.signal_host)
-    return {**workers.wait(), **weather.finish()}
+    return weather.finish(workers.wait())
 
 
 class Lineup:
@@ -100,4 +102,4 @@ class Lineup:
         start.touch()
 
     def finish(self) -> dict[str, Any]:
-        return {**self.workers.wait(), **self.weather.finish()}
+        return self.weather.finish(self.workers.wait())

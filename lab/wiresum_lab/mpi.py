@@ -6,38 +6,28 @@ script stands around each rank, since mpirun tells neither its process nor its s
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from wiresum_topologies.units import InputError
 
 from . import sandbox
 from .fabric import Fabric, say
+from .files import write_file
 from .output import LineHandler, Output
 from .workers import DEFAULTS, GRACE, TERMINATION, shell_status, summary
 
 REMEDY = "sudo apt-get install --no-install-recommends openmpi-bin"
 
 _POLL = 0.05  # seconds
-
-_PARAMETERS = {
-    "plm": "rsh",
-    "plm_rsh_agent": "sh enter",
-    "plm_rsh_no_tree_spawn": "1",
-    "ras": "^slurm,gridengine",  # whose hosts are not the fabric's
-    "pml": "ob1",
-    "btl": "tcp,self",
-    "mpi_yield_when_idle": "1",
-    # A rank can only yield to those of its own session, so the daemons must not start new ones.
-    "orte_leave_session_attached": "1",
-}
 
 # Open MPI tells hosts apart by name. `hostname` would refuse some that a topology may have.
 _NAME_AND_RUN = (
@@ -59,20 +49,52 @@ exit $status
 """
 
 
-def find_mpirun() -> str | None:
-    """Open MPI's, which on Debian has a name of its own too."""
-    for name in ("mpirun.openmpi", "mpirun"):
+class Mpirun(NamedTuple):
+    path: str
+    version: str
+
+    @property
+    def has_prrte(self) -> bool:
+        """From 5 on, PRRTE starts the ranks, and much has another name."""
+        return int(self.version.partition(".")[0]) >= 5
+
+
+def find_mpirun() -> Mpirun | None:
+    """The first on PATH if that is Open MPI's, or else Debian's, which has a name of its own."""
+    for name in ("mpirun", "mpirun.openmpi"):
         if path := shutil.which(name, path=sandbox.search_path()):
-            version = subprocess.run([path, "--version"], capture_output=True, check=False).stdout
-            if b"Open MPI" in version or b"OpenRTE" in version:
-                return path
+            said = subprocess.run([path, "--version"], capture_output=True, check=False).stdout
+            if match := re.search(rb"\((?:Open MPI|OpenRTE)\) (\d+\.\S+)", said):
+                return Mpirun(path, match[1].decode())
     return None
 
 
-def require_mpirun() -> str:
-    if (path := find_mpirun()) is None:
+def require_mpirun() -> Mpirun:
+    if (mpirun := find_mpirun()) is None:
         raise InputError(f"Open MPI's mpirun is not on PATH; run `{REMEDY}`")
-    return path
+    return mpirun
+
+
+def _flags(mpirun: Mpirun, folder: Path, shared_memory: bool) -> Iterator[str]:
+    own, ssh, memory = ("--prtemca", "ssh", "sm") if mpirun.has_prrte else ("--mca", "rsh", "vader")
+    launching = {
+        "plm": ssh,
+        f"plm_{ssh}_agent": "sh enter",
+        f"plm_{ssh}_no_tree_spawn": "1",
+        "ras": "^slurm,gridengine",  # whose hosts are not the fabric's
+    }
+    talking = {
+        "pml": "ob1",
+        "btl": f"tcp,self,{memory}" if shared_memory else "tcp,self",
+        f"btl_{memory}_backing_directory": str(folder),
+        "mpi_yield_when_idle": "1",
+        "reachable": "weighted",  # by the routes, 5 finds no way between two NICs of one host
+    }
+    for flag, parameters in (own, launching), ("--mca", talking):
+        for name, value in parameters.items():
+            yield from (flag, name, value)
+    # A rank can only yield to those of its own session, so the daemons must not start new ones.
+    yield "--leave-session-attached"
 
 
 class MpiWorkers:
@@ -87,7 +109,7 @@ class MpiWorkers:
         self._fabric, self._hosts = fabric, fabric.options.rank_hosts
         self._folder = fabric.home.path / "mpi"
         self._folder.mkdir()
-        self._output = Output(on_output)
+        self._output = Output(self._folder, len(self._hosts), on_output)
         self._write_scripts(command)
         for rank in range(len(self._hosts)):
             self._prepare(rank)
@@ -113,12 +135,12 @@ class MpiWorkers:
         except subprocess.TimeoutExpired:  # it waits for a host that a fault has cut off
             self._mpirun.kill()
             status = decided
-        self._output.drain()
+        lost_output = self._output.drain()
         if status != 0:
             say(f"mpirun ended with status {status}")
         killed = shell_status(-signal.SIGKILL)
         statuses = [killed if noted is None else noted for noted in self._notes("status")]
-        return summary(status, self._hosts, statuses)
+        return summary(status or lost_output, self._hosts, statuses)
 
     def _is_decided(self) -> bool:
         statuses = self._notes("status")
@@ -131,7 +153,7 @@ class MpiWorkers:
         return [int(text) if text else None for text in texts]
 
     def _write(self, name: str, text: str) -> None:
-        (self._folder / name).write_bytes(os.fsencode(text))
+        write_file(self._folder / name, os.fsencode(text))
 
     def _write_scripts(self, command: Sequence[str]) -> None:
         """The command is in a script too, or mpirun would read a colon in it as its own."""
@@ -154,19 +176,12 @@ class MpiWorkers:
         own |= self._fabric.environment(rank)
         own["OMPI_MCA_btl_tcp_if_include"] = own["WIRESUM_SOCKET_IFNAME"]
         self._write(f"{rank}.env", shlex.join(["export", *map("=".join, own.items())]))
-        pipes = [self._folder / f"{rank}.{stream}" for stream in ("out", "err")]
-        for pipe in pipes:
-            os.mkfifo(pipe)
-        self._output.relay(rank, *pipes)
 
     def _start(self, shared_memory: bool) -> subprocess.Popen[bytes]:
-        parameters = {**_PARAMETERS, "btl_vader_backing_directory": str(self._folder)}
-        if shared_memory:
-            parameters["btl"] += ",vader"
-        mpirun = [require_mpirun(), "--allow-run-as-root", "--stdin", "none", "--hostfile", "hosts"]
+        found = require_mpirun()
+        mpirun = [found.path, "--allow-run-as-root", "--stdin", "none", "--hostfile", "hosts"]
         mpirun += ["-n", str(len(self._hosts)), "--map-by", "slot", "--bind-to", "none"]
-        for name, value in parameters.items():
-            mpirun += ["--mca", name, value]
+        mpirun += _flags(found, self._folder, shared_memory)
         return subprocess.Popen(
             ["sh", "enter", self._hosts[0], shlex.join(["exec", *mpirun, "sh", "rank"])],
             stdin=subprocess.DEVNULL,

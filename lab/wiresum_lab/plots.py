@@ -1,5 +1,6 @@
 """Pictures of runs and of fabrics. Slow to import, so commands load it when they draw."""
 
+import io
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -15,6 +16,8 @@ from matplotlib.lines import Line2D
 
 from wiresum_topologies.graph import Topology
 from wiresum_topologies.units import InputError
+
+from .files import write_file
 
 Run = dict[str, Any]
 Places = dict[str, tuple[float, float]]
@@ -32,10 +35,12 @@ def _figure(width: float, height: float) -> Figure:
 
 
 def _save(figure: Figure, path: Path) -> None:
+    image = io.BytesIO()
     try:
-        figure.savefig(path)
+        figure.savefig(image, format=path.suffix[1:] or None)
+        write_file(path, image.getvalue())
     except (OSError, ValueError) as error:
-        raise InputError(f"cannot write {path}: {error}") from None
+        raise InputError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
 
 
 def _draw_nodes(axes: Axes, topology: Topology) -> Places:

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from wiresum_topologies.units import InputError
 
+from .files import write_file
 from .options import FabricOptions
 
 VERSION = 1
@@ -45,7 +46,7 @@ def write_report(path: Path | None, options: FabricOptions, **results: object) -
         "nics_per_host": options.topology.nics_per_host,
         "seed": options.seed,
     }
-    path.write_text(json.dumps({"version": VERSION, "fabric": fabric, **results}, indent=2) + "\n")
+    write_file(path, json.dumps({"version": VERSION, "fabric": fabric, **results}, indent=2) + "\n")
 
 
 def jain_index(rates: Sequence[float]) -> float:

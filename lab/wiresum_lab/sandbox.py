@@ -17,6 +17,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from . import LabError, registry
+from .files import write_file
 from .registry import Home
 
 _HOME_VARIABLE = "_WIRESUM_HOME"
@@ -104,7 +105,7 @@ def _with_sudo(home: Home, environment: Mapping[str, str]) -> list[str]:
             "install sudo, or start the container with --privileged"
         )
     print("wiresum: user namespaces are forbidden here, so using sudo", file=sys.stderr)
-    (home.path / "environment.json").write_text(json.dumps(environment))  # sudo would drop it
+    write_file(home.path / "environment.json", json.dumps(environment))  # sudo would drop it
     user = [f"--reuid={os.getuid()}", f"--regid={os.getgid()}", "--init-groups"]
     powers = [f"--inh-caps={_CAPABILITIES}", f"--ambient-caps={_CAPABILITIES}"]
     startup = [
@@ -137,7 +138,7 @@ def name_hosts(home: Home, addresses: Mapping[str, str]) -> None:
     known = Path("/etc/hosts").read_text(errors="ignore") if Path("/etc/hosts").exists() else ""
     ours = "".join(f"{ip} {host}\n::ffff:{ip} {host}.v6\n" for host, ip in addresses.items())
     for name, text in (("hosts", ours + known), ("resolv.conf", "nameserver 127.0.0.1\n")):
-        (home.path / name).write_text(text)
+        write_file(home.path / name, text)
         _mount(str(home.path / name), f"/etc/{name}", flags=_MS_BIND)
 
 

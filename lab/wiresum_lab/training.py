@@ -25,6 +25,8 @@ from wiresum._dispatcher import (
 )
 from wiresum_topologies.units import InputError
 
+from .files import write_file
+
 # How many doublings of each feature halve the kernel: size, ranks, hosts, widening and lanes.
 _SCALES = [6.0, 4.0, 3.0, 1.0, 1.0]
 
@@ -112,7 +114,7 @@ def write_tuning(path: Path, models: dict[str, Model], samples: Sequence[Sample]
         ",\n".join(_compact(sample._asdict()) for sample in samples),
         "]}\n",
     ]
-    path.write_text("\n".join(lines))
+    write_file(path, "\n".join(lines))
 
 
 def _compact(value: object) -> str:

@@ -41,17 +41,16 @@ class Workers:
         """With several jobs, each runs the command on every host, and ranks are numbered on."""
         self._hosts = fabric.options.rank_hosts * jobs
         self._ended: queue.SimpleQueue[int] = queue.SimpleQueue()
-        self._output = Output(on_output)
+        self._output = Output(fabric.home.path, len(self._hosts), on_output)
         self.processes: list[subprocess.Popen[bytes]] = []
         for rank, host in enumerate(self._hosts):
             job, rank_in_job = divmod(rank, fabric.options.ranks)
-            process = fabric.net[host].popen(
-                list(command),
-                stdin=subprocess.DEVNULL,
-                env={**DEFAULTS, **os.environ, **fabric.environment(rank_in_job, job)},
-            )
+            environment = {**DEFAULTS, **os.environ, **fabric.environment(rank_in_job, job)}
+            out, err = self._output.pipes(rank)
+            with out.open("wb") as stdout, err.open("wb") as stderr:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+                process = fabric.net[host].popen(list(command), env=environment, **streams)
             self.processes.append(process)
-            self._output.relay(rank, process.stdout, process.stderr)
             threading.Thread(target=self._await, args=(rank,), daemon=True).start()
 
     def any_ended(self) -> bool:
@@ -75,8 +74,9 @@ class Workers:
                 status = ended
                 say(f"rank {rank} ended with status {status}")
                 threading.Thread(target=self._stop_the_rest, daemon=True).start()
-        self._output.drain()
-        return summary(status, self._hosts, [shell_status(p.returncode) for p in self.processes])
+        lost_output = self._output.drain()
+        statuses = [shell_status(process.returncode) for process in self.processes]
+        return summary(status or lost_output, self._hosts, statuses)
 
     def _await(self, rank: int) -> None:
         self.processes[rank].wait()

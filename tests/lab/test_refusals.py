@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
 from tests.commands import wiresum
+from tests.pages import CLONE
 from wiresum_lab.options import parse_options
 from wiresum_topologies.units import InputError
 
@@ -88,6 +90,9 @@ def test_a_share_of_workers_follows_the_seed():
         ("sim --collective gather --algorithm network", "--algorithm: 'network' is not one of"),
         ("sim --groups 5", "--groups: 5 must be from 1 to 4"),
         ("run --switch simulated -- true", "only `wiresum sim` and scenarios"),
+        ("bench all_reduce -d float -o bxor", "bxor needs integers, not float32"),
+        ("bench all_gather_perf -d double -o prod -b 4", "one float64 takes 8 bytes"),
+        ("bench all_gather,all_reduce -d half --against mpi", "mpi has no float16"),
         ("bench reduce -o bxor", "--op: bxor needs integers"),
         ("bench alltoall --algorithm network", "network does not apply to alltoall"),
         ("up --fault kill:h0", "starts no workers"),
@@ -137,6 +142,26 @@ def test_doctor_says_how_to_get_what_is_missing():
     assert "MISSING" not in wiresum("doctor").stdout
     done = wiresum("doctor", status=1, env={**os.environ, "CXX": "no-such-compiler"})
     assert "apt-get install --no-install-recommends g++" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("script", "words", "status"),
+    [
+        ("echo 1.15 --thrift-port", "with Thrift", 0),
+        ("echo 1.15", "1.15, without Thrift", 0),
+        ("echo libbm.so is missing >&2; exit 127", "does not start (libbm.so is missing)", 1),
+    ],
+)
+def test_doctor_names_the_build_of_bmv2(script, words, status, tmp_path):
+    (program := tmp_path / "simple_switch_grpc").write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+    environment = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    assert words in wiresum("doctor", status=status, env=environment).stdout
+
+
+def test_the_version_is_the_projects():
+    version = tomllib.loads((CLONE / "pyproject.toml").read_text())["project"]["version"]
+    assert wiresum("--version").stdout == f"wiresum {version}\n"
 
 
 def test_without_the_lab_extra():

@@ -1,15 +1,12 @@
 """Compiles the simulator on its first use, from its own sources and the engine's."""
 
-import fcntl
-import hashlib
 import os
 import subprocess
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import wiresum_softswitch
-from wiresum_softswitch.native import compiler
+from wiresum_softswitch.cache import compile_once, compiler, folder_for, is_whole, key_of
 
 from .. import LabError
 from ..fabric import say
@@ -29,22 +26,18 @@ _LIBRARIES = ["-lns3-point-to-point", "-lns3-network", "-lns3-core", "-ldl"]
 
 
 def simulator() -> Path:
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wiresum", "simulator")
+    root = folder_for("simulator")
     sources = [*sorted(_OWN.glob("*.cpp")), *(_ENGINE / f"{name}.cpp" for name in _CORE.split())]
     objects = {source: root / f"{_fingerprint(source)}.o" for source in sources}
-    program = root / _digest([each.name for each in objects.values()])
-    if program.exists():
+    program = root / key_of(each.name for each in objects.values())
+    if is_whole(program):
         return program
     if not has_ns3():
         raise LabError("the simulator needs ns-3 and a C++ compiler; install libns3-dev and g++")
-    root.mkdir(parents=True, exist_ok=True)
-    with (root / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        say("compiling the simulator; this takes about a minute, once")
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            list(pool.map(_compile, objects, objects.values()))
-        _make(program, [*map(str, objects.values()), *_LIBRARIES])
-    return program
+    say("compiling the simulator; this takes about a minute, once")
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(_compile, objects, objects.values()))
+    return compile_once(program, [*map(str, objects.values()), *_LIBRARIES])
 
 
 def has_ns3() -> bool:
@@ -64,26 +57,11 @@ def has_ns3() -> bool:
         return False
 
 
-def _digest(parts: Sequence[str]) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
-
-
 def _fingerprint(source: Path) -> str:
     folders = [_ENGINE, _OWN, _SWITCH] if source.parent == _OWN else [_ENGINE]
     files = [source, *(header for folder in folders for header in sorted(folder.glob("*.hpp")))]
-    return _digest([*compiler(), *_FLAGS, *(file.read_text("utf-8") for file in files)])
+    return key_of([*compiler(), *_FLAGS, *(file.read_text("utf-8") for file in files)])
 
 
 def _compile(source: Path, target: Path) -> None:
-    _make(target, [*_FLAGS, f"-I{_ENGINE}", f"-I{_SWITCH}", "-c", str(source)])
-
-
-def _make(target: Path, arguments: Sequence[str]) -> None:
-    if target.exists():
-        return
-    partial = target.with_suffix(".partial")
-    command = [*compiler(), *arguments, "-o", str(partial)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        raise LabError(f"cannot compile the simulator:\n{done.stderr[:2000]}")
-    partial.rename(target)
+    compile_once(target, [*_FLAGS, f"-I{_ENGINE}", f"-I{_SWITCH}", "-c", str(source)])

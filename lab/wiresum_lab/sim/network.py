@@ -18,6 +18,7 @@ from .. import capture
 from ..background import BYTES_PER_PEER, PACKETS_PER_PEER
 from ..clock import FRAME
 from ..faults import Hop
+from ..files import write_file
 from ..flows import Flow
 from ..options import FabricOptions
 from .encoding import nanoseconds
@@ -122,7 +123,7 @@ class Network:
     def _capture_into(self, folder: Path) -> None:
         capture.prepare(folder, self.options.topology)
         for hop, link in self.links.items():
-            (path := capture.file_for(folder, *hop)).write_bytes(capture.FILE_HEADER)
+            write_file(path := capture.file_for(folder, *hop), capture.FILE_HEADER)
             recording = bytes(path), capture.KEPT_BYTES, float(self.slowdown)
             self.process.send("capture", link, recording)
 

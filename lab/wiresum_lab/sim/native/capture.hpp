@@ -2,9 +2,10 @@
 #pragma once
 
 #include <array>
+#include <cerrno>
 #include <fstream>
-#include <stdexcept>
 #include <string>
+#include <system_error>
 
 #include "events.hpp"
 
@@ -28,7 +29,9 @@ class Capture {
 
   void write() {
     std::ofstream file(path_, std::ios::binary | std::ios::app);
-    if (!(file << unwritten_ << std::flush)) throw std::runtime_error("cannot write " + path_);
+    if (!(file << unwritten_ << std::flush)) {
+      throw std::system_error(errno, std::generic_category(), "cannot write " + path_);
+    }
     unwritten_.clear();
   }
 
