@@ -75,26 +75,31 @@ def require_mpirun() -> Mpirun:
     return mpirun
 
 
-def _flags(mpirun: Mpirun, folder: Path, shared_memory: bool) -> Iterator[str]:
-    own, ssh, memory = ("--prtemca", "ssh", "sm") if mpirun.has_prrte else ("--mca", "rsh", "vader")
-    launching = {
+def _launcher_flags(mpirun: Mpirun) -> Iterator[str]:
+    flag, ssh = ("--prtemca", "ssh") if mpirun.has_prrte else ("--mca", "rsh")
+    parameters = {
         "plm": ssh,
         f"plm_{ssh}_agent": "sh enter",
         f"plm_{ssh}_no_tree_spawn": "1",
         "ras": "^slurm,gridengine",  # whose hosts are not the fabric's
     }
-    talking = {
+    for name, value in parameters.items():
+        yield from (flag, name, value)
+    # A rank can only yield to those of its own session, so the daemons must not start new ones.
+    yield "--leave-session-attached"
+
+
+def _library_variables(mpirun: Mpirun, folder: Path, shared_memory: bool) -> dict[str, str]:
+    """Not flags, since PRRTE would take some of those for its own."""
+    memory = "sm" if mpirun.has_prrte else "vader"
+    parameters = {
         "pml": "ob1",
         "btl": f"tcp,self,{memory}" if shared_memory else "tcp,self",
         f"btl_{memory}_backing_directory": str(folder),
         "mpi_yield_when_idle": "1",
         "reachable": "weighted",  # by the routes, 5 finds no way between two NICs of one host
     }
-    for flag, parameters in (own, launching), ("--mca", talking):
-        for name, value in parameters.items():
-            yield from (flag, name, value)
-    # A rank can only yield to those of its own session, so the daemons must not start new ones.
-    yield "--leave-session-attached"
+    return {f"OMPI_MCA_{name}": value for name, value in parameters.items()}
 
 
 class MpiWorkers:
@@ -111,9 +116,10 @@ class MpiWorkers:
         self._folder.mkdir()
         self._output = Output(self._folder, len(self._hosts), on_output)
         self._write_scripts(command)
+        found = require_mpirun()
         for rank in range(len(self._hosts)):
-            self._prepare(rank)
-        self._mpirun = self._start(shared_memory)
+            self._prepare(rank, _library_variables(found, self._folder, shared_memory))
+        self._mpirun = self._start(found)
         while None in self._notes("pid") and self._mpirun.poll() is None:
             time.sleep(_POLL)
 
@@ -170,18 +176,17 @@ class MpiWorkers:
         )
         self._write("rank", script)
 
-    def _prepare(self, rank: int) -> None:
+    def _prepare(self, rank: int, library: dict[str, str]) -> None:
         # mpirun changes PATH, and is given a TMPDIR that goes with the fabric.
         own = {"PATH": os.environ["PATH"], "TMPDIR": os.environ.get("TMPDIR", "/tmp")}
-        own |= self._fabric.environment(rank)
+        own |= self._fabric.environment(rank) | library
         own["OMPI_MCA_btl_tcp_if_include"] = own["WIRESUM_SOCKET_IFNAME"]
         self._write(f"{rank}.env", shlex.join(["export", *map("=".join, own.items())]))
 
-    def _start(self, shared_memory: bool) -> subprocess.Popen[bytes]:
-        found = require_mpirun()
+    def _start(self, found: Mpirun) -> subprocess.Popen[bytes]:
         mpirun = [found.path, "--allow-run-as-root", "--stdin", "none", "--hostfile", "hosts"]
         mpirun += ["-n", str(len(self._hosts)), "--map-by", "slot", "--bind-to", "none"]
-        mpirun += _flags(found, self._folder, shared_memory)
+        mpirun += _launcher_flags(found)
         return subprocess.Popen(
             ["sh", "enter", self._hosts[0], shlex.join(["exec", *mpirun, "sh", "rank"])],
             stdin=subprocess.DEVNULL,
