@@ -28,7 +28,7 @@ from ._launchers import Launch
 from ._messages import Deadline, absent, receive_message, send_message
 from ._reception import Reception
 from ._sizes import MAX_HOSTS
-from ._store import StoreMeeting
+from ._store import StoreMeeting, first_line
 
 # How long before a rank's deadline it must hear from rank 0 who is missing.
 _NOTICE = 0.2
@@ -120,7 +120,7 @@ def _torch_store(world: World, deadline: Deadline) -> Any:
             return TCPStore(*world.master, timeout=timedelta(seconds=deadline.seconds))
         except RuntimeError as error:
             raise PeerLostError(
-                f"cannot reach torchrun's store at {_where(world)}: {str(error).splitlines()[0]}"
+                f"cannot reach torchrun's store at {_where(world)}: {first_line(error)}"
             ) from error
     return None
 

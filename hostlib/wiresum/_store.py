@@ -38,7 +38,7 @@ class StoreMeeting:
         except RuntimeError as error:  # the base of torch's errors
             raise PeerLostError(
                 "lost torch's store, which the job's first rank or its torchrun holds, "
-                f"during wiresum.init: {str(error).splitlines()[0]}"
+                f"during wiresum.init: {first_line(error)}"
             ) from error
         if len(cards) != self.size:
             raise MismatchError(
@@ -78,6 +78,11 @@ class StoreMeeting:
         others = range(1, self.size) if name else ()
         missing = [rank for rank in others if not self.store.check([_key(name, rank)])]
         return absent(missing or [0], deadline, self.global_ranks)
+
+
+def first_line(error: Exception) -> str:
+    """torch ends its errors with a C++ stack."""
+    return str(error).partition("\n")[0]
 
 
 def _key(name: str, whose: int | str) -> str:

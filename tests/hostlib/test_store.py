@@ -5,9 +5,11 @@ import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import wiresum
+from wiresum._communicator import from_store
 from wiresum._messages import Deadline
 from wiresum._store import StoreMeeting
 
@@ -100,3 +102,18 @@ def test_a_store_that_has_gone_is_named():
 
     with pytest.raises(wiresum.PeerLostError, match=r"lost torch's store.*reset by peer$"):
         StoreMeeting(Gone({}), 1, 2)("card", Deadline(20))
+
+
+def test_in_torchs_store_after_an_attempt_that_one_rank_missed():
+    dist = pytest.importorskip("torch.distributed", reason="torch is not installed")
+    server = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+
+    def as_rank(rank, timeout=60):
+        with from_store(dist.TCPStore("127.0.0.1", server.port), rank, 2, timeout) as comm:
+            return comm.allreduce(np.array([rank + 1]))[0]
+
+    with ThreadPoolExecutor(2) as pool:
+        for alone in 0, 1:
+            with pytest.raises(wiresum.TimeoutError, match=f"waiting for rank {1 - alone}"):
+                as_rank(alone, 0.05)
+            assert list(pool.map(as_rank, (1, 0))) == [3, 3]
