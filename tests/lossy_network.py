@@ -17,7 +17,7 @@ from tests.collectives import ROOTED, Trial
 from tests.embedded import EmbeddedSwitch
 from wiresum._buffers import view_of
 from wiresum._dispatcher import load_tuning
-from wiresum._engine import Collective, Core, Status
+from wiresum._engine import Core, Status
 from wiresum._layout import Layout, group_by_host
 from wiresum._placement import Seat, block_words, plan_job
 from wiresum._planner import Planner
@@ -149,9 +149,7 @@ class LossyNetwork:
             plan = planner.plan(
                 trial.collective, count, x.element, algorithm, trial.op, root, sides, self.precision
             )
-            arrays = x.array, out.array
-            call = Collective(plan.digest, plan.schedule, plan.dtype, *arrays, False, plan.counts)
-            self.cores[rank].submit(next(self._order), call)
+            self.cores[rank].submit(next(self._order), plan.call(x.array, out.array), self.now)
             self.after(self.random.randrange(MILLISECOND), self.advance, rank)
 
     def allreduce(self, inputs, op="sum", algorithm="network"):

@@ -7,6 +7,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <memory>
 
@@ -20,6 +21,27 @@ using namespace nb::literals;
 inline Time from_seconds(double seconds) {
   return std::chrono::round<Time>(std::chrono::duration<double>(seconds));
 }
+
+// Lets go of the GIL while it exists.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+  // An interpreter that is exiting ends a daemon thread here, by unwinding its stack. Through a
+  // destructor that would abort the process, so the thread sleeps instead until the process ends.
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      for (;;) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
 
 template <typename T>
 T field(nb::handle object, const char* name) {

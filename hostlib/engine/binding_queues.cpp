@@ -13,8 +13,7 @@ struct Held {
 
 class HeldQueue {
  public:
-  HeldQueue(Engine& engine, double timeout)
-      : queue_(Queue::launch(engine, from_seconds(timeout))) {}
+  explicit HeldQueue(Engine& engine) : queue_(Queue::launch(engine)) {}
   HeldQueue(const HeldQueue&) = delete;
   HeldQueue& operator=(const HeldQueue&) = delete;
 
@@ -87,7 +86,7 @@ void bind_queues(nb::module_& module) {
   bind_triggers(module);
   using Self = const HeldQueue&;
   nb::class_<HeldQueue>(module, "Queue")
-      .def(nb::init<Engine&, double>(), nb::keep_alive<1, 2>())
+      .def(nb::init<Engine&>(), nb::keep_alive<1, 2>())
       .def(
           "start",
           [](Self queue, const nb::list& requests, const Held<Trigger>* trigger, uint64_t value) {
@@ -117,10 +116,11 @@ void bind_queues(nb::module_& module) {
       .def(
           "wait_idle",
           [](Self queue, double patience) { return queue->wait_idle(from_seconds(patience)); },
-          nb::call_guard<nb::gil_scoped_release>())
+          nb::call_guard<WithoutGil>())
       .def("is_clear", [](Self queue) { return queue->is_clear(); })
       .def("is_own_thread", [](Self queue) { return queue->is_own_thread(); })
-      .def("take_failure", [](Self queue) { return queue->take_failure(); })
+      .def("failure", [](Self queue) { return queue->failure(); })
+      .def("clear_failure", [](Self queue) { queue->clear_failure(); })
       .def("stop", [](Self queue) { queue->stop(); });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 
@@ -19,6 +20,8 @@ struct Collective {
   bool copy_input;               // it overlaps the output in a way that the schedule cannot bear
   std::vector<uint64_t> counts;  // of an alltoallv: to each rank, then from each rank
   bool matched = false;          // the ranks agreed beforehand, so it has no opening round
+  bool closing_round = false;    // some rank uses the switches; all ranks must agree on it
+  std::optional<Time> timeout = std::nullopt;  // if not the communicator's
 };
 
 constexpr int kAnyRank = -1;
@@ -61,7 +64,27 @@ struct Inquiry {
   std::shared_ptr<const Route> route;
 };
 
-using Call = std::variant<Collective, Transfer, Trip, Round, Inquiry>;
+// Ends once nothing that was sent so far needs this process any more.
+struct Flush {};
+
+using Call = std::variant<Collective, Transfer, Trip, Round, Inquiry, Flush>;
+
+// Whom a call is made with.
+struct Party {
+  bool collective;
+  uint64_t series;  // the key of a persistent collective, or zero
+  int peer;         // kAnyRank stands for all of them, or for a receive from any
+  bool sending;
+};
+
+inline Party party_of(const Call& call) {
+  const auto of_pair = [](const auto& end) { return Party{false, 0, end.peer, end.sending}; };
+  if (const auto* transfer = std::get_if<Transfer>(&call)) return of_pair(*transfer);
+  if (const auto* trip = std::get_if<Trip>(&call)) return of_pair(*trip->route);
+  if (const auto* inquiry = std::get_if<Inquiry>(&call)) return of_pair(*inquiry->route);
+  const auto* round = std::get_if<Round>(&call);
+  return {true, round != nullptr ? round->series->key : 0, kAnyRank, true};
+}
 
 enum class Status : uint8_t {
   kDone,
@@ -80,9 +103,9 @@ enum class Status : uint8_t {
 // kMismatch                        every rank's digest
 // kUnpaired    sender, receiver    what each of the two has in mind
 // kPeerLost    the lost one        the cause
-// kTimeout     the missing ones
+// kTimeout     the missing ones    the timeout in seconds
 // kUnready     sender, receiver    the tag
-// kStalled                         a trigger's threshold, and its value
+// kStalled                         a trigger's threshold, its value, and the timeout in seconds
 // kFailedStep                      the cause
 // kBroken                          the cause
 struct Outcome {
@@ -90,6 +113,8 @@ struct Outcome {
   std::vector<int> ranks;
   std::vector<std::string> notes;
 };
+
+std::string in_seconds(Time time);
 
 // Outcomes, each with the ticket that its call was submitted under.
 using Outcomes = std::vector<std::pair<uint64_t, Outcome>>;

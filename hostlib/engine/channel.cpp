@@ -1,5 +1,7 @@
 #include "channel.hpp"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -39,8 +41,13 @@ class SocketChannel : public Channel {
     return {socket_.get(), short(POLLIN | (writing ? POLLOUT : 0)), 0};
   }
 
-  // Two flipped bits can cancel in TCP's checksum.
-  bool can_damage() const override { return true; }
+  bool is_remote() const override { return true; }
+
+  size_t unacknowledged() const override {
+    int bytes = 0;
+    ioctl(socket_.get(), SIOCOUTQ, &bytes);
+    return bytes;
+  }
 
   // Or every packet of a long frame would wake the reader.
   void expect(size_t bytes) override {

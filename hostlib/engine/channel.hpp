@@ -28,8 +28,11 @@ class Channel {
 
   virtual pollfd interest(bool writing) const = 0;
 
-  // Whether bytes can arrive changed.
-  virtual bool can_damage() const { return false; }
+  // Whether bytes cross a network, which can change them and lose them.
+  virtual bool is_remote() const { return false; }
+
+  // Of the bytes written, those that could still be lost if this process ended.
+  virtual size_t unacknowledged() const { return 0; }
 
   // Says that at least so many more bytes will come, and that fewer are of no use.
   virtual void expect(size_t /*bytes*/) {}

@@ -31,7 +31,8 @@ std::array<iovec, 2> remainder(Frame& frame, size_t done) {
 
 void Connection::enqueue(Frame frame) {
   if (!open_) return;
-  if (channel_->can_damage()) {
+  enqueued_ += length_of(frame);
+  if (is_remote()) {  // two flipped bits can cancel in TCP's checksum
     frame.header.check = uint64_t{check_of(frame.header)} << 32 | check_of(frame.body);
   }
   unsent_.push_back(std::move(frame));
@@ -47,6 +48,7 @@ void Connection::flush() {
     const std::optional<size_t> size = channel_->write(parts.data(), 2 * frames);
     // If the connection broke, reading will tell, after the peer's last words.
     if (!size) return unsent_.clear();
+    written_ += *size;
 
     size_t whole = 0;
     for (sent_ += *size; sending() && sent_ >= length_of(unsent_.front()); ++whole) {
@@ -87,7 +89,7 @@ iovec Connection::missing() {
 
 void Connection::took(size_t size, const std::function<void(Frame)>& deliver) {
   const FrameHeader& header = incoming_.header;
-  const bool checked = channel_->can_damage();
+  const bool checked = is_remote();
   received_ += size;
   if (received_ == sizeof(FrameHeader)) {
     if (checked && header.check >> 32 != check_of(header)) refuse();

@@ -17,6 +17,15 @@ class Connection {
 
   pollfd interest() const { return open_ ? channel_->interest(sending()) : pollfd{-1, 0, 0}; }
   bool sending() const { return !unsent_.empty(); }
+  bool open() const { return open_; }
+  bool is_remote() const { return channel_->is_remote(); }
+
+  // Bytes so far: given to this connection, taken by its channel, and safe at the peer.
+  uint64_t enqueued() const { return enqueued_; }
+  uint64_t written() const { return written_; }
+  uint64_t acknowledged() const {
+    return open_ ? written_ - std::min<uint64_t>(written_, channel_->unacknowledged()) : written_;
+  }
 
   void enqueue(Frame frame);
   void flush();
@@ -36,6 +45,8 @@ class Connection {
   bool refused_ = false;  // what follows a damaged frame is dropped
   std::deque<Frame> unsent_;
   size_t sent_ = 0;  // bytes of the first unsent frame, its header included
+  uint64_t enqueued_ = 0;
+  uint64_t written_ = 0;
   Frame incoming_{};
   size_t received_ = 0;
 };

@@ -20,7 +20,10 @@ class DatagramSocket {
   }
   void flush(Outbox& outbox, Counters& counters);
   void drain(Counters& counters, const std::function<void(const uint8_t*, size_t)>& deliver);
-  void close() { socket_.close(); }
+  void close() {
+    socket_.close();
+    buffers_ = Bytes();
+  }
 
  private:
   Descriptor socket_;

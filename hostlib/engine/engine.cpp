@@ -8,8 +8,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How long the last frames may take to leave, once the core has closed.
+// How long the last frames may take to arrive, once the communicator has failed.
 constexpr Time kLinger = 1s;
+
+// The kernel wakes nobody for an acknowledgement, so closing looks for the last ones this often.
+constexpr Time kLeavingTick = 5ms;
+
+// A call may return while the kernel still has so many of its bytes. Waiting for them would cost a
+// short call a round trip. They have left at once, so they need this process only if the network
+// loses them, and the peer also sends something before the kernel has repeated them.
+constexpr size_t kLeftToKernel = 4 << 10;
 
 constexpr size_t kReadBuffer = 16 << 10;
 
@@ -41,8 +49,10 @@ Engine::Engine(int rank, const std::vector<Link>& links, int datagrams, Time tim
                std::optional<Job> job)
     : core_(rank, int(links.size()), timeout, std::move(job)),
       datagrams_(datagrams),
-      poller_(links.size() + 1),
-      buffer_(kReadBuffer) {
+      poller_(std::make_unique<Poller>(links.size() + 1)),
+      ring_(poller_->ringer()),
+      buffer_(kReadBuffer),
+      timeout_(timeout) {
   for (int peer = 0; peer < int(links.size()); ++peer) {
     connections_.emplace_back(peer, open_channel(links[peer], rank < peer, core_.counters()));
     busy_.insert(peer);
@@ -52,13 +62,15 @@ Engine::Engine(int rank, const std::vector<Link>& links, int datagrams, Time tim
 }
 
 Engine::~Engine() {
-  // A forked child has no such thread, and may have inherited the mutex locked.
+  // A forked child may have inherited the mutex locked. It has no such thread, and one of its own
+  // may have the same handle, so that is overwritten without a join or a detach.
   if (getpid() != process_) {
-    thread_.detach();
+    new (&thread_) std::thread;
     return;
   }
-  close(Outcome{Status::kBroken, {}, {"a rank dropped its communicator"}});
-  thread_.join();
+  fail({Status::kBroken, {}, {"a rank dropped its communicator"}});
+  close();
+  if (thread_.joinable()) thread_.join();
 }
 
 void Engine::submit(Batch batch, const std::optional<Threshold>& after) {
@@ -66,10 +78,15 @@ void Engine::submit(Batch batch, const std::optional<Threshold>& after) {
   {
     const std::lock_guard lock(mutex_);
     if (closing_) throw std::invalid_argument("the communicator is closed");
-    for (const auto& [ticket, call] : batch) unfinished_.insert(ticket);
+    for (auto& [ticket, call] : batch) {
+      const Party party = party_of(call);
+      const bool delivers = ticket < kFirstOwnTicket || std::holds_alternative<Flush>(call);
+      unfinished_.emplace(ticket, Unfinished{party, timeout_, delivers && party.sending});
+      if (auto* collective = std::get_if<Collective>(&call)) collective->timeout = timeout_;
+    }
     if (after && !after->reached()) {
-      deferred_.emplace_back(*after, std::move(batch));
-      after->trigger->call_at(after->value, poller_.ringer());
+      deferred_.add(*after, std::move(batch));
+      after->trigger->call_at(after->value, ring_);
       return;
     }
     std::move(batch.begin(), batch.end(), std::back_inserter(submitted_));
@@ -77,27 +94,41 @@ void Engine::submit(Batch batch, const std::optional<Threshold>& after) {
   if (std::unique_lock driving(driving_, std::defer_lock); here && driving.try_lock()) {
     turn({});
   } else {
-    poller_.ring();
+    ring_();
   }
 }
 
-bool Engine::wait(uint64_t ticket, Time patience) {
+void Engine::set_timeout(Time timeout) {
+  const std::lock_guard lock(mutex_);
+  timeout_ = timeout;
+}
+
+Time Engine::timeout() {
+  const std::lock_guard lock(mutex_);
+  return timeout_;
+}
+
+bool Engine::wait(uint64_t ticket, Time patience, Time waited) {
   std::unique_lock lock(mutex_);
   const auto done = [&] { return unfinished_.count(ticket) == 0; };
-  if (done() || patience <= Time::zero()) return done();
-  const Time until = monotonic() + patience;
+  if (done()) return true;
+  const Time began = monotonic();
   const auto may_go_on = [&] { return done() || !caller_drives_; };
-  if ((may_go_on() || changed_.wait_for(lock, patience, may_go_on)) && !done()) {
+  if (patience > Time::zero() && (may_go_on() || changed_.wait_for(lock, patience, may_go_on)) &&
+      !done()) {
     caller_drives_ = true;
     lock.unlock();
-    drive(ticket, until);
+    drive(ticket, began + patience);
     lock.lock();
     caller_drives_ = false;
     changed_.notify_all();
   }
   if (done()) return true;
-  awaited_.push_back(ticket);
-  poller_.ring();
+  // Even a poll must see that the kernel has delivered a held call's bytes.
+  if (patience > Time::zero() || unfinished_.at(ticket).held) {
+    awaited_.emplace_back(ticket, began - waited);
+    ring_();
+  }
   return false;
 }
 
@@ -105,17 +136,17 @@ void Engine::drive(uint64_t ticket, Time until) {
   const bool eager = ticket >= kFirstOwnTicket;  // a queue's thread has nothing else to do
   const Relief relief(*this);
   const std::lock_guard driving(driving_);
-  while (!finished(ticket) && monotonic() < until) turn(poller_.wait(until - monotonic(), eager));
+  while (!finished(ticket) && monotonic() < until) turn(poller_->wait(until - monotonic(), eager));
 }
 
 Engine::Relief::Relief(Engine& engine) : engine_(engine) {
   const std::lock_guard lock(engine.mutex_);
-  if (engine.reliefs_++ == 0) engine.poller_.mute(true);
+  if (engine.reliefs_++ == 0 && !engine.closed_) engine.poller_->mute(true);
 }
 
 Engine::Relief::~Relief() {
   const std::lock_guard lock(engine_.mutex_);
-  if (--engine_.reliefs_ == 0) engine_.poller_.mute(false);
+  if (--engine_.reliefs_ == 0 && !engine_.closed_) engine_.poller_->mute(false);
 }
 
 bool Engine::finished(uint64_t ticket) {
@@ -133,21 +164,28 @@ Outcome Engine::take_outcome(uint64_t ticket) {
   return std::move(kept_outcomes_.extract(ticket).mapped());
 }
 
-void Engine::close(std::optional<Outcome> abort) {
+void Engine::fail(Outcome failure) {
+  const std::lock_guard lock(mutex_);
+  if (!failure_) failure_ = std::move(failure);
+  ring_();
+}
+
+void Engine::close() {
   const std::lock_guard lock(mutex_);
   closing_ = true;
-  if (abort) abort_ = std::move(abort);
-  poller_.ring();
+  ring_();
 }
 
 bool Engine::wait_closed(Time patience) {
   std::unique_lock lock(mutex_);
-  return changed_.wait_for(lock, patience, [&] { return closed_; });
+  if (!changed_.wait_for(lock, patience, [&] { return closed_; })) return false;
+  if (thread_.joinable()) thread_.join();
+  return true;
 }
 
-std::pair<Counters, int> Engine::counters_and_window() {
+Engine::Snapshot Engine::snapshot() {
   const std::lock_guard lock(mutex_);
-  return {counters_, window_};
+  return snapshot_;
 }
 
 void Engine::run() {
@@ -155,15 +193,15 @@ void Engine::run() {
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
   for (;;) {
-    poller_.stand_by();
+    poller_->stand_by();
     const std::lock_guard driving(driving_);
-    turn(poller_.wait(Time::zero()));
-    if (core_.closed()) return shut_down();
+    turn(poller_->wait(Time::zero()));
+    if (may_hang_up()) return shut_down();
   }
 }
 
 void Engine::turn(const std::vector<size_t>& readable) {
-  if (connections_.empty()) return;  // it has shut down
+  if (!poller_) return;  // it has shut down
   const DefaultArithmetic arithmetic;
   try {
     take_orders();
@@ -172,42 +210,56 @@ void Engine::turn(const std::vector<size_t>& readable) {
       core_.advance(monotonic());
       send();
     } while (core_.send_more());
-    poller_.wake_at(core_.deadline());
+    poller_->wake_at(core_.deadline());
   } catch (const std::exception& error) {
     core_.fail({Status::kBroken, {}, {error.what()}});
-    poller_.ring();
   }
-  if (core_.closed()) poller_.ring();
   publish();
+  if (core_.closed()) take_leave();
+  // Those two may have more to send, or a failure to report.
+  if (!core_.frames().empty() || !core_.outcomes().empty()) ring_();
+}
+
+void Engine::take_leave() {
+  const std::lock_guard lock(mutex_);
+  const Time now = monotonic();
+  if (leaving_ == kNever) {
+    leaving_ = now;
+    for (int peer = 0; peer < int(connections_.size()); ++peer) deliveries_.sent_to(peer);
+    unfinished_.emplace(kFarewell, Unfinished{party_of(Flush{}), timeout_, true});
+    hold(kFarewell, {}, kAnyRank, 0);
+  }
+  watch(kFarewell, leaving_);
+  if (core_.failure()) hang_up_at_ = std::min(hang_up_at_, now + kLinger);
+  poller_->wake_at(held_.empty() ? now : now + kLeavingTick);
+}
+
+bool Engine::may_hang_up() const {
+  return leaving_ != kNever && (held_.empty() || monotonic() >= hang_up_at_);
 }
 
 void Engine::shut_down() {
-  const Time until = monotonic() + kLinger;
-  send();
-  while (monotonic() < until && !busy_.empty()) {
-    std::this_thread::sleep_for(1ms);
-    send();
-  }
   connections_.clear();
   datagrams_.close();
+  buffer_ = Bytes();
   const std::lock_guard lock(mutex_);
+  poller_.reset();
+  while (!unfinished_.empty()) {
+    conclude(unfinished_.begin()->first, {Status::kBroken, {}, {"it has been closed"}});
+  }
   closed_ = true;
   changed_.notify_all();
 }
 
 void Engine::take_orders() {
   const std::lock_guard lock(mutex_);
-  const auto start = [this](Batch& batch) {
-    for (auto& [ticket, call] : std::exchange(batch, {})) core_.submit(ticket, std::move(call));
-  };
-  deferred_.remove_if([&](auto& work) {
-    if (work.first.reached()) start(work.second);
-    return work.second.empty();
-  });
-  start(submitted_);
-  for (const uint64_t ticket : std::exchange(awaited_, {})) core_.await(ticket, monotonic());
-  if (abort_) core_.fail(*abort_);
-  if (closing_) core_.close(monotonic());
+  const Time now = monotonic();
+  if (failure_) core_.fail(*failure_);
+  for (auto& [ticket, call] : deferred_.take_due()) core_.submit(ticket, std::move(call), now);
+  for (auto& [ticket, call] : std::exchange(submitted_, {})) {
+    core_.submit(ticket, std::move(call), now);
+  }
+  if (closing_) core_.close(timeout_, now);
 }
 
 void Engine::receive(size_t source) {
@@ -230,34 +282,86 @@ void Engine::send() {
   for (Frame& frame : core_.frames()) {
     const size_t peer = frame.peer;
     connections_.at(peer).enqueue(std::move(frame));
+    deliveries_.sent_to(int(peer));
     busy_.insert(peer);
   }
   core_.frames().clear();
   for (auto peer = busy_.begin(); peer != busy_.end();) {
     Connection& connection = connections_[*peer];
     connection.flush();
-    poller_.watch(*peer, connection.interest());
+    deliveries_.check(int(*peer));
+    poller_->watch(*peer, connection.interest());
     peer = connection.sending() ? std::next(peer) : busy_.erase(peer);
   }
   datagrams_.flush(core_.datagrams(), core_.counters());
-  poller_.watch(connections_.size(), datagrams_.interest(core_.datagrams()));
+  poller_->watch(connections_.size(), datagrams_.interest(core_.datagrams()));
 }
 
 void Engine::publish() {
   std::unique_lock lock(mutex_);
-  counters_ = core_.counters();
-  window_ = core_.window();
-  if (core_.outcomes().empty()) return;
+  snapshot_ = {core_.counters(), core_.window(), core_.detector().active()};
+  const size_t before = unfinished_.size();
   for (auto& [ticket, outcome] : std::exchange(core_.outcomes(), {})) {
-    unfinished_.erase(ticket);
-    if (ticket >= kFirstOwnTicket) {
-      kept_outcomes_.emplace(ticket, std::move(outcome));
+    if (const Unfinished& call = unfinished_.at(ticket); call.delivers && !core_.failure()) {
+      hold(ticket, std::move(outcome), call.party.peer, kLeftToKernel);
     } else {
-      outcomes_.emplace_back(ticket, std::move(outcome));
+      conclude(ticket, std::move(outcome));
     }
   }
+  for (const auto& [ticket, since] : std::exchange(awaited_, {})) watch(ticket, since);
+  release();
+  if (unfinished_.size() == before) return;
   lock.unlock();
   changed_.notify_all();
+}
+
+void Engine::hold(uint64_t ticket, Outcome outcome, int peer, size_t slack) {
+  // The answer brings the kernel's acknowledgement, which alone could wait for 40 ms.
+  for (const int each : deliveries_.hold(ticket, peer, slack)) core_.ping(each, monotonic());
+  if (deliveries_.laggard(ticket)) {
+    held_.emplace(ticket, std::move(outcome));
+    unfinished_.at(ticket).held = true;
+  } else {
+    conclude(ticket, std::move(outcome));
+  }
+}
+
+// After a failure nothing is waited for. A held call has done its part, so it shares the failure
+// only if that names the peer that it is held for.
+void Engine::release() {
+  for (const uint64_t ticket : deliveries_.take_released()) {
+    if (auto node = held_.extract(ticket)) conclude(ticket, std::move(node.mapped()));
+  }
+  const std::optional<Outcome>& failure = core_.failure();
+  while (failure && !held_.empty() && held_.begin()->first != kFarewell) {
+    auto node = held_.extract(held_.begin());
+    const auto& named = failure->ranks;
+    const bool shares = std::count(named.begin(), named.end(), deliveries_.laggard(node.key())) > 0;
+    conclude(node.key(), shares ? *failure : node.mapped());
+  }
+}
+
+void Engine::watch(uint64_t ticket, Time since) {
+  const Time now = monotonic();
+  while (const std::optional<int> peer = deliveries_.laggard(ticket)) {
+    if (deliveries_.check(*peer)) core_.detector().moved_with(*peer, now);
+    if (deliveries_.laggard(ticket) == peer) break;
+  }
+  release();
+  const auto found = unfinished_.find(ticket);
+  if (found == unfinished_.end()) return;
+  const std::optional<int> laggard = deliveries_.laggard(ticket);
+  const Party party = laggard ? Party{false, 0, *laggard, true} : found->second.party;
+  core_.watch(party, {since, found->second.timeout}, now);
+}
+
+void Engine::conclude(uint64_t ticket, Outcome outcome) {
+  unfinished_.erase(ticket);
+  if (ticket >= kFirstOwnTicket) {
+    kept_outcomes_.emplace(ticket, std::move(outcome));
+  } else {
+    outcomes_.emplace_back(ticket, std::move(outcome));
+  }
 }
 
 }  // namespace wiresum

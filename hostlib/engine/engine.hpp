@@ -6,16 +6,13 @@
 #include <set>
 #include <thread>
 
-#include "connection.hpp"
 #include "core.hpp"
 #include "datagrams.hpp"
+#include "deferred.hpp"
+#include "deliveries.hpp"
 #include "poller.hpp"
-#include "trigger.hpp"
 
 namespace wiresum {
-
-// Calls with their tickets, each of which is new. They start together.
-using Batch = std::vector<std::pair<uint64_t, Call>>;
 
 // Waking another thread costs as much as a short call. So a caller starts a short call itself, and
 // one that waits drives the core in the thread's place.
@@ -42,26 +39,49 @@ class Engine {
   // deferred until it is reached.
   void submit(Batch batch, const std::optional<Threshold>& after);
 
-  // Waits up to `patience` for a call to finish, and returns whether it has.
-  bool wait(uint64_t ticket, Time patience);
+  // Of the calls that are submitted from now on.
+  void set_timeout(Time timeout);
+  Time timeout();
+
+  // Waits up to `patience` for a call to finish, and returns whether it has. A caller that waits
+  // in slices gives the time that it has `waited` before, which counts towards the timeout.
+  bool wait(uint64_t ticket, Time patience, Time waited);
 
   // Hands over the outcomes that are new since the last time.
   Outcomes take_outcomes();
 
-  // A ticket whose outcome is not among those, but is kept until it is asked for.
+  // A ticket whose outcome is not among those, but is kept until it is asked for. It is a queue's,
+  // whose calls end as soon as their buffers are free, until it submits a Flush.
   uint64_t new_ticket() { return next_ticket_++; }
   Outcome take_outcome(uint64_t ticket);
 
-  // Starts to close: in order, or at once with the outcome that every unfinished call will have.
-  void close(std::optional<Outcome> abort);
+  // Ends the communicator with the outcome that every unfinished and later call will have.
+  void fail(Outcome failure);
+
+  // Starts to close, once the calls have finished. Then it holds no thread and no descriptor.
+  void close();
   bool wait_closed(Time patience);
 
-  std::pair<Counters, int> counters_and_window();
+  // What the latest turn left.
+  struct Snapshot {
+    Counters counters;
+    int window = 0;
+    Time active{};  // as the failure detector has it
+  };
+  Snapshot snapshot();
 
  private:
+  struct Unfinished {
+    Party party;
+    Time timeout;
+    bool delivers;      // it is over only once what it sent has been delivered
+    bool held = false;  // that is all that is left
+  };
+
   void run();
   void drive(uint64_t ticket, Time until);
   bool finished(uint64_t ticket);
+  bool may_hang_up() const;
   void shut_down();
 
   // Whoever calls these holds `driving_`.
@@ -70,32 +90,45 @@ class Engine {
   void receive(size_t source);
   void send();
   void publish();
+  void take_leave();
+
+  // And these `mutex_` too.
+  void hold(uint64_t ticket, Outcome outcome, int peer, size_t slack);
+  void release();
+  void watch(uint64_t ticket, Time since);
+  void conclude(uint64_t ticket, Outcome outcome);
 
   static constexpr uint64_t kFirstOwnTicket = uint64_t{1} << 63;
+  static constexpr uint64_t kFarewell = ~uint64_t{0};  // is held for the last frames
   std::atomic<uint64_t> next_ticket_ = kFirstOwnTicket;
 
   std::mutex driving_;
   Core core_;
   std::deque<Connection> connections_;
+  Deliveries deliveries_{connections_};
+  std::map<uint64_t, Outcome> held_;
   DatagramSocket datagrams_;
-  Poller poller_;  // its sources are the connections, and then the datagrams
+  std::unique_ptr<Poller> poller_;  // its sources are the connections, and then the datagrams
+  std::function<void()> ring_;      // wakes whoever drives; any thread may call it at any time
   Bytes buffer_;
   std::set<size_t> busy_;  // connections that were read in this turn, or have frames to send
+  Time leaving_ = kNever;  // since when only the last frames are left
+  Time hang_up_at_ = kNever;
 
   std::mutex mutex_;  // for all below; never held while taking `driving_`
   std::condition_variable changed_;
+  Time timeout_;
   Batch submitted_;
-  std::list<std::pair<Threshold, Batch>> deferred_;
-  std::vector<uint64_t> awaited_;
-  std::set<uint64_t> unfinished_;
+  Deferred deferred_;
+  std::vector<std::pair<uint64_t, Time>> awaited_;  // and since when
+  std::map<uint64_t, Unfinished> unfinished_;
   Outcomes outcomes_;
   std::map<uint64_t, Outcome> kept_outcomes_;
-  Counters counters_;
-  int window_ = 0;
+  Snapshot snapshot_;
   bool caller_drives_ = false;
   int reliefs_ = 0;
   bool closing_ = false;
-  std::optional<Outcome> abort_;
+  std::optional<Outcome> failure_;
   bool closed_ = false;
 
   pid_t process_ = getpid();

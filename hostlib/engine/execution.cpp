@@ -16,6 +16,7 @@ Execution::Execution(Collective call, uint64_t number, int rank, int size, Mail&
       schedule_(*call_.schedule),
       number_(number),
       rank_(rank),
+      size_(size),
       mail_(mail),
       stream_(stream),
       opening_(call_, number, rank, size, mail) {
@@ -58,8 +59,28 @@ bool Execution::run_chunks() {
     }
     if (!has_room()) break;
   }
-  if (chunks_.empty()) outcome_ = verdict;
+  if (chunks_.empty() && verdict) finish();
   return progressed && agreed();
+}
+
+void Execution::finish() {
+  if (outcome_) return;
+  if (call_.closing_round) {
+    if (!closing_) closing_.emplace(number_, rank_, size_, mail_);
+    if (!closing_->advance()) return;
+    if (stream_ != nullptr) stream_->forget_results();
+  }
+  outcome_.emplace();
+}
+
+bool Execution::needs(int peer) const {
+  if (!agreed()) return opening_.needs(peer);
+  if (closing_) return closing_->needs(peer);
+  if (call_.closing_round || schedule_.uses_network()) return true;
+  return std::any_of(chunks_.begin(), chunks_.end(), [&](const Chunk& chunk) {
+    const std::vector<Step>& steps = steps_of(chunk);
+    return chunk.step < steps.size() && steps[chunk.step].peer == peer;  // only messages wait
+  });
 }
 
 // Nothing for a chunk whose steps the schedule lists.

@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "closing.hpp"
 #include "opening.hpp"
 #include "stream.hpp"
 
@@ -23,6 +24,10 @@ class Execution {
   // Set once the call is over.
   const std::optional<Outcome>& outcome() const { return outcome_; }
 
+  // Whether it is stuck until that rank sends more.
+  bool needs(int peer) const;
+  std::optional<Time> timeout() const { return call_.timeout; }
+
  private:
   struct Chunk {
     size_t index = 0;
@@ -39,6 +44,7 @@ class Execution {
   bool agreed() const { return opening_.verdict().has_value(); }
 
   bool run_chunks();
+  void finish();
   uint64_t results() const { return stream_ != nullptr ? stream_->results() : 0; }
 
   size_t chunk_count() const { return schedule_.chunks() + (sequel_ ? sequel_->chunks() : 0); }
@@ -70,9 +76,11 @@ class Execution {
   const Schedule& schedule_;
   uint64_t number_;
   int rank_;
+  int size_;
   Mail& mail_;
   Stream* stream_;
   Opening opening_;
+  std::optional<Closing> closing_;
   std::optional<Fast> sequel_;
 
   std::list<Chunk> chunks_;   // under way, oldest first

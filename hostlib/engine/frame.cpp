@@ -1,5 +1,7 @@
 #include "frame.hpp"
 
+#include <sstream>
+
 namespace wiresum {
 namespace {
 
@@ -9,16 +11,22 @@ bool is_whole(const Outcome& outcome) {
   const size_t notes = outcome.notes.size();
   switch (outcome.status) {
     case Status::kDone: return ranks == 0;
-    case Status::kTimeout: return true;
+    case Status::kTimeout: return notes == 1;
     case Status::kUnpaired: return ranks == 2 && notes == 2;
     case Status::kPeerLost: return ranks == 1 && notes == 1;
     case Status::kUnready: return ranks == 2 && notes == 1;
-    case Status::kStalled: return notes == 2;
+    case Status::kStalled: return notes == 3;
     default: return notes > 0;
   }
 }
 
 }  // namespace
+
+std::string in_seconds(Time time) {
+  std::ostringstream text;
+  text << std::chrono::duration<double>(time).count();
+  return text.str();
+}
 
 void append_number(Bytes& body, uint64_t number) {
   body.resize(body.size() + sizeof(number));

@@ -26,12 +26,11 @@ enum class FrameKind : uint32_t {
   kReceipt,    // I have
 
   // Of the communicator:
-  kRollCall,  // who has made the collective `call`?
-  kPresent,   // I have, and last moved data `index` nanoseconds ago
-  kBusy,      // I am in an earlier one, and last moved data `index` nanoseconds ago
-  kLeaving,   // I close, having finished my sends and the collectives before `call`
-  kReleased,  // I have finished those too, so your results are no longer needed
-  kFailed,    // the body is the outcome that ended my communicator
+  kProbe,    // have you made the collective `call`? My clock reads `index`
+  kPresent,  // I have; the body is the nanoseconds since it moved. `index` is the probe's
+  kAbsent,   // I have not; the body is the nanoseconds since anything moved
+  kLeaving,  // I close, having finished my sends and collectives
+  kFailed,   // the body is the outcome that ended my communicator, before the collective `call`
 };
 
 struct FrameHeader {
@@ -41,6 +40,11 @@ struct FrameHeader {
   uint64_t index;
   uint64_t check = 0;  // over TCP: of the fields above in its upper half, and of the body below
 };
+
+// The opening and closing rounds' messages are data for chunks that no schedule has.
+constexpr uint64_t kDigestChunk = ~uint64_t{0};
+constexpr uint64_t kVerdictChunk = kDigestChunk - 1;
+constexpr uint64_t kClosingChunk = kDigestChunk - 2;
 
 // The `call` of a series' round has the top bit set, then the key, then the round's lowest byte.
 constexpr uint64_t kSeriesKeys = uint64_t{1} << 55;

@@ -36,6 +36,10 @@ class Mail {
   // For a stream that is one frame.
   std::optional<Bytes> take_all(int peer, uint64_t call, uint64_t chunk);
 
+  bool has(int peer, uint64_t call, uint64_t chunk) const {
+    return arrived_.count({call, peer, chunk}) > 0;
+  }
+
   // Whether the peer has asked for this chunk.
   bool is_ready(int peer, uint64_t call, uint64_t chunk) const;
 

@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "binding.hpp"
-#include "engine.hpp"
+#include "exiting.hpp"
 
 namespace wiresum {
 namespace {
@@ -57,9 +57,10 @@ size_t extent(const Collective& call, size_t buffer) {
 
 Collective to_collective(std::string digest, const Compiled& compiled, Dtype dtype,
                          nb::handle input, nb::handle output, bool copy_input,
-                         std::vector<uint64_t> counts) {
+                         std::vector<uint64_t> counts, bool closing_round) {
   Collective call{std::move(digest),        compiled.schedule, to_tensor(input, dtype),
                   to_tensor(output, dtype), copy_input,        std::move(counts)};
+  call.closing_round = closing_round;
   if (call.input.count() < extent(call, kInput) || call.output.count() < extent(call, kOutput)) {
     throw std::invalid_argument("the schedule reaches beyond a tensor");
   }
@@ -161,7 +162,7 @@ void bind_vocabulary(nb::module_& module) {
   bind_schedules(module);
   nb::class_<Collective>(module, "Collective")
       .def(nb::new_(&to_collective), "digest"_a, "schedule"_a, "dtype"_a, "input"_a.none(),
-           "output"_a.none(), "copy_input"_a, "counts"_a);
+           "output"_a.none(), "copy_input"_a, "counts"_a, "closing_round"_a = false);
   nb::class_<Transfer>(module, "Transfer").def(nb::new_(&to_transfer));
   module.def("size_of", &size_of);
   bind_lanes(module);
@@ -170,7 +171,7 @@ void bind_vocabulary(nb::module_& module) {
 }
 
 void bind_engine(nb::module_& module) {
-  const auto without_gil = nb::call_guard<nb::gil_scoped_release>();
+  const auto without_gil = nb::call_guard<WithoutGil>();
   nb::class_<Engine>(module, "Engine")
       .def(
           "__init__",
@@ -190,12 +191,22 @@ void bind_engine(nb::module_& module) {
           without_gil)
       .def(
           "wait",
-          [](Engine& engine, uint64_t ticket, double patience) {
-            return engine.wait(ticket, from_seconds(patience));
+          [](Engine& engine, uint64_t ticket, double patience, double waited) {
+            return engine.wait(ticket, from_seconds(patience), from_seconds(waited));
           },
           without_gil)
-      .def("take_outcomes", &Engine::take_outcomes)
-      .def("close", &Engine::close, "abort"_a.none())
+      .def("set_timeout",
+           [](Engine& engine, double timeout) { engine.set_timeout(from_seconds(timeout)); })
+      // Into the caller's dict, since an interrupt could take a returned value away.
+      .def("move_outcomes",
+           [](Engine& engine, const nb::dict& into) {
+             for (auto& [ticket, outcome] : engine.take_outcomes()) {
+               into[nb::int_(ticket)] = std::move(outcome);
+             }
+           })
+      .def("fail", &Engine::fail)
+      .def("close", &Engine::close)
+      .def("decide_at_exit", &decide_at_exit)
       .def(
           "wait_closed",
           [](Engine& engine, double patience) {
@@ -203,8 +214,8 @@ void bind_engine(nb::module_& module) {
           },
           without_gil)
       .def("stats", [](Engine& engine) {
-        const auto [counters, window] = engine.counters_and_window();
-        return to_stats(counters, window);
+        const Engine::Snapshot snapshot = engine.snapshot();
+        return to_stats(snapshot.counters, snapshot.window);
       });
 }
 
@@ -220,8 +231,8 @@ void bind_core(nb::module_& module) {
             new (core) Core(rank, size, from_seconds(timeout), to_job(job));
           },
           "rank"_a, "size"_a, "timeout"_a, "job"_a.none())
-      .def("submit", [](Core& core, uint64_t ticket,
-                        PlainCall call) { core.submit(ticket, widened(std::move(call))); })
+      .def("submit", [](Core& core, uint64_t ticket, PlainCall call,
+                        int64_t now) { core.submit(ticket, widened(std::move(call)), Time(now)); })
       .def("receive_frame",
            [](Core& core, int sender, Frame frame, int64_t now) {
              frame.peer = sender;
@@ -233,8 +244,6 @@ void bind_core(nb::module_& module) {
            })
       .def("disconnected",
            [](Core& core, int peer, int64_t now) { core.disconnected(peer, Time(now)); })
-      .def("close", [](Core& core, int64_t now) { core.close(Time(now)); })
-      .def("closed", &Core::closed)
       .def("advance", [](Core& core, int64_t now) { core.advance(Time(now)); })
       .def("send_more", &Core::send_more)
       .def("deadline",

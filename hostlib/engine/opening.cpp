@@ -5,10 +5,6 @@
 namespace wiresum {
 namespace {
 
-// The round's messages are data for chunks that no schedule has.
-constexpr uint64_t kDigest = ~uint64_t{0};
-constexpr uint64_t kVerdict = kDigest - 1;
-
 std::string in_thousands(uint64_t number) {
   std::string digits = std::to_string(number);
   for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
@@ -28,7 +24,7 @@ Opening::Opening(const Collective& call, uint64_t number, int rank, int size, Ma
   append_number(body, call.counts.size());
   for (const uint64_t count : call.counts) append_number(body, count);
   for (int peer = 0; peer < (call.schedule->all_judge() ? size : 1); ++peer) {
-    if (peer != rank) mail.send(peer, FrameKind::kData, number, kDigest, body);
+    if (peer != rank) mail.send(peer, FrameKind::kData, number, kDigestChunk, body);
   }
 }
 
@@ -36,7 +32,7 @@ Opening::Opening(const Collective& call, uint64_t number, int rank, int size, Ma
 void Opening::advance() {
   if (verdict_) return;
   const bool all_judge = call_.schedule->all_judge();
-  if (const auto body = mail_.take_all(0, number_, kVerdict)) {
+  if (const auto body = mail_.take_all(0, number_, kVerdictChunk)) {
     verdict_ = BodyReader(*body).outcome();
   } else if ((rank_ == 0 || all_judge) && hear_everyone()) {
     const Outcome& verdict = verdict_.emplace(judge());
@@ -44,9 +40,14 @@ void Opening::advance() {
     Bytes announcement;
     append_outcome(announcement, verdict);
     for (int peer = 1; peer < int(size_); ++peer) {
-      mail_.send(peer, FrameKind::kData, number_, kVerdict, announcement);
+      mail_.send(peer, FrameKind::kData, number_, kVerdictChunk, announcement);
     }
   }
+}
+
+bool Opening::needs(int peer) const {
+  if (rank_ != 0 && !call_.schedule->all_judge()) return peer == 0;
+  return peer >= int(digests_.size()) && !mail_.has(peer, number_, kDigestChunk);
 }
 
 bool Opening::hear_everyone() {
@@ -56,7 +57,7 @@ bool Opening::hear_everyone() {
       counts_.push_back(call_.counts);
       continue;
     }
-    const auto body = mail_.take_all(int(digests_.size()), number_, kDigest);
+    const auto body = mail_.take_all(int(digests_.size()), number_, kDigestChunk);
     if (!body) return false;
     BodyReader reader(*body);
     digests_.push_back(reader.text());

@@ -16,6 +16,9 @@ class Opening {
   const std::optional<Outcome>& verdict() const { return verdict_; }
   const Counts& counts() const { return counts_; }  // whole once this rank has judged
 
+  // Whether there can be no verdict until that rank sends more.
+  bool needs(int peer) const;
+
  private:
   bool hear_everyone();
   Outcome judge() const;

@@ -102,8 +102,6 @@ int Poller::spin(epoll_event* events, int most) {
   return 0;
 }
 
-void Poller::ring() const { eventfd_write(bell_->get(), 1); }
-
 std::function<void()> Poller::ringer() const {
   return [weak = std::weak_ptr(bell_)] {
     if (const auto bell = weak.lock()) eventfd_write(bell->get(), 1);

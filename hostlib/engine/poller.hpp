@@ -19,7 +19,7 @@ class Poller {
  public:
   explicit Poller(size_t sources);
 
-  // A descriptor must be replaced by -1 before it is closed, since a forked child may keep it open.
+  // A descriptor must be replaced by -1 before it is closed.
   void watch(size_t source, pollfd interest);
 
   // It may also wake earlier.
@@ -29,10 +29,7 @@ class Poller {
   // caller spins for a moment before it sleeps, which spares it the waking.
   const std::vector<size_t>& wait(Time patience, bool eager = false);
 
-  // Makes something ready.
-  void ring() const;
-
-  // Does the same, and is harmless once this is gone.
+  // A function that makes something ready, and is harmless once this is gone.
   std::function<void()> ringer() const;
 
   // Returns when `wait` would. While muted it does not, and its thread is not even woken.

@@ -20,8 +20,8 @@ void require_done(const Outcome& outcome) {
 
 }  // namespace
 
-std::shared_ptr<Queue> Queue::launch(Engine& engine, Time timeout) {
-  auto queue = std::make_shared<Queue>(engine, timeout);
+std::shared_ptr<Queue> Queue::launch(Engine& engine) {
+  auto queue = std::make_shared<Queue>(engine);
   std::thread thread([queue] { queue->run(); });
   queue->thread_ = thread.get_id();
   thread.detach();
@@ -32,7 +32,8 @@ void Queue::enqueue(Step step) {
   {
     const std::lock_guard lock(mutex_);
     if (failure_ || stopped_) return;
-    if (std::holds_alternative<Confirm>(step) && steps_.empty() && unconfirmed_.empty()) return;
+    if (std::holds_alternative<Confirm>(step) && !std::exchange(unflushed_, false)) return;
+    unflushed_ |= std::holds_alternative<Wait>(step);
     steps_.push_back(std::move(step));
   }
   filled_.notify_one();
@@ -44,9 +45,14 @@ bool Queue::wait_idle(Time patience) {
   return patience <= Time::zero() ? idle() : emptied_.wait_for(lock, patience, idle);
 }
 
-std::optional<Outcome> Queue::take_failure() {
+std::optional<Outcome> Queue::failure() {
   const std::lock_guard lock(mutex_);
-  return std::exchange(failure_, {});
+  return failure_;
+}
+
+void Queue::clear_failure() {
+  const std::lock_guard lock(mutex_);
+  failure_.reset();
 }
 
 bool Queue::is_clear() {
@@ -81,6 +87,7 @@ void Queue::run() {
     if (failure) {
       failure_ = std::move(failure);
       steps_.clear();
+      unflushed_ = !unconfirmed_.empty();
     }
     if (!steps_.empty()) continue;
     relief_.reset();
@@ -95,8 +102,11 @@ void Queue::require_running() const {
 void Queue::perform(Start& start) {
   if (!relief_) relief_.emplace(engine_);
   Batch batch;
-  for (const auto& request : start.requests)
+  for (const auto& request : start.requests) {
+    // The interpreter checks this first, but an interrupt can make it lose count.
+    if (request->ticket) throw std::runtime_error("a request was started again before its wait");
     batch.emplace_back(engine_.new_ticket(), request->call);
+  }
   for (size_t i = 0; i < batch.size(); ++i) {
     start.requests[i]->ticket = batch[i].first;
     start.requests[i]->after = start.after;
@@ -129,17 +139,22 @@ void Queue::perform(const Compute& compute) {
 
 void Queue::perform(const Add& add) { add.trigger->add(add.amount); }
 
-// Like a call, it goes on for as long as there is progress.
+// Whoever is to raise the trigger may be waiting for a call, so the engine's progress counts too.
 void Queue::perform(const Threshold& threshold) {
   if (threshold.reached()) return;
   relief_.reset();
   Trigger& trigger = *threshold.trigger;
   uint64_t seen = trigger.value();
-  for (Time quiet{}; !trigger.wait(threshold.value, kSlice);) {
+  for (Time moved = monotonic(); !trigger.wait(threshold.value, kSlice);) {
     require_running();
-    quiet = std::exchange(seen, trigger.value()) == trigger.value() ? quiet + kSlice : Time{};
-    if (quiet < timeout_) continue;
-    throw Failure({Status::kStalled, {}, {std::to_string(threshold.value), std::to_string(seen)}});
+    const Time now = monotonic();
+    const bool risen = std::exchange(seen, trigger.value()) != trigger.value();
+    moved = risen ? now : std::max(moved, engine_.snapshot().active);
+    if (const Time timeout = engine_.timeout(); now >= moved + timeout) {
+      throw Failure({Status::kStalled,
+                     {},
+                     {std::to_string(threshold.value), std::to_string(seen), in_seconds(timeout)}});
+    }
   }
 }
 
@@ -151,7 +166,7 @@ void Queue::perform(const Confirm& /*confirm*/) {
     const Inquiry inquiry{std::get<Trip>(request->call).route};
     batch.emplace_back(tickets.emplace_back(engine_.new_ticket()), inquiry);
   }
-  if (batch.empty()) return;
+  batch.emplace_back(tickets.emplace_back(engine_.new_ticket()), Flush{});
   engine_.submit(std::move(batch), {});
   std::vector<Outcome> outcomes;
   outcomes.reserve(tickets.size());
@@ -160,7 +175,8 @@ void Queue::perform(const Confirm& /*confirm*/) {
 }
 
 Outcome Queue::outcome_of(uint64_t ticket) {
-  while (!engine_.wait(ticket, kSlice)) require_running();
+  const Time began = monotonic();
+  while (!engine_.wait(ticket, kSlice, monotonic() - began)) require_running();
   return engine_.take_outcome(ticket);
 }
 

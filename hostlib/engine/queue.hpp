@@ -31,18 +31,20 @@ class Queue {
     std::shared_ptr<Trigger> trigger;
     uint64_t amount;
   };
-  // Asks whether the ready sends since the last time found their receives started.
+  // Waits until what the queue has sent is delivered, and asks whether its ready sends found their
+  // receives started.
   struct Confirm {};
   using Step = std::variant<Start, Wait, Compute, Add, Threshold, Confirm>;
 
   // The engine must outlive the last step. The thread holds the queue until `stop`.
-  static std::shared_ptr<Queue> launch(Engine& engine, Time timeout);
-  Queue(Engine& engine, Time timeout) : engine_(engine), timeout_(timeout) {}
+  static std::shared_ptr<Queue> launch(Engine& engine);
+  explicit Queue(Engine& engine) : engine_(engine) {}
 
-  // After a failure steps are dropped, until that has been taken.
+  // After a failure steps are dropped, until that has been cleared.
   void enqueue(Step step);
   bool wait_idle(Time patience);
-  std::optional<Outcome> take_failure();
+  std::optional<Outcome> failure();
+  void clear_failure();
 
   // Whether it has neither steps nor a failure.
   bool is_clear();
@@ -65,7 +67,6 @@ class Queue {
   void require_running() const;
 
   Engine& engine_;
-  Time timeout_;
   std::optional<Engine::Relief> relief_;  // from a start or wait until a step of another kind
   std::set<std::shared_ptr<Request>> unconfirmed_;
   uint64_t computed_ = 0;
@@ -75,6 +76,7 @@ class Queue {
   std::condition_variable filled_;
   std::condition_variable emptied_;
   std::deque<Step> steps_;  // the first is under way
+  bool unflushed_ = false;  // it has been given a wait since its last Confirm
   std::optional<Outcome> failure_;
   std::atomic<bool> stopped_ = false;
 };

@@ -4,144 +4,129 @@
 #include <utility>
 
 namespace wiresum {
-namespace {
 
-// The `index` of a kPresent frame.
-constexpr uint64_t kStarted = 0;
-constexpr uint64_t kFinished = 1;
-
-}  // namespace
-
-Rounds::Rounds(const Roster& roster, std::optional<Job> job, Mail& mail, Outbox& outbox,
+Rounds::Rounds(Detector& detector, std::optional<Job> job, Mail& mail, Outbox& outbox,
                Counters& counters, Outcomes& outcomes)
-    : roster_(roster),
+    : detector_(detector),
       job_(std::move(job)),
       mail_(mail),
       outbox_(outbox),
       counters_(counters),
       outcomes_(outcomes) {}
 
-void Rounds::submit(uint64_t ticket, const Round& round) {
+void Rounds::submit(uint64_t ticket, const Round& round, Time now) {
+  if (series_.size() > forget_at_) forget_dropped();
   const Series& series = *round.series;
   Progress& progress = series_[series.key];
   if (progress.rounds++ == 0) {
-    forget_dropped();
     progress.series = round.series;
     if (job_ && series.call.schedule->uses_network()) {
       progress.stream.emplace(job_->further(series.key), outbox_, counters_);
     }
   }
-  progress.execution.emplace(series.call, progress.call(), roster_.rank(), roster_.size(), mail_,
-                             progress.stream ? &*progress.stream : nullptr);
+  progress.execution.emplace(series.call, progress.call(), detector_.rank(), detector_.size(),
+                             mail_, progress.stream ? &*progress.stream : nullptr);
   progress.ticket = ticket;
-  progress.moved = kNever;
-  progress.finished.clear();
-  running_.push_back(&progress);
+  progress.began = progress.moved = now;
+  running_.insert(series.key);
+  awake_.insert(series.key);
 }
 
-// No round ends anywhere before all have started it, so ranks are at most one apart.
-void Rounds::receive(const Frame& frame) {
-  const auto [size, kind, call, index, check] = frame.header;
-  const auto found = series_.find(series_of(call));
-  if (found == series_.end()) return;
-  Progress& progress = found->second;
-  if (kind == FrameKind::kPresent) {
-    if (call != progress.call()) return;
-    (index == kFinished ? progress.finished : progress.present).insert(frame.peer);
-  } else if (call != call_in_series(found->first, progress.rounds + 1)) {
-    mail_.send(frame.peer, FrameKind::kPresent, call, kStarted);
-  }
+void Rounds::wake(uint64_t key) {
+  if (running_.count(key) > 0) awake_.insert(key);
 }
 
-Stream* Rounds::stream_for(const uint8_t* datagram, size_t size) {
-  if (series_.empty() || !job_ || size < sizeof(Header)) return nullptr;
+bool Rounds::receive(const uint8_t* datagram, size_t size, Time now) {
+  if (series_.empty() || !job_ || size < sizeof(Header)) return false;
   const auto found = series_.find(load<Header>(datagram).job - job_->id());
-  if (found == series_.end()) return nullptr;
+  if (found == series_.end()) return false;
   std::optional<Stream>& stream = found->second.stream;
-  return stream ? &*stream : nullptr;
+  if (!stream) return false;
+  stream->receive(datagram, size, now);
+  wake(found->first);
+  return true;
 }
 
 void Rounds::advance(Time now) {
-  now_ = now;
-  running_.remove_if([&](Progress* progress) {
-    std::optional<Execution>& execution = progress->execution;
-    if (!execution) return true;
-    if (execution->advance(now) || progress->moved == kNever) {
-      progress->moved = now;
-      progress->roll_called = false;
-    }
-    const std::optional<Outcome>& outcome = execution->outcome();
-    if (!outcome) return false;
-    outcomes_.emplace_back(progress->ticket, *outcome);
+  for (auto alarm = alarms_.begin(); alarm != alarms_.end() && alarm->first <= now; ++alarm) {
+    awake_.insert(alarm->second);
+  }
+  while (!held_back_.empty() && outbox_.size() < kFullOutbox) {
+    const auto next = held_back_.upper_bound(last_served_);
+    last_served_ = next == held_back_.end() ? *held_back_.begin() : *next;
+    advance(last_served_, now);
+  }
+  while (!awake_.empty()) advance(*awake_.begin(), now);
+}
+
+void Rounds::advance(uint64_t key, Time now) {
+  awake_.erase(key);
+  held_back_.erase(key);
+  Progress& progress = series_.at(key);
+  std::optional<Execution>& execution = progress.execution;
+  if (!execution) return;
+  if (execution->advance(now)) detector_.moved(progress.moved = now);
+  if (const std::optional<Outcome>& outcome = execution->outcome()) {
+    outcomes_.emplace_back(progress.ticket, *outcome);
     execution.reset();
-    return true;
-  });
+    running_.erase(key);
+    set_alarm(progress, kNever);
+    detector_.forget(progress.call());
+  } else if (const std::optional<Stream>& stream = progress.stream) {
+    set_alarm(progress, stream->deadline());
+    if (outbox_.size() >= kFullOutbox) held_back_.insert(key);
+  }
 }
 
-Time Rounds::deadline() const {
-  Time earliest = watch_at_;
-  for (const Progress* progress : running_) {
-    if (const auto& stream = progress->stream) earliest = std::min(earliest, stream->deadline());
-  }
-  return earliest;
-}
-
-std::optional<Outcome> Rounds::watch(Progress& progress, Time awaited, Time now) {
-  if (awaited == kNever) return {};
-  const Time quiet = std::max(awaited, progress.moved);
-  const Time roll_call_at = quiet + roster_.roll_call_after();
-  if (now >= roll_call_at && !std::exchange(progress.roll_called, true)) {
-    progress.present.clear();
-    tell_all(FrameKind::kRollCall, progress.call(), 0);
-  }
-  const Time limit = quiet + roster_.timeout();
-  watch_at_ = std::min(watch_at_, progress.roll_called ? limit : roll_call_at);
-
-  Outcome timeout{Status::kTimeout, {}, {}};
-  for (int rank = 0; rank < roster_.size(); ++rank) {
-    if (rank == roster_.rank() || progress.finished.count(rank) > 0) continue;
-    const Time lost_at = roster_.lost_at(rank, progress.moved);
-    if (roster_[rank].calls || now >= lost_at) return roster_.loss_of(rank);
-    watch_at_ = std::min(watch_at_, lost_at);
-    if (now >= limit && progress.present.count(rank) == 0) timeout.ranks.push_back(rank);
-  }
-  return now >= limit ? std::optional(timeout) : std::nullopt;
+void Rounds::set_alarm(Progress& progress, Time deadline) {
+  if (deadline == progress.alarm) return;
+  alarms_.erase({std::exchange(progress.alarm, deadline), progress.series->key});
+  if (deadline != kNever) alarms_.emplace(deadline, progress.series->key);
 }
 
 void Rounds::fail(const Outcome& outcome) {
-  for (const Progress* progress : std::exchange(running_, {})) {
-    outcomes_.emplace_back(progress->ticket, outcome);
+  for (const uint64_t key : std::exchange(running_, {})) {
+    outcomes_.emplace_back(series_.at(key).ticket, outcome);
   }
   series_.clear();
-  watch_at_ = kNever;
+  awake_.clear();
+  held_back_.clear();
+  alarms_.clear();
 }
 
-void Rounds::take_leave() {
-  for (const auto& [key, progress] : series_) {
-    tell_all(FrameKind::kPresent, progress.call(), kFinished);
-  }
+std::optional<Running> Rounds::running(uint64_t key) const {
+  const auto found = series_.find(key);
+  if (found == series_.end()) return {};
+  const Progress& progress = found->second;
+  if (!progress.execution) return {};
+  const auto needs = [execution = &*progress.execution](int peer) {
+    return execution->needs(peer);
+  };
+  return Running{progress.call(), progress.began, progress.moved, needs};
 }
 
-bool Rounds::needs(int rank) const {
-  const auto has_it = [&](const Progress* progress) { return progress->finished.count(rank) > 0; };
-  return std::any_of(running_.begin(), running_.end(), has_it);
+std::optional<Party> Rounds::any() const {
+  if (running_.empty()) return {};
+  return Party{true, *running_.begin(), kAnyRank, true};
 }
 
-void Rounds::tell_all(FrameKind kind, uint64_t call, uint64_t index) {
-  for (int peer = 0; peer < roster_.size(); ++peer) {
-    if (peer != roster_.rank()) mail_.send(peer, kind, call, index);
-  }
+// No round ends anywhere before all have started it, so ranks are at most one apart.
+std::optional<Time> Rounds::last_move_of(uint64_t call) const {
+  const auto found = series_.find(series_of(call));
+  if (found == series_.end()) return {};
+  const auto& [key, progress] = *found;
+  if (call == call_in_series(key, progress.rounds + 1)) return {};
+  return progress.moved;
 }
 
-// A series whose request is gone serves its last results for as long as a peer could wait for them.
+// Those whose requests no longer exist. Looking only when their number has doubled keeps it cheap.
 void Rounds::forget_dropped() {
   for (auto each = series_.begin(); each != series_.end();) {
-    const Progress& progress = each->second;
-    const bool goes = progress.series.use_count() == 1 && !progress.execution &&
-                      progress.moved < now_ - roster_.timeout();
+    const bool goes = each->second.series.use_count() == 1 && !each->second.execution;
     if (goes) mail_.forget_series(each->first);
     each = goes ? series_.erase(each) : std::next(each);
   }
+  forget_at_ = 2 * series_.size();
 }
 
 }  // namespace wiresum

@@ -1,50 +1,42 @@
 // Persistent collectives. Each is a *series* of rounds with frames of its own, and a job of its own
 // to the switches. So they run beside all other calls, and ranks may start them in any order.
+//
+// Thousands may be under way, so a round is advanced only once something has happened to it: a
+// message, a deadline, or room in the outbox.
 #pragma once
 
 #include <set>
 
+#include "detector.hpp"
 #include "execution.hpp"
-#include "roster.hpp"
 
 namespace wiresum {
 
 class Rounds {
  public:
   // `job` is the communicator's, where switches aggregate.
-  Rounds(const Roster& roster, std::optional<Job> job, Mail& mail, Outbox& outbox,
-         Counters& counters, Outcomes& outcomes);
+  Rounds(Detector& detector, std::optional<Job> job, Mail& mail, Outbox& outbox, Counters& counters,
+         Outcomes& outcomes);
 
-  void submit(uint64_t ticket, const Round& round);
+  void submit(uint64_t ticket, const Round& round, Time now);
 
-  // Takes a frame of kRollCall or kPresent.
-  void receive(const Frame& frame);
+  // A frame has come for the series with this key.
+  void wake(uint64_t key);
 
-  // The stream of the series that a datagram belongs to, or null.
-  Stream* stream_for(const uint8_t* datagram, size_t size);
+  // Returns whether the datagram belongs to a series.
+  bool receive(const uint8_t* datagram, size_t size, Time now);
 
   void advance(Time now);
-  Time deadline() const;
+  Time deadline() const { return alarms_.empty() ? kNever : alarms_.begin()->first; }
 
-  // Why a round cannot end. `awaited` gives the time since which a ticket has been, or kNever.
-  template <typename Awaited>
-  std::optional<Outcome> watch(Time now, Awaited awaited) {
-    watch_at_ = kNever;
-    for (Progress* progress : running_) {
-      if (auto trouble = watch(*progress, awaited(progress->ticket), now)) return trouble;
-    }
-    return {};
-  }
-
+  // Ends every round.
   void fail(const Outcome& outcome);
 
-  // Tells every rank which rounds this one has finished.
-  void take_leave();
-
-  bool running() const { return !running_.empty(); }
-
-  // Whether this leaving rank may hold a result that is still missing here.
-  bool needs(int rank) const;
+  // For the failure detector: the round of a series, if it is under way; any one that is; and when
+  // a round last moved here, if it has been started.
+  std::optional<Running> running(uint64_t key) const;
+  std::optional<Party> any() const;
+  std::optional<Time> last_move_of(uint64_t call) const;
 
  private:
   struct Progress {
@@ -55,28 +47,30 @@ class Rounds {
     // Of the latest round:
     std::optional<Execution> execution;
     uint64_t ticket = 0;
-    Time moved = kNever;
-    bool roll_called = false;
-    std::set<int> present;
-    std::set<int> finished;  // and are leaving
+    Time began{};
+    Time moved{};
+    Time alarm = kNever;
 
     uint64_t call() const { return call_in_series(series->key, rounds); }
   };
 
-  std::optional<Outcome> watch(Progress& progress, Time awaited, Time now);
-  void tell_all(FrameKind kind, uint64_t call, uint64_t index);
+  void advance(uint64_t key, Time now);
+  void set_alarm(Progress& progress, Time deadline);
   void forget_dropped();
 
-  const Roster& roster_;
+  Detector& detector_;
   std::optional<Job> job_;
   Mail& mail_;
   Outbox& outbox_;
   Counters& counters_;
   Outcomes& outcomes_;
-  std::map<uint64_t, Progress> series_;  // by key
-  std::list<Progress*> running_;
-  Time now_{};
-  Time watch_at_ = kNever;
+  std::map<uint64_t, Progress> series_;  // by key, as all below
+  std::set<uint64_t> running_;
+  std::set<uint64_t> awake_;
+  std::set<uint64_t> held_back_;  // by a full outbox
+  std::set<std::pair<Time, uint64_t>> alarms_;
+  uint64_t last_served_ = 0;  // of those held back, which take turns
+  size_t forget_at_ = 0;      // so many series
 };
 
 }  // namespace wiresum

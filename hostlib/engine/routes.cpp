@@ -55,7 +55,11 @@ void Routes::start(uint64_t ticket, End& end, const Trip& trip) {
   end.ticket = ticket;
   end.moved = end.trips++ * pieces_of(route);
   end.cleared = std::max(end.cleared, route.ready ? end.moved + kPiecesAhead : bounces_of(route));
-  under_way_.emplace(ticket, &route);
+  if (route.sending) {
+    sends_.emplace(ticket, route.peer);
+  } else {
+    receives_.insert(ticket);
+  }
 }
 
 void Routes::start_receiving(Inlet& inlet) {
@@ -71,7 +75,7 @@ void Routes::submit(uint64_t ticket, const Inquiry& inquiry) {
   const Route& route = *inquiry.route;
   Outlet& outlet = outlets_.at(route.number);
   outlet.inquiry = ticket;
-  under_way_.emplace(ticket, &route);
+  sends_.emplace(ticket, route.peer);
   settle_inquiry(outlet);
   if (outlet.inquiry) mail_.send(route.peer, FrameKind::kInquiry, route.number, outlet.trips);
 }
@@ -172,7 +176,8 @@ void Routes::settle_inquiry(Outlet& outlet) {
 void Routes::finish(std::optional<uint64_t>& ticket, const Route& route, bool refused) {
   if (!ticket) return;
   Outcome& outcome = outcomes_.emplace_back(*ticket, Outcome{}).second;
-  under_way_.erase(*ticket);
+  sends_.erase(*ticket);
+  receives_.erase(*ticket);
   ticket.reset();
   if (!refused) return;
   outcome = {Status::kUnready, {rank_, route.peer}, {std::to_string(route.tag)}};
@@ -180,7 +185,10 @@ void Routes::finish(std::optional<uint64_t>& ticket, const Route& route, bool re
 }
 
 void Routes::fail(const Outcome& outcome) {
-  for (const auto& [ticket, route] : std::exchange(under_way_, {})) {
+  for (const auto& [ticket, peer] : std::exchange(sends_, {})) {
+    outcomes_.emplace_back(ticket, outcome);
+  }
+  for (const uint64_t ticket : std::exchange(receives_, {})) {
     outcomes_.emplace_back(ticket, outcome);
   }
   outlets_.clear();
@@ -197,9 +205,9 @@ void Routes::vouch_for(const Inlet& inlet) {
   mail_.send(inlet.route->peer, FrameKind::kReceipt, inlet.route->number, ended);
 }
 
-bool Routes::sending() const {
-  const auto sends = [](const auto& entry) { return entry.second->sending; };
-  return std::any_of(under_way_.begin(), under_way_.end(), sends);
+std::optional<Party> Routes::any_send() const {
+  if (sends_.empty()) return {};
+  return Party{false, 0, sends_.begin()->second, true};
 }
 
 // Those whose requests no longer exist.

@@ -29,13 +29,8 @@ class Routes {
   // Answers beforehand the inquiries that may come once this rank has gone.
   void take_leave();
 
-  bool sending() const;
-
-  // Calls visit(ticket, peer, sending) for every trip and inquiry under way.
-  template <typename Visit>
-  void each(Visit visit) const {
-    for (const auto& [ticket, route] : under_way_) visit(ticket, route->peer, route->sending);
-  }
+  // Any one send or inquiry that is under way.
+  std::optional<Party> any_send() const;
 
  private:
   struct End {
@@ -74,7 +69,8 @@ class Routes {
   Outcomes& outcomes_;
   std::map<uint64_t, Outlet> outlets_;                // by number
   std::map<std::pair<int, uint64_t>, Inlet> inlets_;  // by sender and number
-  std::map<uint64_t, const Route*> under_way_;        // by ticket
+  std::map<uint64_t, int> sends_;                     // under way: the peer of each ticket
+  std::set<uint64_t> receives_;                       // under way
   std::set<uint64_t> flowing_;                        // outlets that may have a piece to give
   size_t forget_at_ = 0;                              // so many ends
   Bytes spare_;

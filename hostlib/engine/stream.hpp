@@ -18,6 +18,9 @@ class Stream {
   // The leader whose results carry the window. It must lead blocks of the segments to come.
   void steer_by(int rank) { pace_.steer_by(rank); }
 
+  // Every host is known to have all results so far.
+  void forget_results() { leader_.forget_before(next_sequence_); }
+
   // Lets go of every segment, after a failure.
   void abandon();
 

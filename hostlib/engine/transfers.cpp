@@ -17,8 +17,18 @@ size_t elements_in(size_t bytes, const Transfer& call) {
   return bytes / size_of(call.tensor.dtype());
 }
 
-bool accepts(const Transfer& receive, int sender, uint64_t tag) {
-  return receive.tag == tag && (receive.peer == sender || receive.peer == kAnyRank);
+// The oldest entry with exactly this tag and sender, or the end.
+template <typename Waiting>
+auto oldest(Waiting& waiting, uint64_t tag, int sender) {
+  const auto found = waiting.lower_bound({tag, sender, 0});
+  return found == waiting.lower_bound({tag, sender + 1, 0}) ? waiting.end() : found;
+}
+
+template <typename Waiting, typename Entry>
+Entry older(const Waiting& waiting, Entry one, Entry other) {
+  if (one == waiting.end()) return other;
+  return other != waiting.end() && std::get<2>(other->first) < std::get<2>(one->first) ? other
+                                                                                       : one;
 }
 
 // Whether the sender went on without an answer. Both ends can tell.
@@ -30,13 +40,27 @@ bool is_all_head(const Transfer& call, size_t charge) {
 
 void Transfers::submit(uint64_t ticket, Transfer call) {
   if (call.sending) return offer(ticket, std::move(call));
-  const auto found = std::find_if(offers_.begin(), offers_.end(), [&](const Offer& offer) {
-    return accepts(call, offer.id.first, offer.tag);
-  });
-  Receive receive{ticket, std::move(call)};
-  if (found == offers_.end()) return posted_.push_back(std::move(receive));
-  pair_up(std::move(receive), *found);
-  offers_.erase(found);
+  if (const auto found = oldest_offer(call.tag, call.peer); found != offers_.end()) {
+    pair_up({ticket, std::move(call)}, found->second);
+    offers_.erase(found);
+  } else if (auto loss = detector_.obstacle(call.peer, false)) {
+    outcomes_.emplace_back(ticket, std::move(*loss));
+  } else {
+    const Place place{call.tag, call.peer, arrivals_++};
+    posted_.emplace(place, Receive{ticket, std::move(call)});
+  }
+}
+
+std::map<Transfers::Place, Transfers::Offer>::iterator Transfers::oldest_offer(uint64_t tag,
+                                                                               int sender) {
+  if (sender != kAnyRank) return oldest(offers_, tag, sender);
+  auto found = offers_.end();
+  auto each = offers_.lower_bound({tag, 0, 0});
+  while (each != offers_.end() && std::get<0>(each->first) == tag) {
+    found = older(offers_, found, each);
+    each = offers_.lower_bound({tag, std::get<1>(each->first) + 1, 0});
+  }
+  return found;
 }
 
 void Transfers::receive(Frame frame) {
@@ -54,11 +78,39 @@ void Transfers::receive(Frame frame) {
   }
 }
 
+// Ends each transfer for which cause(peer, sending) gives an outcome.
+template <typename Cause>
+void Transfers::end_where(Cause cause) {
+  const auto sweep = [&](auto& transfers) {
+    for (auto each = transfers.begin(); each != transfers.end();) {
+      const Transfer& call = each->second.call;
+      const std::optional<Outcome> outcome = cause(call.peer, call.sending);
+      if (outcome) outcomes_.emplace_back(each->second.ticket, *outcome);
+      each = outcome ? transfers.erase(each) : std::next(each);
+    }
+  };
+  sweep(sends_);
+  sweep(posted_);
+  sweep(receives_);
+}
+
 void Transfers::fail(const Outcome& outcome) {
-  each([&](uint64_t ticket, int, bool) { outcomes_.emplace_back(ticket, outcome); });
-  sends_.clear();
-  posted_.clear();
-  receives_.clear();
+  end_where([&](int, bool) { return outcome; });
+}
+
+void Transfers::end_lost() {
+  end_where([this](int peer, bool sending) { return detector_.obstacle(peer, sending); });
+}
+
+std::optional<Party> Transfers::any_send() const {
+  if (sends_.empty()) return {};
+  return Party{false, 0, sends_.begin()->second.call.peer, true};
+}
+
+std::optional<Party> Transfers::any_receive() const {
+  if (posted_.empty() && receives_.empty()) return {};
+  const Receive& receive = posted_.empty() ? receives_.begin()->second : posted_.begin()->second;
+  return Party{false, 0, receive.call.peer, false};
 }
 
 void Transfers::offer(uint64_t ticket, Transfer call) {
@@ -72,21 +124,23 @@ void Transfers::offer(uint64_t ticket, Transfer call) {
   append_text(body, call.digest);
   append_number(body, charge);
   mail_.send(call.peer, FrameKind::kOffer, ticket, call.tag, std::move(body));
-  Send send{std::move(call)};
-  if (charge > 0) send_until(ticket, send, head);
+  Send send{ticket, std::move(call)};
+  if (charge > 0) send_until(send, head);
   if (is_all_head(send.call, charge)) {
     outcomes_.emplace_back(ticket, Outcome{});
+  } else if (auto loss = detector_.obstacle(send.call.peer, true)) {
+    outcomes_.emplace_back(ticket, std::move(*loss));
   } else {
     sends_.emplace(ticket, std::move(send));
   }
 }
 
-void Transfers::send_until(uint64_t ticket, Send& send, size_t end) {
+void Transfers::send_until(Send& send, size_t end) {
   while (send.sent < end) {
     const Slice piece{&send.call.tensor, send.sent,
                       std::min(end - send.sent, elements_in(kPiece, send.call))};
     const uint8_t* values = piece.read(spare_);
-    mail_.send(send.call.peer, FrameKind::kPiece, ticket, 0, {values, values + piece.bytes()});
+    mail_.send(send.call.peer, FrameKind::kPiece, send.ticket, 0, {values, values + piece.bytes()});
     send.sent += piece.count;
   }
 }
@@ -95,7 +149,7 @@ void Transfers::take_grant(uint64_t ticket, size_t end) {
   const auto found = sends_.find(ticket);
   if (found == sends_.end()) return;
   Send& send = found->second;
-  send_until(ticket, send, std::min(end, send.call.tensor.count()));
+  send_until(send, std::min(end, send.call.tensor.count()));
   if (send.sent < send.call.tensor.count()) return;
   outcomes_.emplace_back(ticket, Outcome{});
   sends_.erase(found);
@@ -103,13 +157,17 @@ void Transfers::take_grant(uint64_t ticket, size_t end) {
 
 void Transfers::take_offer(const Frame& frame) {
   BodyReader reader(frame.body);
-  Offer offer{
-      {frame.peer, frame.header.call}, frame.header.index, reader.text(), reader.number(), {}};
-  const auto found = std::find_if(posted_.begin(), posted_.end(), [&](const Receive& posted) {
-    return accepts(posted.call, frame.peer, offer.tag);
-  });
-  if (found == posted_.end()) return offers_.push_back(std::move(offer));
-  pair_up(std::move(*found), offer);
+  Offer offer{{frame.peer, frame.header.call}, reader.text(), reader.number(), {}};
+  const uint64_t tag = frame.header.index;
+  const auto found =
+      older(posted_, oldest(posted_, tag, frame.peer), oldest(posted_, tag, kAnyRank));
+  if (found == posted_.end()) {
+    const Place place{tag, frame.peer, arrivals_++};
+    accounts_.at(frame.peer).latest_offer = place;
+    offers_.emplace(place, std::move(offer));
+    return;
+  }
+  pair_up(std::move(found->second), offer);
   posted_.erase(found);
 }
 
@@ -117,13 +175,15 @@ void Transfers::pair_up(Receive receive, const Offer& offer) {
   const auto [sender, ticket] = offer.id;
   settle(sender, offer.charge);
   if (offer.digest != receive.call.digest) {
-    const Outcome outcome{Status::kUnpaired, {sender, rank_}, {offer.digest, receive.call.digest}};
+    const Outcome outcome{
+        Status::kUnpaired, {sender, detector_.rank()}, {offer.digest, receive.call.digest}};
     Bytes body;
     append_outcome(body, outcome);
     mail_.send(sender, FrameKind::kRefusal, ticket, 0, std::move(body));
     outcomes_.emplace_back(receive.ticket, outcome);
     return;
   }
+  receive.call.peer = sender;
   if (is_all_head(receive.call, offer.charge)) {
     receive.granted = receive.call.tensor.count();
   } else {
@@ -131,6 +191,12 @@ void Transfers::pair_up(Receive receive, const Offer& offer) {
   }
   receives_.emplace(offer.id, std::move(receive));
   take_piece(offer.id, offer.head);
+  // The sender may have departed since it made the offer, and then the rest never comes.
+  const auto loss = detector_.obstacle(sender, false);
+  if (const auto found = receives_.find(offer.id); loss && found != receives_.end()) {
+    outcomes_.emplace_back(found->second.ticket, *loss);
+    receives_.erase(found);
+  }
 }
 
 void Transfers::settle(int peer, size_t charge) {
@@ -148,9 +214,8 @@ void Transfers::take_piece(Id id, Bytes piece) {
   const auto found = receives_.find(id);
   if (found == receives_.end()) {
     // It is the head of an offer that waits, or of one that was refused.
-    const auto offer = std::find_if(offers_.rbegin(), offers_.rend(),
-                                    [&](const Offer& waiting) { return waiting.id == id; });
-    if (offer != offers_.rend()) offer->head = std::move(piece);
+    const auto offer = offers_.find(accounts_.at(id.first).latest_offer);
+    if (offer != offers_.end() && offer->second.id == id) offer->second.head = std::move(piece);
     return;
   }
 

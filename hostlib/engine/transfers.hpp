@@ -1,9 +1,7 @@
 // Sends and receives. They run beside the collectives and each other, and end in any order.
 #pragma once
 
-#include <list>
-
-#include "mail.hpp"
+#include "detector.hpp"
 
 namespace wiresum {
 
@@ -12,8 +10,8 @@ namespace wiresum {
 // holds little of that kind. A send that is all head waits for nothing.
 class Transfers {
  public:
-  Transfers(int rank, int size, Mail& mail, Outcomes& outcomes)
-      : rank_(rank), mail_(mail), outcomes_(outcomes), accounts_(size) {}
+  Transfers(const Detector& detector, Mail& mail, Outcomes& outcomes)
+      : detector_(detector), mail_(mail), outcomes_(outcomes), accounts_(detector.size()) {}
 
   void submit(uint64_t ticket, Transfer call);
   void receive(Frame frame);
@@ -21,21 +19,23 @@ class Transfers {
   // Ends every transfer.
   void fail(const Outcome& outcome);
 
-  bool sending() const { return !sends_.empty(); }
+  // Ends those whose peer has departed. That is no harm to other calls until somebody waits.
+  void end_lost();
+
   bool idle() const { return sends_.empty() && posted_.empty() && receives_.empty(); }
 
-  // Calls visit(ticket, peer, sending) for every transfer under way.
-  template <typename Visit>
-  void each(Visit visit) const {
-    for (const auto& [ticket, send] : sends_) visit(ticket, send.call.peer, true);
-    for (const Receive& posted : posted_) visit(posted.ticket, posted.call.peer, false);
-    for (const auto& [id, receive] : receives_) visit(receive.ticket, id.first, false);
-  }
+  // Any one that is under way.
+  std::optional<Party> any_send() const;
+  std::optional<Party> any_receive() const;
 
  private:
   using Id = std::pair<int, uint64_t>;  // the sender, and its ticket
 
+  // A tag, a sender or kAnyRank, and a number that rises. So the oldest of a kind comes first.
+  using Place = std::tuple<uint64_t, int, uint64_t>;
+
   struct Send {
+    uint64_t ticket;
     Transfer call;
     size_t sent = 0;  // elements
   };
@@ -49,7 +49,6 @@ class Transfers {
 
   struct Offer {
     Id id;
-    uint64_t tag;
     std::string digest;
     uint64_t charge;  // to the sender's account; zero if no head follows
     Bytes head;
@@ -59,10 +58,14 @@ class Transfers {
   struct Account {
     size_t lent = 0;     // to this peer, and not yet settled
     size_t cleared = 0;  // from this peer, and not yet reported
+    Place latest_offer;  // from this peer, which its head follows at once
   };
 
+  template <typename Cause>
+  void end_where(Cause cause);
+  std::map<Place, Offer>::iterator oldest_offer(uint64_t tag, int sender);
   void offer(uint64_t ticket, Transfer call);
-  void send_until(uint64_t ticket, Send& send, size_t end);
+  void send_until(Send& send, size_t end);
   void pair_up(Receive receive, const Offer& offer);
   void settle(int peer, size_t charge);
   void take_offer(const Frame& frame);
@@ -70,14 +73,15 @@ class Transfers {
   void take_grant(uint64_t ticket, size_t end);
   void grant(Id id, Receive& receive);
 
-  int rank_;
+  const Detector& detector_;
   Mail& mail_;
   Outcomes& outcomes_;
   std::vector<Account> accounts_;
-  std::map<uint64_t, Send> sends_;  // by ticket
-  std::list<Receive> posted_;       // no offer fits these yet
-  std::list<Offer> offers_;         // no receive fits these yet
+  std::map<uint64_t, Send> sends_;   // by ticket
+  std::map<Place, Receive> posted_;  // no offer fits these yet
+  std::map<Place, Offer> offers_;    // no receive fits these yet
   std::map<Id, Receive> receives_;
+  uint64_t arrivals_ = 0;  // receives and offers that had to wait
   Bytes spare_;
 };
 

@@ -3,28 +3,39 @@
 import ctypes
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 from ._engine import Engine, Queue
 
 # Python runs signal handlers only between waits, so this is how long Ctrl-C can take.
-SLICE = 0.05
+_SLICE = 0.05
+
+
+def within(patience: float, wait: Callable[..., bool], *subject: object) -> bool:
+    """Repeats `wait(*subject, seconds, seconds waited so far)` until it succeeds or time is up."""
+    began, waited = time.monotonic(), 0.0
+    while not wait(*subject, max(0, min(_SLICE, patience - waited)), waited):
+        if (waited := time.monotonic() - began) >= patience:
+            return False
+    return True
+
+
+def keep_for_ever(memory: object) -> None:
+    """Not even the interpreter's exit frees it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
 
 
 class Backlog:
-    def __init__(self, engine: Engine, timeout: float) -> None:
-        self.queue = Queue(engine, timeout)
+    def __init__(self, engine: Engine) -> None:
+        self.queue = Queue(engine)
         self.requests: set[Any] = set()  # that its steps use, or have left started
         self.kernels: dict[Any, Any] = {}
 
     def drain(self, patience: float = math.inf) -> bool:
         """Whether its steps are done within this time."""
-        until = time.monotonic() + patience
         self.queue.confirm()
-        while not self.queue.wait_idle(max(0, min(SLICE, until - time.monotonic()))):
-            if time.monotonic() >= until:
-                return False
-        return True
+        return within(patience, lambda seconds, _: self.queue.wait_idle(seconds))
 
     def retire(self) -> bool:
         """Ends the thread of one that is idle. Returns whether the engine is done with it too."""
@@ -33,7 +44,3 @@ class Backlog:
         if not any(request._native.started() for request in self.requests):
             self.requests.clear()
         return not self.requests
-
-    def keep_for_ever(self) -> None:
-        """For when a compute step is still running, and cannot be waited for."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))

@@ -1,43 +1,67 @@
-"""The calls and queues that the engine has been given, and the buffers that they keep alive."""
+"""The calls and queues that the engine has been given, and the buffers that they keep alive.
 
+A KeyboardInterrupt can come between any two steps here. So an outcome is stored in its next place
+before it is taken from the last, and a step that was cut short can be done again.
+"""
+
+import atexit
 import itertools
 import math
 import os
 import sys
 import threading
 import time
+import weakref
 from dataclasses import dataclass
 
-from ._backlog import SLICE, Backlog
+from . import _exiting
+from ._backlog import Backlog, keep_for_ever, within
 from ._engine import Collective, Engine, Outcome, Status, Transfer
 from ._errors import BadValueError, Error, error_for
 from ._rendezvous import World
 
-# How long an exception that leaves a communicator waits for a compute step to return.
+# How long the calls under way may go on once their program seems to have given up, in seconds.
+_GRACE = 2.0
+
+# How long an abort waits for a compute step to return.
 _KERNEL_GRACE = 1.0
+
+_OPEN: dict["Calls", None] = {}  # those whose engines still run, oldest first
+_PROGRAM = _exiting.Program()
 
 
 @dataclass
 class Ticket:
     memory: object  # the engine writes to it until the call has finished
     number: int
-    error: Error | None = None
-    source: int | None = None  # of a receive that has finished
+    outcome: Outcome | None = None
+
+    @property
+    def source(self) -> int | None:
+        """Of a receive that has finished."""
+        if self.outcome is None or self.outcome.status is not Status.DONE:
+            return None
+        return next(iter(self.outcome.ranks), None)
 
 
 class Calls:
-    def __init__(self, engine: Engine, world: World, timeout: float) -> None:
+    def __init__(self, engine: Engine, world: World) -> None:
         self._engine = engine
         self.rank = world.rank
         self._global_ranks = world.global_ranks
-        self._timeout = timeout
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._unfinished: dict[int, Ticket] = {}
-        self._backlogs: set[Backlog] = set()
+        self._arrived: dict[int, Outcome] = {}  # not yet in their tickets
+        self._queues: weakref.WeakSet[Backlog] = weakref.WeakSet()
+        self._backlogs: set[Backlog] = set()  # those of them with steps or started requests
         self.orphans: list[Backlog] = []  # whose `Queue` is gone
         self._numbers = itertools.count()
         self._closed = False
+        for older in list(_OPEN):
+            if older._closed and older._process == self._process:
+                older._finish(0)  # it was let go of, and may be done by now
+        _OPEN[self] = None
 
     def submit(self, call: Collective | Transfer, memory: object) -> Ticket:
         self._require_own_process()
@@ -52,25 +76,33 @@ class Calls:
         return ticket
 
     def wait(self, ticket: Ticket, patience: float = math.inf) -> bool:
+        """Whether the call has finished within this time."""
         self._require_own_process()
-        until = time.monotonic() + patience
-        while not self._engine.wait(ticket.number, max(0, min(SLICE, until - time.monotonic()))):
-            if time.monotonic() >= until:
-                return False
+        if not within(patience, self._engine.wait, ticket.number):
+            return False
         self._collect()
         return True
 
+    def error_of(self, ticket: Ticket) -> Error | None:
+        """Of a call that has finished, for the program to see."""
+        outcome = ticket.outcome
+        assert outcome is not None
+        if outcome.status is Status.PEER_LOST:
+            # Until now it was only a send or receive that nobody waited for.
+            self._engine.fail(outcome)
+        return error_for(outcome, self._global_ranks)
+
     def new_backlog(self) -> Backlog:
         self._require_own_process()
-        self._require_open()
-        self._bury_orphans()
-        return Backlog(self._engine, self._timeout)
+        with self._lock:
+            self._require_open()
+            self._bury_orphans()
+            self._queues.add(backlog := Backlog(self._engine))
+        return backlog
 
     def retain(self, backlog: Backlog) -> None:
         """Before each of its steps is enqueued."""
-        if self._closed or os.getpid() != self._process:
-            self._require_own_process()
-            self._require_open()
+        self.require_usable()
         self._backlogs.add(backlog)
 
     def release(self, backlog: Backlog) -> None:
@@ -81,62 +113,109 @@ class Calls:
         return backlog.drain(patience)
 
     def failure_of(self, backlog: Backlog) -> Error | None:
-        outcome = backlog.queue.take_failure()
-        return None if outcome is None else error_for(outcome, self._timeout, self._global_ranks)
+        outcome = backlog.queue.failure()
+        return None if outcome is None else error_for(outcome, self._global_ranks)
+
+    def fail(self, why: str) -> None:
+        """Ends the communicator on every rank, which all name this one."""
+        self._engine.fail(Outcome(Status.PEER_LOST, [self.rank], [why]))
 
     def close(self, cause: BaseException | None = None) -> None:
-        """Finishes what is under way. With a cause, drops it instead, and tells the other ranks."""
+        """Finishes what is under way. With a cause, drops it instead, and tells the other ranks.
+
+        While an exception is being handled, as in a `finally`, the calls get only a moment.
+        """
         if os.getpid() != self._process:
             return
-        with self._lock:
-            self._closed = True
-            self._collect()
-            backlogs = list(self._backlogs)
-            if cause is not None and (self._unfinished or backlogs):
-                self._abort(f"it left the call on {type(cause).__name__}")
-        try:
-            for backlog in backlogs:
-                patience = math.inf if cause is None else _KERNEL_GRACE
-                if backlog.queue.is_own_thread() or not backlog.drain(patience):
-                    self.release(backlog)
-                    backlog.keep_for_ever()
-            self._engine.close(None)
-            while not self._engine.wait_closed(SLICE):
-                pass
-        except BaseException:
-            self._abort("it was interrupted")
-            self._engine.wait_closed(self._timeout)
-            raise
-        finally:
-            self._collect()
+        self._collect()
+        drops = cause is not None and (self._unfinished or self._backlogs)
+        cause = cause or sys.exception()
+        if drops or not self._finish(_GRACE if _exiting.gives_up(cause) else math.inf):
+            self._abort(f"it left the call on {type(cause).__name__}")
 
     def let_go(self) -> None:
-        """Closes once nothing refers to the communicator, or as the interpreter exits."""
-        crashed = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
-        self.close(getattr(sys, "last_value", None) if crashed else None)
+        """Nothing refers to the communicator. That may be because the program is giving up, so
+        whatever takes longer than a moment goes on in the background, until the exit."""
+        if os.getpid() == self._process:
+            self._finish(_GRACE)
 
-    def _bury_orphans(self) -> None:
-        with self._lock:
-            for backlog in [each for each in self.orphans if each.queue.wait_idle(0)]:
-                self.orphans.remove(backlog)
-                if backlog.retire():
-                    self.release(backlog)
+    def leave(self) -> None:
+        """As the interpreter exits."""
+        if os.getpid() != self._process or self not in _OPEN:
+            return
+        if (crash := _exiting.crash()) or _PROGRAM.ran_to_its_end():
+            self.close(crash)
+        elif self._finish(0 if self._closed else _GRACE):
+            return
+        elif all(backlog.queue.wait_idle(0) for backlog in list(self._backlogs)):
+            # Only the C library learns the status, once the interpreter is gone.
+            keep_for_ever(self)
+            self._engine.decide_at_exit(Outcome(Status.PEER_LOST, [self.rank], ["it has failed"]))
+            _OPEN.pop(self, None)
+        else:
+            self._abort("it left the call on SystemExit")  # a queue may need the interpreter
+
+    def _finish(self, patience: float) -> bool:
+        """Takes no more calls. Returns whether the others have finished within this time."""
+        until = time.monotonic() + patience
+        try:
+            with self._lock:
+                self._closed = True
+            for backlog in list(self._backlogs):
+                if backlog.queue.is_own_thread():
+                    self._abandon(backlog)
+                elif not backlog.drain(until - time.monotonic()):
+                    return False
+            self._stop_queues()
+            self._engine.close()
+            if not within(until - time.monotonic(), lambda each, _: self._engine.wait_closed(each)):
+                return False
+        except BaseException:
+            self._abort("it was interrupted")
+            raise
+        self._collect()
+        _OPEN.pop(self, None)
+        return True
 
     def _abort(self, why: str) -> None:
+        self._closed = True
+        self._stop_queues()
+        self.fail(why)
+        self._engine.close()
         for backlog in list(self._backlogs):
-            backlog.queue.stop()
-        self._engine.close(Outcome(Status.PEER_LOST, [self.rank], [why]))
+            if backlog.queue.is_own_thread() or not backlog.drain(_KERNEL_GRACE):
+                self._abandon(backlog)
+        self._finish(math.inf)
+
+    def _stop_queues(self) -> None:
+        with self._lock:
+            for backlog in self._queues:
+                backlog.queue.stop()
+
+    def _abandon(self, backlog: Backlog) -> None:
+        """For when a compute step is still running, and cannot be waited for."""
+        keep_for_ever(backlog)
+        self.release(backlog)
+
+    def _bury_orphans(self) -> None:
+        for backlog in [each for each in self.orphans if each.queue.wait_idle(0)]:
+            self.orphans.remove(backlog)
+            if backlog.retire():
+                self.release(backlog)
 
     def _collect(self) -> None:
         with self._lock:
-            for number, outcome in self._engine.take_outcomes():
-                ticket = self._unfinished.pop(number)
-                ticket.error, ticket.memory = (
-                    error_for(outcome, self._timeout, self._global_ranks),
-                    None,
-                )
-                if ticket.error is None and outcome.ranks:
-                    ticket.source = outcome.ranks[0]
+            self._engine.move_outcomes(self._arrived)
+            for number, outcome in list(self._arrived.items()):
+                if ticket := self._unfinished.get(number):
+                    ticket.outcome, ticket.memory = outcome, None
+                    self._unfinished.pop(number, None)
+                self._arrived.pop(number, None)
+
+    def require_usable(self) -> None:
+        if self._closed or os.getpid() != self._process:
+            self._require_own_process()
+            self._require_open()
 
     def _require_open(self) -> None:
         if self._closed:
@@ -145,3 +224,10 @@ class Calls:
     def _require_own_process(self) -> None:
         if os.getpid() != self._process:
             raise Error("a communicator cannot be used in a forked child; call wiresum.init there")
+
+
+@atexit.register
+def _leave_all() -> None:
+    for calls in reversed(list(_OPEN)):
+        calls.leave()
+    _PROGRAM.forget()

@@ -57,9 +57,8 @@ class Communicator:
         self._used: Counter[str] = Counter()
         self._latest: dict[str, str] = {}
         self._engine, self._planner = join(world, timeout, self._tuning)
-        self._calls = Calls(self._engine, world, timeout)
-        # A rank that exits without closing may still hold results that others lack.
-        weakref.finalize(self, self._calls.let_go)
+        self._calls = Calls(self._engine, world)
+        weakref.finalize(self, self._calls.let_go).atexit = False  # `Calls` sees to the exit
 
     @property
     def rank(self) -> int:
@@ -329,7 +328,7 @@ class Communicator:
         return {**self._engine.stats(), **choices}
 
     def close(self) -> None:
-        """Finishes the calls under way, and waits until no other rank needs their results."""
+        """Finishes the calls under way. While an exception is being handled, they get 2 s."""
         self._calls.close()
 
     def __enter__(self) -> Self:
@@ -345,6 +344,15 @@ class Communicator:
 
     def __repr__(self) -> str:
         return f"<wiresum.Communicator rank {self.rank} of {self.size}>"
+
+    def _set_timeout(self, timeout: float) -> None:
+        """Of the calls that are made from now on. Those under way keep theirs."""
+        self._timeout = _arguments.seconds(timeout)
+        self._engine.set_timeout(self._timeout)
+
+    def _leave(self) -> None:
+        """Closes as the interpreter's exit does, for an exit handler that must know when."""
+        self._calls.leave()
 
     def _whole(self, buffer: object, name: str, row: View) -> tuple[View, bool]:
         """The buffer that has a row for each rank, and whether `row` overlaps another's."""
@@ -393,8 +401,7 @@ class Communicator:
         overlap: bool = False,
     ) -> Work[_Buffer]:
         arrays = source.array if source else None, target.array if target else None
-        call = Collective(plan.digest, plan.schedule, plan.dtype, *arrays, overlap, plan.counts)
-        work = self._submit(call, arrays, result)
+        work = self._submit(plan.call(*arrays, overlap), arrays, result)
         self._used[plan.algorithm] += 1
         self._latest[collective] = plan.algorithm
         return work
@@ -424,9 +431,8 @@ class Communicator:
         """Every rank's note, for `split`."""
         own = view_of(json.dumps(note).encode().ljust(_NOTE_BYTES), writable=False)
         notes = view_of(np.empty((self.size, _NOTE_BYTES), np.uint8), writable=True)
-        plan = self._plan("allgather", own.length, own, "recursive")
-        call = Collective("split", plan.schedule, plan.dtype, own.array, notes.array, False, ())
-        self._submit(call, (own, notes), None).wait()
+        plan = self._plan("allgather", own.length, own, "recursive")._replace(digest="split")
+        self._submit(plan.call(own.array, notes.array), (own, notes), None).wait()
         return [json.loads(row.tobytes()) for row in notes.array]
 
 

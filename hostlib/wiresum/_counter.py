@@ -2,10 +2,9 @@
 
 import ctypes
 import math
-import time
 
 from . import _arguments
-from ._backlog import SLICE
+from ._backlog import within
 from ._engine import ADD_TO_TRIGGER, WAIT_FOR_TRIGGER, Trigger
 from ._errors import BadTypeError, TimeoutError
 
@@ -42,10 +41,9 @@ class Counter:
     def wait(self, value: int, timeout: float | None = None) -> None:
         """Returns once it is at least `value`."""
         value = _arguments.integer(value, "value", AMOUNTS)
-        until = time.monotonic() + (math.inf if timeout is None else timeout)
-        while self.native_wait(self.address, value, min(SLICE, until - time.monotonic())):
-            if time.monotonic() >= until:
-                raise TimeoutError(f"after {timeout:g} s the counter is {self.value}, not {value}")
+        patience = math.inf if timeout is None else timeout
+        if not within(patience, lambda each, _: not self.native_wait(self.address, value, each)):
+            raise TimeoutError(f"after {timeout:g} s the counter is {self.value}, not {value}")
 
     def __repr__(self) -> str:
         return f"<wiresum.Counter at {self.value}>"

@@ -58,7 +58,7 @@ def _disagreement(digests: Sequence[str], global_ranks: Sequence[int]) -> str:
     )
 
 
-def error_for(outcome: Outcome, timeout: float, global_ranks: Sequence[int] = ()) -> Error | None:
+def error_for(outcome: Outcome, global_ranks: Sequence[int] = ()) -> Error | None:
     def name(*ranks: int) -> str:
         return name_ranks(ranks, global_ranks)
 
@@ -84,9 +84,10 @@ def error_for(outcome: Outcome, timeout: float, global_ranks: Sequence[int] = ()
                 f"{name(receiver)} had started its receive, so the message was dropped"
             )
         case Status.STALLED:
+            wanted, value, timeout = outcome.notes
             return TimeoutError(
-                f"timed out after {timeout:g} s waiting for a counter to reach {outcome.notes[0]}; "
-                f"it is {outcome.notes[1]}"
+                f"timed out after {timeout} s waiting for a counter to reach {wanted}; "
+                f"it is {value}"
             )
         case Status.FAILED_STEP:
             return Error(outcome.notes[0])
@@ -94,11 +95,12 @@ def error_for(outcome: Outcome, timeout: float, global_ranks: Sequence[int] = ()
             return PeerLostError(f"lost {name(*outcome.ranks)}: {outcome.notes[0]}")
         case Status.TIMEOUT if outcome.ranks:
             return TimeoutError(
-                f"timed out after {timeout:g} s waiting for {name(*outcome.ranks)}, "
+                f"timed out after {outcome.notes[0]} s waiting for {name(*outcome.ranks)}, "
                 "which did not make the call or cannot be reached"
             )
         case Status.TIMEOUT:
             return TimeoutError(
-                f"timed out after {timeout:g} s: all ranks are in the call, but no data arrives"
+                f"timed out after {outcome.notes[0]} s: "
+                "all ranks are in the call, but no data arrives"
             )
     return Error(f"the communicator is broken: {outcome.notes[0]}")

@@ -8,7 +8,7 @@ from . import _algorithms
 from ._algorithms.shape import Shape
 from ._buffers import Element
 from ._dispatcher import Case, Tuning
-from ._engine import Compiled, Dtype, size_of
+from ._engine import Collective, Compiled, Dtype, size_of
 from ._errors import BadTypeError, Error
 from ._layout import Layout
 from ._schedule import Schedule
@@ -64,6 +64,20 @@ class Plan(NamedTuple):
     schedule: Compiled
     dtype: Dtype
     counts: tuple[int, ...]  # for the opening round: to each rank, then from each
+    closing_round: bool  # some rank uses the switches
+
+    def call(self, source: Any, target: Any, overlap: bool = False) -> Collective:
+        """The engine's call for these arrays. With `overlap` it works on a copy of the source."""
+        return Collective(
+            self.digest,
+            self.schedule,
+            self.dtype,
+            source,
+            target,
+            overlap,
+            self.counts,
+            self.closing_round,
+        )
 
 
 class Planner:
@@ -118,6 +132,7 @@ class Planner:
             self._compiler(_algorithms.schedule(chosen, shape)),
             element.dtype,
             sum(counts, ()),
+            chosen == "network",
         )
 
     def _resolve(self, algorithm: str, shape: Shape) -> str:

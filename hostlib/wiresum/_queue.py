@@ -27,6 +27,7 @@ class Queue:
         self._native = self._backlog.queue
         self._lock = threading.RLock()
         self._raised: list[BaseException] = []
+        self._error: BaseException | None = None  # that `wait` has yet to raise
         self._lists: dict[tuple[Request, ...], list[Any]] = {}
 
         # What the steps since the last `wait` use. The backlog keeps it alive, if this object dies.
@@ -50,9 +51,11 @@ class Queue:
                 if request._started or request._backlog is not self._backlog or request._tensor:
                     self._require_startable(request)
             self._calls.retain(self._backlog)
+            for request in listed:
+                request._backlog = self._backlog
             self._native.start(natives, trigger, value)
             for request in listed:
-                request._started, request._backlog = True, self._backlog
+                request._started = True
 
     def enqueue_wait(self, requests: Requests) -> None:
         """Holds the later steps back until these requests have finished."""
@@ -101,10 +104,18 @@ class Queue:
                 raise TimeoutError(f"the queue is still at work after {timeout:g} s")
             with self._lock:
                 if self._native.wait_idle(0):  # unless another thread has just given it more
-                    return self._conclude()
+                    self._conclude()
+                    break
+        # No interrupt can come between these, since Python looks for one only around calls.
+        error, self._error = self._error, None
+        if error is not None:
+            raise error
 
     def _conclude(self) -> None:
-        error: BaseException | None = self._calls.failure_of(self._backlog)
+        if failure := self._calls.failure_of(self._backlog):
+            self._error = self._raised[-1] if self._raised else failure
+            self._native.clear_failure()
+        self._raised.clear()
         for request in list(self._requests):
             if request._backlog is self._backlog and request._native is not None:
                 request._started = request._native.started()  # a failure has dropped steps
@@ -114,10 +125,6 @@ class Queue:
         self._lists.clear()
         if not self._requests:
             self._calls.release(self._backlog)
-        if self._raised:
-            error = self._raised.pop()
-        if error is not None:
-            raise error
 
     def _resolve(self, requests: Any) -> tuple[tuple[Request, ...], list[Any]]:
         """A loop gives the same few lists again and again, and each is checked once."""

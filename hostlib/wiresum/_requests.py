@@ -14,7 +14,7 @@ from . import _engine
 from ._backlog import Backlog
 from ._buffers import ELEMENTS, View, address_of
 from ._calls import Calls, Ticket
-from ._engine import SERIES_KEYS, Collective, Dtype, Transfer
+from ._engine import SERIES_KEYS, Dtype, Transfer
 from ._errors import BadTypeError, BadValueError, Error, MismatchError, TimeoutError
 from ._planner import Plan
 from ._work import Work
@@ -72,7 +72,7 @@ class Request(abc.ABC):
         if not all(self._calls.wait(ticket, until - time.monotonic()) for ticket in tickets):
             return False
         if tickets:
-            self._flaw = next((ticket.error for ticket in tickets if ticket.error), None)
+            self._flaw = next(filter(None, map(self._calls.error_of, tickets)), None)
             if isinstance(self._flaw, TimeoutError):
                 self._flaw = TimeoutError(f"the {self._title} found no match: {self._flaw}")
             try:
@@ -139,14 +139,12 @@ class Series(Request):
         self._key = np.array([1 + secrets.randbelow(SERIES_KEYS - 1)], np.uint64)
 
     def _greet(self) -> list[Ticket]:
-        digest, plan, key = f"match of {self._title}", self._of_key, self._key
-        call = Collective(digest, plan.schedule, plan.dtype, key, key, False, ())
-        return [self._calls.submit(call, key)]
+        plan, key = self._of_key._replace(digest=f"match of {self._title}"), self._key
+        return [self._calls.submit(plan.call(key, key), key)]
 
     def _conclude(self) -> _engine.Request:
-        plan, array = self._plan, self._view.array
-        call = Collective("", plan.schedule, plan.dtype, array, array, False, ())
-        return _engine.Request.of_series(call, int(self._key[0]))
+        array = self._view.array
+        return _engine.Request.of_series(self._plan.call(array, array), int(self._key[0]))
 
 
 def own_requests(calls: Calls, requests: Any) -> list[Request]:
@@ -173,8 +171,14 @@ class Matching(Work[None]):
         for request in self._requests:
             if request.matched or request._handshake:
                 raise BadValueError(f"the {request._title} has been given to match already")
-        for request in self._requests:
-            request._handshake = request._greet()
+        calls.require_usable()
+        try:
+            for request in self._requests:
+                request._handshake = request._greet()
+        except BaseException:
+            # Requests pair up by their order, so after half a match the wrong ones would.
+            calls.fail("it was interrupted in a match")
+            raise
 
     @property
     def source(self) -> None:

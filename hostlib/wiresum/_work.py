@@ -32,6 +32,6 @@ class Work(Generic[Result]):
             self._calls.wait(self._ticket)
         elif not self._calls.wait(self._ticket, timeout):
             raise TimeoutError(f"the call is still under way after {timeout:g} s")
-        if self._ticket.error is not None:
-            raise self._ticket.error
+        if error := self._calls.error_of(self._ticket):
+            raise error
         return self._result

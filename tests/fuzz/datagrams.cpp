@@ -73,7 +73,7 @@ void run(FuzzedDataProvider input) {
   Bytes memory;
   const int rank = input.ConsumeIntegralInRange(0, kHosts - 1);
   Core core(rank, kHosts, 1h, job_of(rank));
-  core.submit(0, call_of(input, memory));
+  core.submit(0, call_of(input, memory), 1s);
   for (Time now = 1s; input.remaining_bytes() > 0; now += input.ConsumeBool() ? 5ms : 0ms) {
     core.advance(now);
     core.datagrams().clear();

@@ -27,7 +27,7 @@ struct Script : Channel {
     return size;
   }
   pollfd interest(bool /*writing*/) const override { return {}; }
-  bool can_damage() const override { return checked; }
+  bool is_remote() const override { return checked; }
 
   Bytes bytes;
   size_t piece = 1;
@@ -77,12 +77,12 @@ void start_calls(Core& core, int peer, bool all_judge, std::array<Bytes, kTicket
   const auto trip = [&](Ticket ticket, bool sending) {
     return Trip{std::make_shared<Route>(Route{tensor(ticket), sending, false, peer, 0, 1})};
   };
-  core.submit(kCollective, collective(kCollective, std::vector<uint64_t>(all_judge ? 6 : 0)));
-  core.submit(kRound, Round{std::make_shared<Series>(Series{collective(kRound, {}), 1})});
-  core.submit(kReceive, Transfer{"", tensor(kReceive), false, kAnyRank, 0});
-  core.submit(kSend, Transfer{"", tensor(kSend), true, peer, 0});
-  core.submit(kTripIn, trip(kTripIn, false));
-  core.submit(kTripOut, trip(kTripOut, true));
+  core.submit(kCollective, collective(kCollective, std::vector<uint64_t>(all_judge ? 6 : 0)), 1s);
+  core.submit(kRound, Round{std::make_shared<Series>(Series{collective(kRound, {}), 1})}, 1s);
+  core.submit(kReceive, Transfer{"", tensor(kReceive), false, kAnyRank, 0}, 1s);
+  core.submit(kSend, Transfer{"", tensor(kSend), true, peer, 0}, 1s);
+  core.submit(kTripIn, trip(kTripIn, false), 1s);
+  core.submit(kTripOut, trip(kTripOut, true), 1s);
 }
 
 // It has what the error's message is made of.
@@ -90,12 +90,11 @@ bool can_be_told(const Outcome& outcome) {
   const size_t ranks = outcome.ranks.size();
   const size_t notes = outcome.notes.size();
   switch (outcome.status) {
-    case Status::kDone:
-    case Status::kTimeout: return true;
+    case Status::kDone: return true;
     case Status::kUnpaired: return ranks == 2 && notes == 2;
     case Status::kUnready: return ranks == 2 && notes > 0;
     case Status::kPeerLost: return ranks > 0 && notes > 0;
-    case Status::kStalled: return notes > 1;
+    case Status::kStalled: return notes == 3;
     default: return notes > 0;
   }
 }
@@ -120,6 +119,8 @@ void run(FuzzedDataProvider input) {
     script->piece = input.PickValueInArray({100'000, 1000, 31});
     try {
       core.advance(now);
+      core.watch({true, 1, kAnyRank, true}, {1s, 30s}, now);
+      core.watch({false, 0, kAnyRank, false}, {1s, 30s}, now);
       while (!script->bytes.empty()) {
         connection.drain(buffer, [&](Frame frame) { core.receive(std::move(frame), now); });
       }

@@ -208,23 +208,16 @@ def test_nobody_runs_more_than_a_horizon_ahead_of_a_stalled_block():
     assert HORIZON <= furthest < 2 * HORIZON
 
 
-def test_a_leader_does_not_close_while_a_rank_lacks_its_result():
+def test_no_call_ends_while_a_rank_lacks_a_result():
     network = LossyNetwork("star:hosts=3")
     network.tamper = lambda _, receiver, frame: (
         None if receiver == "h2" and network.now < 500 * MILLISECOND else frame
     )
-    closed_early = []
-
-    def close():
-        network.cores[0].close(network.now)
-        network.advance(0)
-
-    network.after(100 * MILLISECOND, close)
-    network.after(490 * MILLISECOND, lambda: closed_early.append(network.cores[0].closed()))
+    ended_early = []
+    network.after(490 * MILLISECOND, lambda: ended_early.append(any(network.outcomes)))
     inputs = blocks_of(network, 1)
     assert_sum(network.allreduce(inputs), inputs)
-    assert closed_early == [False]
-    network.run_until(network.cores[0].closed, seconds=1)
+    assert ended_early == [False]
 
 
 def test_switches_may_forget_everything():

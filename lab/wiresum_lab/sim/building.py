@@ -17,8 +17,8 @@ _SWITCH = Path(wiresum_softswitch.__file__).with_name("include")
 
 # The engine's files that do no I/O.
 _CORE = (
-    "accumulate birkhoff core execution fast frame lanes leader mail opening pace packet roster "
-    "rounds routes schedule sparse stream tensor transfers"
+    "accumulate birkhoff closing core detector execution fast frame lanes leader mail opening "
+    "pace packet rounds routes schedule sparse stream tensor transfers"
 )
 _FLAGS = ["-std=c++20", "-O2", "-ftree-vectorize", "-DNDEBUG", "-w"]
 _FLAGS += ["-ffp-contract=off", "-fno-trapping-math"]  # as CMakeLists.txt has them

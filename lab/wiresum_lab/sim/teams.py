@@ -68,7 +68,10 @@ class Team:
         return Report(first_block, ended, dict(zip(_STATS, counts, strict=True)), outcome)
 
     def error(self, outcome: Outcome) -> Error | None:
-        return error_for(outcome, _TIMEOUT / self._network.slowdown)
+        if outcome.status is Status.TIMEOUT:  # the engine's clock runs in slow motion
+            seconds = f"{_TIMEOUT / self._network.slowdown:g}"
+            outcome = Outcome(outcome.status, outcome.ranks, [seconds])
+        return error_for(outcome)
 
     def _seat(self, nic: str) -> Seat:
         """What a welcome would tell."""

@@ -26,7 +26,7 @@ void Rank::call(wiresum::Collective collective) {
   in_call_ = true;
   ++team_.busy;
   if (dead_) return finish({wiresum::Status::kPeerLost, {rank_}, {"it was killed"}});
-  core_.submit(0, std::move(collective));
+  core_.submit(0, std::move(collective), now());
   alarm_.set(now());
 }
 

@@ -1,0 +1,153 @@
+#include "detector.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace wiresum {
+namespace {
+
+using namespace std::chrono_literals;
+
+// What a third rank sent before a peer departed may take this long to arrive, and can spare a call
+// from needing that peer. It covers one of TCP's retransmissions.
+constexpr Time kGrace = 500ms;
+
+// News of progress passes one waiting rank with each round of probes, so this many rounds let a
+// chain of ranks wait for one that is busy.
+constexpr int kProbesPerTimeout = 16;
+
+}  // namespace
+
+void Detector::leaving(int peer, Time now) {
+  peers_.at(peer).leaving = true;
+  depart(peer, now);
+}
+
+void Detector::disconnected(int peer, Time now) {
+  peers_.at(peer).disconnected = true;
+  depart(peer, now);
+}
+
+void Detector::depart(int peer, Time now) {
+  if (departed_.insert(peer).second) peers_[peer].departed = now;
+}
+
+void Detector::answer(const Frame& probe, std::optional<Time> moved, Time now) {
+  Bytes body;
+  append_number(body, (now - moved.value_or(active_)).count());
+  const FrameKind kind = moved ? FrameKind::kPresent : FrameKind::kAbsent;
+  mail_.send(probe.peer, kind, probe.header.call, probe.header.index, std::move(body));
+}
+
+// Progress is dated back from when the probe left, not from when its answer came. So it can only
+// seem older than it is, and ranks that wait for each other cannot keep it fresh.
+void Detector::take_answer(const Frame& frame, Time now) {
+  const auto [size, kind, call, stamp, check] = frame.header;
+  const Time sent(std::min<uint64_t>(stamp, now.count()));
+  const Time progress =
+      sent - Time(std::min<uint64_t>(BodyReader(frame.body).number(), sent.count()));
+  active_ = std::max(active_, progress);
+  if (call == kPointToPoint) {
+    Time& moved = peers_.at(frame.peer).moved;
+    moved = std::max(moved, progress);
+  }
+  const auto found = probings_.find({call, kAnyRank});
+  if (found == probings_.end()) return;
+  Probing& probing = found->second;
+  probing.progress = std::max(probing.progress, progress);
+  Time& answered = kind == FrameKind::kPresent ? probing.present[frame.peer] : probing.absence;
+  answered = std::max(answered, sent);
+}
+
+Outcome Detector::loss_of(int peer) const {
+  const char* cause = peers_.at(peer).leaving
+                          ? "it closed its communicator without making this call"
+                          : "its connection ended";
+  return {Status::kPeerLost, {peer}, {cause}};
+}
+
+std::optional<Outcome> Detector::obstacle(int peer, bool sending) const {
+  if (peer != kAnyRank) {
+    const Peer& other = peers_.at(peer);
+    if (other.disconnected || (other.leaving && !sending)) return loss_of(peer);
+    return {};
+  }
+  if (departed_.empty() || int(departed_.size()) < size() - 1) return {};
+  return loss_of(first_dead().value_or(*departed_.begin()));
+}
+
+std::optional<int> Detector::first_dead() const {
+  const auto dead = [this](int peer) { return !peers_[peer].leaving; };
+  const auto found = std::find_if(departed_.begin(), departed_.end(), dead);
+  return found == departed_.end() ? std::nullopt : std::optional(*found);
+}
+
+// No collective ends anywhere before every rank has begun it. So a rank that departed while this
+// one, or another, had yet to begin has left its part undone.
+std::optional<Outcome> Detector::judge(const Running& collective, Wait wait, Time now) {
+  const Subject subject{collective.call, kAnyRank};
+  wait.since = std::max(wait.since, collective.moved);
+  std::optional<Outcome> timeout = judge_silence(subject, wait, now);
+  for (const int peer : departed_) {
+    const Time departed = peers_[peer].departed;
+    if (departed <= collective.began) return loss_of(peer);
+    if (const Time due = departed + std::min(kGrace, wait.timeout / 2); now < due) {
+      next_look_ = std::min(next_look_, due);
+      continue;
+    }
+    const Probing& probing = probings_[subject];
+    if (collective.needs(peer) || probing.absence >= departed) return loss_of(peer);
+    if (probing.sent < departed) probe(subject, now);
+  }
+  return timeout;
+}
+
+std::optional<Outcome> Detector::judge(int peer, bool sending, Wait wait, Time now) {
+  if (auto loss = obstacle(peer, sending)) return loss;
+  const Subject subject{kPointToPoint, peer};
+  for (const int rank : ranks_of(subject)) wait.since = std::max(wait.since, peers_[rank].moved);
+  return judge_silence(subject, wait, now);
+}
+
+std::optional<Outcome> Detector::judge_silence(Subject subject, Wait wait, Time now) {
+  const Time interval = wait.timeout / kProbesPerTimeout;
+  next_look_ = wait.since + interval;
+  if (now < next_look_) return {};
+
+  const Probing& probing = probings_[subject];
+  const Time quiet = std::max(wait.since, probing.progress);
+  if (now >= probing.sent + interval) probe(subject, now);
+  next_look_ = probing.sent + interval;
+  // Even if this rank was suspended, a probe of this silence must have had time to be answered.
+  if (probing.sent_before <= quiet) return {};
+  next_look_ = std::min(next_look_, quiet + wait.timeout);
+  if (now < quiet + wait.timeout) return {};
+
+  if (const auto dead = first_dead(); dead && subject.second == kAnyRank) return loss_of(*dead);
+  Outcome timeout{Status::kTimeout, {}, {in_seconds(wait.timeout)}};
+  const Time lately = std::min(probing.sent_before, now - wait.timeout / 2);
+  for (const int rank : ranks_of(subject)) {
+    const auto found = probing.present.find(rank);
+    if (found == probing.present.end() || found->second < lately) timeout.ranks.push_back(rank);
+  }
+  return timeout;
+}
+
+void Detector::probe(Subject subject, Time now) {
+  Probing& probing = probings_[subject];
+  probing.sent_before = std::exchange(probing.sent, now);
+  for (const int rank : ranks_of(subject)) {
+    mail_.send(rank, FrameKind::kProbe, subject.first, now.count());
+  }
+}
+
+std::vector<int> Detector::ranks_of(Subject subject) const {
+  if (subject.second != kAnyRank) return {subject.second};
+  std::vector<int> ranks;
+  for (int rank = 0; rank < size(); ++rank) {
+    if (rank != rank_ && departed_.count(rank) == 0) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+}  // namespace wiresum

@@ -1,0 +1,107 @@
+// The failure detector: the one place that decides that a call of any kind can never end.
+//
+// A call is *lost* when it needs more from a rank that has departed, by closing or by dying. A
+// departure alone proves nothing, since a rank may end as soon as its own call has returned.
+//
+// A call *times out* when, for a whole timeout, neither it nor a rank that it waits for has moved
+// data. To learn that, a rank whose call is quiet sends *probes*, which engines answer even while
+// their interpreters are busy. A rank that has made the call tells when that call last moved. One
+// that has not tells when anything last moved, there or on a rank that it waits for in turn.
+//
+// The detector has no timers. Whoever waits for a call asks it again and again, so a call that
+// nobody waits for never times out.
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "mail.hpp"
+
+namespace wiresum {
+
+// In a probe, in place of a collective's number: it asks about sends and receives.
+constexpr uint64_t kPointToPoint = (uint64_t{1} << 63) - 1;
+
+// Since when a call has been waited for, and how long it may go without progress.
+struct Wait {
+  Time since;
+  Time timeout;
+};
+
+// A collective that is under way here, plain or persistent.
+struct Running {
+  uint64_t call;  // its number in frames
+  Time began;
+  Time moved;
+  std::function<bool(int)> needs;  // whether it is stuck until that rank sends more
+};
+
+class Detector {
+ public:
+  Detector(int rank, int size, Mail& mail) : rank_(rank), peers_(size), mail_(mail) {}
+
+  int rank() const { return rank_; }
+  int size() const { return int(peers_.size()); }
+
+  // What this rank sees happen.
+  void moved(Time now) { active_ = now; }
+  void moved_with(int peer, Time now) { peers_.at(peer).moved = active_ = now; }
+  void leaving(int peer, Time now);
+  void disconnected(int peer, Time now);
+
+  // When data last moved here, or on a rank that this one waited for.
+  Time active() const { return active_; }
+
+  // `moved` is when the probe's call last moved here, or nothing if this rank has not made it.
+  void answer(const Frame& probe, std::optional<Time> moved, Time now);
+  void take_answer(const Frame& frame, Time now);
+
+  // Why a send to this rank, or a receive from it, can never end.
+  std::optional<Outcome> obstacle(int peer, bool sending) const;
+
+  // Each gives the reason why the call can never end, if there is one by now.
+  std::optional<Outcome> judge(const Running& collective, Wait wait, Time now);
+  std::optional<Outcome> judge(int peer, bool sending, Wait wait, Time now);
+
+  // When the call that was judged last should be judged again, at the latest.
+  Time next_look() const { return next_look_; }
+
+  // The collective has ended.
+  void forget(uint64_t call) { probings_.erase({call, kAnyRank}); }
+
+ private:
+  struct Peer {
+    Time moved{};  // a send or a receive, with this rank or by its own account
+    Time departed = kNever;
+    bool leaving = false;  // it sends no more, but may still receive
+    bool disconnected = false;
+  };
+
+  // The probes about one call, and what their answers told. All times are on this rank's clock.
+  struct Probing {
+    Time sent{};
+    Time sent_before{};
+    Time progress{};
+    Time absence{};               // of the latest probe that a rank without the call answered
+    std::map<int, Time> present;  // of the latest that each rank with the call answered
+  };
+
+  using Subject = std::pair<uint64_t, int>;  // a call, and the rank that it waits for or kAnyRank
+
+  void depart(int peer, Time now);
+  Outcome loss_of(int peer) const;
+  std::optional<int> first_dead() const;  // of those that departed without closing
+  std::optional<Outcome> judge_silence(Subject subject, Wait wait, Time now);
+  void probe(Subject subject, Time now);
+  std::vector<int> ranks_of(Subject subject) const;
+
+  int rank_;
+  std::vector<Peer> peers_;
+  std::set<int> departed_;
+  std::map<Subject, Probing> probings_;
+  Mail& mail_;
+  Time active_{};
+  Time next_look_ = kNever;
+};
+
+}  // namespace wiresum
