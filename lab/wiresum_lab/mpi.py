@@ -41,10 +41,10 @@ rank={folder}/$OMPI_COMM_WORLD_RANK
 exec >"$rank.out" 2>"$rank.err"
 . "$rank.env"
 trap : TERM
-echo $$ >"$rank.pid"
+echo $$ 1<>"$rank.pid"
 (cd {directory} && exec {command})
 status=$?
-echo $status >"$rank.status"
+echo $status 1<>"$rank.status"
 exit $status
 """
 
@@ -155,7 +155,7 @@ class MpiWorkers:
     def _notes(self, kind: str) -> list[int | None]:
         """What each rank's script has written so far."""
         paths = (self._folder / f"{rank}.{kind}" for rank in range(len(self._hosts)))
-        texts = (path.read_text() if path.exists() else "" for path in paths)
+        texts = (path.read_text().strip() for path in paths)
         return [int(text) if text else None for text in texts]
 
     def _write(self, name: str, text: str) -> None:
@@ -182,6 +182,8 @@ class MpiWorkers:
         own |= self._fabric.environment(rank) | library
         own["OMPI_MCA_btl_tcp_if_include"] = own["WIRESUM_SOCKET_IFNAME"]
         self._write(f"{rank}.env", shlex.join(["export", *map("=".join, own.items())]))
+        for note in ("pid", "status"):  # the script writes over these, so a full disk loses neither
+            self._write(f"{rank}.{note}", " " * 16)
 
     def _start(self, found: Mpirun) -> subprocess.Popen[bytes]:
         mpirun = [found.path, "--allow-run-as-root", "--stdin", "none", "--hostfile", "hosts"]
