@@ -3,11 +3,9 @@
 import platform
 from pathlib import Path
 
-from .cache import CompileError, compile_once, compiler, folder_for, key_of
+from .cache import compile_once, compiler, folder_for, key_of
 from .layout import Json
 from .translate import translate
-
-__all__ = ["CompileError", "library_for"]
 
 _INCLUDE = Path(__file__).parent / "include"
 _FLAGS = ["-std=c++17", "-O2", "-ftree-vectorize", "-fPIC", "-shared", "-w"]

@@ -13,8 +13,9 @@ from wiresum_p4runtime.messages import p4rt
 
 from ._runtime import Ports
 from .arbitration import Arbitration, Client, require_device
+from .cache import CompileError
 from .layout import UnsupportedError
-from .native import CompileError, library_for
+from .native import library_for
 from .switch import Switch
 
 _Set = p4rt.SetForwardingPipelineConfigRequest

@@ -8,8 +8,9 @@ import pytest
 
 from tests.embedded import compiled
 from wiresum_softswitch._runtime import Pipeline
+from wiresum_softswitch.cache import CompileError
 from wiresum_softswitch.layout import UnsupportedError
-from wiresum_softswitch.native import CompileError, library_for
+from wiresum_softswitch.native import library_for
 from wiresum_softswitch.translate import translate
 
 # Widths that straddle bytes and limbs. Together they fill whole bytes.
