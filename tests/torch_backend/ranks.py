@@ -2,9 +2,11 @@
 
 import multiprocessing
 import os
+import sys
 import tempfile
 from datetime import timedelta
 
+import pytest
 import torch
 import torch.distributed as dist
 
@@ -12,11 +14,17 @@ import wiresum.torch  # noqa: F401
 
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 PATIENCE = 120  # seconds; only a hang takes so long
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 # The server loads these once, where each rank would take seconds.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
     ["pytest", "torch._dynamo", "torch.distributed.fsdp", "wiresum.torch._group"]
+)
+
+from_torch_2_14 = pytest.mark.skipif(
+    torch.__version__ < (2, 14), reason="this needs torch 2.14; `make torch-versions` has it"
 )
 
 

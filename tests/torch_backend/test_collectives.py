@@ -14,10 +14,14 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.testing import assert_close
 
 import wiresum
-from tests.torch_backend.ranks import on_ranks
+from tests.torch_backend.ranks import from_torch_2_14, on_ranks
 
 SIZE = 3
 RANKS = range(SIZE)
+
+# torch 2.13 renamed these two.
+all_gather_single = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+reduce_scatter_single = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
 
 
 def data(seed, *shape):
@@ -62,8 +66,8 @@ def unusual_tensors(rank):
 
 def tensors_stay_resizable(rank):
     dist.all_reduce(x := data(rank, 4))
-    dist.all_gather_single(out := torch.empty(4 * SIZE), x)
-    dist.reduce_scatter_single(x, out)
+    all_gather_single(out := torch.empty(4 * SIZE), x)
+    reduce_scatter_single(x, out)
     assert_close(x, total(4) * SIZE)
     for storage in (x.untyped_storage(), out.untyped_storage()):
         assert storage.resize_(0).nbytes() == 0
@@ -94,6 +98,26 @@ def all_to_all(rank):
     assert_close(out, torch.cat(expected))
 
 
+def sparse_sums(rank):
+    def entries(rank):
+        """Rank 1 has none, and the others repeat some rows."""
+        count = (7, 0, 3)[rank]
+        rows = data(rank, 1, count).long() % 4
+        return torch.sparse_coo_tensor(rows, data(rank, count, 2), (9, 2), check_invariants=True)
+
+    expected = sum(entries(r).to_dense() for r in RANKS)
+    dist.all_reduce(x := entries(rank))
+    assert x.is_sparse and x.is_coalesced() and len(x.values()) <= 4
+    assert_close(x.to_dense(), expected)
+    with torch.inference_mode():
+        future = dist.all_reduce(entries(rank), dist.ReduceOp.AVG, async_op=True).get_future()
+    assert_close(future.wait()[0].to_dense(), expected / SIZE)
+    dist.all_reduce(x := entries(1))
+    assert not x.to_dense().any()
+    with pytest.raises(wiresum.MismatchError, match=r"rank 2 called .* sparse .* shape \[5\]"):
+        dist.all_reduce(data(rank, 5 if rank == 2 else 4).to_sparse())
+
+
 def coalesced(rank):
     for lengths in ([3, 8], [3, 300_000]):
         with dist._coalescing_manager():
@@ -102,11 +126,11 @@ def coalesced(rank):
         assert_close(xs, [total(n) for n in lengths])
     with dist._coalescing_manager():
         for out in (outs := [torch.empty(n * SIZE) for n in (2, 5)]):
-            dist.all_gather_single(out, data(rank, len(out) // SIZE))
+            all_gather_single(out, data(rank, len(out) // SIZE))
     assert_close(outs, [torch.cat([data(r, n) for r in RANKS]) for n in (2, 5)])
     with dist._coalescing_manager():
         for out in (outs := [torch.empty(n) for n in (2, 5)]):
-            dist.reduce_scatter_single(out, data(rank, len(out) * SIZE))
+            reduce_scatter_single(out, data(rank, len(out) * SIZE))
     assert_close(outs, [total(n * SIZE).chunk(SIZE)[rank] for n in (2, 5)])
 
 
@@ -199,8 +223,11 @@ def refusals(rank):
         "on the CPU, and this one is on meta": lambda: dist.all_reduce(meta),
         "this one is on meta": lambda: dist.all_gather([meta] * SIZE, x),
         "is on meta": lambda: dist.isend(meta, (rank + 1) % SIZE),
-        "dense tensors, and this one is torch.sparse_coo": lambda: dist.all_reduce(x.to_sparse()),
-        "no ReduceOp.PREMUL_SUM": lambda: dist.all_reduce(x, dist.ReduceOp.PREMUL_SUM(2.0)),
+        "dense tensors, and this one is torch.sparse_coo": lambda: dist.reduce(x.to_sparse(), 0),
+        "SUM or AVG of numbers, not op=max": lambda: dist.all_reduce(
+            x.to_sparse(), dist.ReduceOp.MAX
+        ),
+        "no ReduceOp.PREMUL_SUM": lambda: dist.all_reduce(x, dist._make_nccl_premul_sum(2.0)),
         "2 tensors, but the group has 3 ranks": lambda: dist.all_gather([x, x], x),
         "has 2 elements, but this rank's own tensor has 4": lambda: dist.gather(
             x, [x, x[:2], x], dst=rank
@@ -240,6 +267,7 @@ def an_abort_fails_the_calls_under_way(rank):
         tensors_stay_resizable,
         even_and_uneven_lists,
         all_to_all,
+        sparse_sums,
         coalesced,
         batched_sends,
         objects,
@@ -254,3 +282,41 @@ def an_abort_fails_the_calls_under_way(rank):
 )
 def test(check):
     on_ranks(SIZE, check)
+
+
+def beside_another_backend(rank):
+    group = dist.group.WORLD
+    assert group._get_backend(torch.device("cuda")).name() == "gloo"
+    for check in (
+        every_op,
+        unusual_tensors,
+        even_and_uneven_lists,
+        all_to_all,
+        sparse_sums,
+        coalesced,
+        batched_sends,
+        objects,
+        a_barrier_ends_earlier_calls,
+    ):
+        check(rank)
+    assert_close(functional.all_reduce(data(rank, 4), "sum", dist.new_group()).wait(), total(4))
+    backend = group.get_backend(torch.device("cpu"))
+    assert backend.name() == backend.options.backend == "wiresum"
+    assert backend.stats()["bytes_shared"] > 500_000 * 4
+
+
+@from_torch_2_14
+@pytest.mark.parametrize("backend", ["cpu:wiresum,cuda:gloo", "cuda:gloo,cpu:wiresum"])
+def test_a_group_with_a_backend_for_each_device(backend):
+    """gloo stands in for NCCL, which does not start without a GPU."""
+    on_ranks(SIZE, beside_another_backend, backend=backend)
+
+
+def gather_into_one_tensor(rank):
+    dist.gather_single(data(rank, 4), out := torch.zeros(4 * SIZE), dst=1)
+    assert_close(out, torch.cat([data(r, 4) for r in RANKS]) * (rank == 1))
+
+
+@from_torch_2_14
+def test_gather_single():
+    on_ranks(SIZE, gather_into_one_tensor)

@@ -10,7 +10,7 @@ import pytest
 
 pytest.importorskip("torch", reason="torch is not installed")
 
-from tests.torch_backend.ranks import LOOPBACK, PATIENCE
+from tests.torch_backend.ranks import LOOPBACK, PATIENCE, TORCHRUN
 
 # It never names the package, meets twice in torchrun's one store, and never cleans up.
 ONE_STRING = """
@@ -39,9 +39,43 @@ dist.irecv(torch.empty(1), 1).get_future()
 raise KeyError("the script's own bug")
 """
 
+# One process loads torch, and forks a pair of ranks for each way of leaving. Rank 0 leaves with
+# calls under way, and rank 1 makes no call until rank 0 has gone.
+LEAVING = """
+import gc, os, sys, wiresum.torch._group, torch, torch.distributed as dist
 
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+def by_exit():
+    sys.exit(3)
+
+def through_finally():
+    try:
+        by_exit()
+    finally:
+        dist.destroy_process_group()
+
+def meet(way, rank):
+    store = f"file://{sys.argv[1]}/{way.__name__}"
+    dist.init_process_group("wiresum", store, rank=rank, world_size=2)
+    dist.barrier()
+
+gc.freeze()
+for way in by_exit, through_finally:
+    if (second := os.fork()) == 0:
+        if (first := os.fork()) == 0:
+            meet(way, 0)
+            dist.all_reduce(torch.ones(9), async_op=True).get_future().then(id)
+            dist.irecv(torch.empty(1), 1).get_future()
+            way()
+        meet(way, 1)
+        status = os.waitstatus_to_exitcode(os.waitpid(first, 0)[1])
+        try:
+            dist.barrier()
+        except wiresum.PeerLostError as error:
+            print(way.__name__, status, error, flush=True)
+        os._exit(0)
+    os.waitpid(second, 0)
+os._exit(0)
+"""
 
 
 def test_plain_torchrun_needs_one_string():
@@ -68,6 +102,13 @@ def test_an_uncaught_exception_ends_every_rank_with_a_traceback(tmp_path):
     assert [process.returncode for process in ranks] == [1, 1], errors
     assert "the script's own bug" in errors[0].splitlines()[-1]
     assert "PeerLostError: lost rank 0" in errors[1].splitlines()[-1]
+
+
+def test_a_rank_that_gives_up_does_not_wait_for_its_calls(tmp_path):
+    command = ["timeout", str(PATIENCE), sys.executable, "-c", LEAVING, tmp_path]
+    output = subprocess.check_output(command, env=os.environ | LOOPBACK, text=True)
+    assert "by_exit 3 lost rank 0" in output
+    assert "through_finally 3 lost rank 0" in output
 
 
 def test_the_mixture_of_experts_learns_as_it_does_on_gloo(tmp_path):

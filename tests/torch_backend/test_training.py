@@ -1,5 +1,6 @@
 import os
 import signal
+import threading
 
 import pytest
 
@@ -8,7 +9,7 @@ pytest.importorskip("torch", reason="torch is not installed")
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
@@ -26,6 +27,12 @@ def network():
 
 def ddp(group=None):
     return DistributedDataParallel(network(), process_group=group, bucket_cap_mb=0.1)
+
+
+def ddp_in_halves(group=None):
+    model = ddp(group)
+    model._register_builtin_comm_hook(dist.BuiltinCommHookType.FP16_COMPRESS)
+    return model
 
 
 def fsdp2(group=None):
@@ -99,7 +106,7 @@ def train_until_rank_1_dies(rank, parallel):
     return caught.exconly()
 
 
-@with_ddp_and_fsdp2
+@pytest.mark.parametrize("parallel", [ddp, ddp_in_halves, fsdp2])
 def test_a_dead_rank_raises_in_the_others(parallel):
     for error in on_ranks(3, train_until_rank_1_dies, parallel, killed=[1]):
         assert "PeerLostError: lost rank 1" in error
@@ -144,3 +151,52 @@ def losses_with_power_sgd(rank):
 def test_a_hook_may_wait_for_a_future_inside_a_callback():
     for ours, gloos in on_ranks(2, losses_with_power_sgd):
         torch.testing.assert_close(ours, gloos, rtol=1e-4, atol=0)
+
+
+def losses_in_halves(rank):
+    hooked = ddp()
+    hooked.register_comm_hook(None, default_hooks.fp16_compress_hook)
+    models = ddp_in_halves(), hooked, ddp_in_halves(dist.new_group(backend="gloo"))
+    losses = [train(model, rank, 5) for model in models]
+
+    # A caller in Python must not get the future that is made for the built-in hook.
+    threads, halves = [], torch.ones(4, dtype=torch.float16)
+    if rank == 1:
+        dist.recv(torch.empty(1), 0)
+    future = dist.all_reduce(halves, async_op=True).get_future()
+    noted = future.then(lambda _: threads.append(threading.current_thread().name))
+    if rank == 0:
+        dist.send(torch.empty(1), 1)
+    noted.wait()
+    assert rank == 1 or threads == ["wiresum futures"]
+    return losses
+
+
+def test_both_hooks_that_send_halves_follow_gloos():
+    for built_in, in_python, gloos in on_ranks(2, losses_in_halves):
+        torch.testing.assert_close(built_in, gloos, rtol=1e-5, atol=0)
+        torch.testing.assert_close(in_python, gloos, rtol=1e-5, atol=0)
+
+
+def embeddings_beside_gloos(rank):
+    def trained(group):
+        torch.manual_seed(0)
+        layers = nn.Sequential(nn.Embedding(50, 8, sparse=True), nn.Linear(8, 1))
+        model = DistributedDataParallel(layers, process_group=group)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        torch.manual_seed(rank)
+        for _ in range(4):
+            optimizer.zero_grad()
+            model(torch.randint(50, [5 + 7 * rank])).square().mean().backward()
+            optimizer.step()
+        assert layers[0].weight.grad.is_sparse
+        return layers[0].weight.detach()
+
+    return [trained(group) for group in (None, dist.new_group(backend="gloo"))]
+
+
+def test_sparse_gradients_follow_gloos():
+    weights = on_ranks(3, embeddings_beside_gloos)
+    for ours, gloos in weights:
+        assert torch.equal(ours, weights[0][0])
+        torch.testing.assert_close(ours, gloos)

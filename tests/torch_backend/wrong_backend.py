@@ -5,7 +5,9 @@ import signal
 
 import torch.distributed as dist
 
+from wiresum.torch import Options
 from wiresum.torch._group import Group
+from wiresum.torch._membership import Membership
 
 
 class WrongGroup(Group):
@@ -26,4 +28,8 @@ class WrongGroup(Group):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-dist.Backend.register_backend("wrong", WrongGroup, devices=["cpu"])
+def create(request, _):
+    return WrongGroup(Membership(request, Options()))
+
+
+dist.Backend.register_backend("wrong", create, extended_api=True, devices=["cpu"])

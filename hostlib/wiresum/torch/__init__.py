@@ -3,16 +3,17 @@
 torch.distributed.init_process_group("wiresum")
 """
 
-from datetime import timedelta
 from typing import Any
 
-__all__: list[str] = []
+from ._options import Options
+
+__all__ = ["Options"]
 
 
-def _create_group(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
-    from ._group import Group
+def _create(request: Any, pg_options: object) -> Any:
+    from ._group import create
 
-    return Group(store, rank, size, timeout)
+    return create(request, pg_options)
 
 
 def _register() -> None:
@@ -23,7 +24,7 @@ def _register() -> None:
     import torch.distributed as dist
 
     if dist.is_available():
-        dist.Backend.register_backend("wiresum", _create_group, devices=["cpu"])
+        dist.Backend.register_backend("wiresum", _create, extended_api=True, devices=["cpu"])
 
 
 _register()

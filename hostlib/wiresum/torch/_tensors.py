@@ -39,7 +39,7 @@ def dense(tensor: Tensor) -> Tensor:
     if tensor.layout is not torch.strided:
         raise BadTypeError(
             f"the wiresum backend takes dense tensors, and this one is {tensor.layout}; "
-            "use .to_dense(), or sparse=False for an embedding's gradients"
+            "use .to_dense(). Only all_reduce takes a torch.sparse_coo"
         )
     return tensor
 

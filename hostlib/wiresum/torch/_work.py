@@ -1,22 +1,30 @@
 """A communicator's calls, as one piece of torch's `Work`."""
 
 import contextlib
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any
+from types import FrameType
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
 from .._errors import BadValueError, Error, TimeoutError
-from .._work import Work as _Call
 from ._compiler import never_compiled
-from ._resolver import Task
+from ._resolver import Call, Task
+from ._typed_future import typed_future
 
-Call = _Call[Any]
+
+def _names_get_future(caller: FrameType | None) -> bool:
+    """Tells a caller in Python, whose callbacks must run in order, from a hook in C++.
+
+    C++ has no frames, so the one below it is that of `backward`, if there is any.
+    """
+    return caller is not None and "get_future" in caller.f_code.co_names
 
 
 @never_compiled
@@ -30,7 +38,7 @@ class Work(dist.Work):  # type: ignore[misc]
         self,
         calls: Sequence[Call],
         outputs: Sequence[Tensor],
-        schedule: Callable[[Task], None],
+        schedule: Callable[[Sequence[Call], Task], None],
         deliver: Task | None = None,
         timeout: timedelta | None = None,
     ) -> None:
@@ -80,7 +88,10 @@ class Work(dist.Work):  # type: ignore[misc]
                 # that raises is the only way for Python to make a future fail.
                 self._trigger = Future()
                 self._future = self._trigger.then(lambda _: self.result())
-                self._schedule(self._resolve)
+                self._schedule(self._calls, self._resolve)
+        halves = len(self._outputs) == 1 and self._outputs[0].dtype is torch.float16
+        if halves and not _names_get_future(sys._getframe().f_back):
+            return typed_future(self._future, self._outputs)
         return self._future
 
     def _source_rank(self) -> int:
