@@ -1,6 +1,6 @@
 # The checks that need builds of their own. The Makefile includes this.
 
-.PHONY: sanitize sanitize-address sanitize-thread fuzz installed manual
+.PHONY: sanitize sanitize-address sanitize-thread fuzz installed manual frameworks torch-versions
 
 # The engine, the switch runtime and the translated program under ASan and UBSan, and the engine's
 # threads under TSan. Python is not built with them, so their libraries are preloaded. That makes
@@ -71,3 +71,26 @@ installed: setup
 # Every command and program in the README and docs/.
 manual: setup
 	$(BIN)/pytest tests/manual $(ARGS)
+
+# The recipes for Lightning, transformers' Trainer and accelerate, under torchrun and on a fabric.
+frameworks: torch
+	$(BIN)/pip install --quiet lightning transformers accelerate
+	$(BIN)/pytest tests/frameworks $(ARGS)
+
+# The backend's tests on the oldest and the newest torch. Each gets an environment of its own,
+# of several GB, that takes all else from .venv.
+TORCH_VERSIONS ?= 2.11.0 2.14.1
+TORCH_ENVIRONMENTS ?= build/torch
+
+torch-versions: $(TORCH_VERSIONS:%=torch-version-%)
+
+.PRECIOUS: $(TORCH_ENVIRONMENTS)/%/ready
+torch-version-%: setup $(TORCH_ENVIRONMENTS)/%/ready
+	$(TORCH_ENVIRONMENTS)/$*/bin/python -m pytest tests/torch_backend $(ARGS)
+
+$(TORCH_ENVIRONMENTS)/%/ready: | setup
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install --quiet torch==$*
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+	    > "$$(echo $(@D)/lib/*/site-packages)/rest.pth"
+	touch $@
