@@ -84,11 +84,12 @@ def precision() -> Figures:
 
 def ranges() -> Figures:
     """What "auto" pays for summing faint elements again, on ordinary and on wide data."""
-    for kind, (seconds, sent) in on_fabric("100Mbit", "range_worker.py", 16 * MIB).items():
-        source = f"{seconds[0]:.3f} and {seconds[1]:.3f} s for 16 MiB"
-        yield f"auto over network, {kind}: time", seconds[0] / seconds[1], source
-        source = f"{sent[0] / MIB:.1f} and {sent[1] / MIB:.1f} MiB from all ranks"
-        yield f"auto over network, {kind}: bytes", sent[0] / sent[1], source
+    for mib, calls in (16, 3), (1, 21):
+        figures = on_fabric("100Mbit", "range_worker.py", mib * MIB, calls)
+        for kind, (seconds, sent) in figures.items():
+            what = f"auto over network, {mib} MiB, {kind}"
+            yield f"{what}: time", seconds[0] / seconds[1], "{:.3f} and {:.3f} s".format(*seconds)
+            yield f"{what}: bytes", sent[0] / sent[1], "{:,.0f} and {:,.0f} in all".format(*sent)
 
 
 def packing() -> Figures:
@@ -131,7 +132,7 @@ def main() -> None:
     if unknown := set(names).difference(MEASURES):
         parser.error(f"there is no measure {min(unknown)!r}")
     for what, ratio, source in [figure for name in names for figure in MEASURES[name]()]:
-        print(f"{what:46}{ratio:8.3f}   {source}")
+        print(f"{what:52}{ratio:8.3f}   {source}")
 
 
 if __name__ == "__main__":

@@ -8,18 +8,18 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.random import Generator
-from sklearn.datasets import load_digits
 
 import wiresum
 from wiresum_lab.demo_worker import PARAMETERS, Floats, initial_parameters, loss_and_gradient
 
-CALLS = 5
 ALGORITHMS = "auto", "network"
 
 
 @functools.cache
 def _trained() -> Callable[[Generator], Floats]:
     """The demo's network after 30 steps of Adam. Digits that it is sure of give tiny gradients."""
+    from sklearn.datasets import load_digits  # it takes seconds to load
+
     images, labels = load_digits(return_X_y=True)
     images, parameters = (images / 8 - 1).astype(np.float32), initial_parameters(0)
 
@@ -55,9 +55,9 @@ WIDE: dict[str, Callable[[Generator, int], np.ndarray]] = {
 }
 
 
-def measure(comm: wiresum.Communicator, values: Floats) -> list[list[float]]:
+def measure(comm: wiresum.Communicator, values: Floats, calls: int) -> list[list[float]]:
     """The median seconds of the slowest rank and the median bytes of all, for each algorithm."""
-    seconds, sent = np.zeros((2, CALLS, len(ALGORITHMS)))
+    seconds, sent = np.zeros((2, calls, len(ALGORITHMS)))
     for call, index in np.ndindex(seconds.shape):
         x = values.copy()
         comm.barrier()
@@ -73,10 +73,11 @@ def measure(comm: wiresum.Communicator, values: Floats) -> list[list[float]]:
 
 
 def main() -> None:
+    size, calls = map(int, sys.argv[1:])
     with wiresum.init(timeout=120) as comm:
-        generator, count = np.random.default_rng([1, comm.rank]), int(sys.argv[1]) // 4
+        generator = np.random.default_rng([1, comm.rank])
         figures = {
-            name: measure(comm, draw(generator, count).astype(np.float32))
+            name: measure(comm, draw(generator, size // 4).astype(np.float32), calls)
             for name, draw in (ORDINARY | WIDE).items()
         }
         if comm.rank == 0:

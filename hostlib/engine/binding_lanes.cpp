@@ -37,8 +37,8 @@ class Packer {
 
 void bind_lanes(nb::module_& module) {
   module.def("summary_dtype", &summary_dtype);
-  module.def("summary_length", [](Dtype element, size_t count, bool narrow) {
-    return summary_length({element, narrow}, count);
+  module.def("summary_length", [](Dtype element, size_t count, bool narrow, bool guarded) {
+    return summary_length({element, narrow, guarded}, count);
   });
   nb::class_<Packer>(module, "Packer")
       .def(nb::init<const Floats&>())

@@ -234,8 +234,8 @@ void Execution::copy(const Step& step, const Chunk& chunk) {
 void Execution::make_summary(const Step& step, const Chunk& chunk) {
   const Slice source = slice(step.source, step, chunk);
   slice(step.summary, step, chunk).write(spares_[1], [&](uint8_t* summary) {
-    summarize({source.dtype(), schedule_.narrow_lanes()}, source.read(spares_[0]), source.count,
-              stream().hosts(), summary);
+    summarize(form_of(source.dtype()), source.read(spares_[0]), source.count, stream().hosts(),
+              summary);
   });
 }
 
@@ -258,8 +258,7 @@ void Execution::add_segment(const Step& step, Chunk& chunk) {
   const Dtype dtype = (source.count > 0 ? source : target).dtype();
   const Lanes lanes = step.action == Action::kNetworkBroadcast
                           ? Lanes(dtype)
-                          : Lanes({dtype, schedule_.narrow_lanes()},
-                                  slice(step.summary, step, chunk).read(spares_[0]),
+                          : Lanes(form_of(dtype), slice(step.summary, step, chunk).read(spares_[0]),
                                   stream().hosts(), step.divisor);
   stream().add(chunk.segments.emplace_back(step.action, step.peer, source, target, lanes,
                                            stream().words(),

@@ -69,6 +69,9 @@ class Execution {
   void copy(const Step& step, const Chunk& chunk);
   void make_summary(const Step& step, const Chunk& chunk);
   void add_segment(const Step& step, Chunk& chunk);
+  Form form_of(Dtype dtype) const {
+    return {dtype, schedule_.narrow_lanes(), schedule_.uses_sparse()};
+  }
   Stream& stream() const;
   Slice slice(const Span& span, const Step& step, const Chunk& chunk) const;
 

@@ -75,8 +75,29 @@ void each_lane(size_t count, Body body) {
   }
 }
 
+// In a longer run of dense data, every host would too often have some tiny value.
+constexpr size_t kRunWords = 8;
+
+// A run's floor stands in the summary before its words' exponents.
+size_t floor_entry(size_t word) { return 1 + word / kRunWords * (kRunWords + 1); }
+size_t exponent_entry(Form form, size_t word) {
+  return form.guarded ? floor_entry(word) + 1 + word % kRunWords : 1 + word;
+}
+
 template <typename R>
-void summarize_floats(const uint8_t* values, size_t count, int hosts, uint8_t* summary) {
+void summarize_floors(const uint8_t* values, size_t count, uint8_t* summary) {
+  constexpr size_t kRun = kRunWords * R::kPerWord;
+  for (size_t first = 0; first < count; first += kRun) {
+    typename R::Bits least = R::kInfinity;
+    each_lane<kRun>(std::min(kRun, count - first), [&](size_t i) {
+      least = std::min(least, R::bits(values, first + i) & R::kMagnitude);
+    });
+    store<typename R::Entry>(summary, floor_entry(first / R::kPerWord), least >> R::kFraction);
+  }
+}
+
+template <typename R>
+void summarize_floats(Form form, const uint8_t* values, size_t count, int hosts, uint8_t* summary) {
   using Bits = typename R::Bits;
   // A value that rounds up to the next power of two must count as that power, or it would carry.
   const int dropped = R::kFraction + 1 - (R::kLaneBits - 1 - spare_bits(hosts));
@@ -95,10 +116,11 @@ void summarize_floats(const uint8_t* values, size_t count, int hosts, uint8_t* s
       all_finite = false;
       largest = largest_of([](Bits bits) { return R::finite(bits); });
     }
-    store<typename R::Entry>(summary, 1 + first / R::kPerWord,
+    store<typename R::Entry>(summary, exponent_entry(form, first / R::kPerWord),
                              (largest + rounding) >> R::kFraction);
   }
   store<typename R::Entry>(summary, 0, all_finite ? 0 : 1);
+  if (form.guarded) summarize_floors<R>(values, count, summary);
 }
 
 template <typename T>
@@ -188,13 +210,11 @@ void unpack_marks(const uint8_t* word, size_t count, uint8_t* values) {
   }
 }
 
-// Each host rounds by up to half a unit of the lane. A sum that is not faint had over 2^(w - 19)
-// units before that, in a lane of w bits, and so is off by less than hosts * 2^(18 - w) of itself.
-// Each bit more in this limit would about double the faint sums of ordinary gradients.
-template <typename Lane>
-Lane largest_faint(int hosts) {
-  return (Lane{1} << (sizeof(Lane) * 8 - 19)) + Lane(hosts);
-}
+// Each host rounds by up to half a unit of its lane of w bits. So where a sum or one of its terms
+// has at least 2^(w - 19) units, the error is at most hosts * 2^(18 - w) of that. Each bit more
+// here would about double the faint sums of heavy-tailed gradients.
+template <typename R>
+constexpr int kEnoughBits = R::kLaneBits - 19;
 
 // Calls found(i) for each faint sum to which this host gave something, and returns whether any sum
 // is faint. Zeros are faint too, since no host can tell them from what another has rounded away.
@@ -202,7 +222,7 @@ template <typename R, typename Found>
 bool each_faint(const uint8_t* word, const uint8_t* values, size_t count, int hosts, Found found) {
   using Lane = typename R::Lane;
   using Raw = std::conditional_t<sizeof(typename R::Element) == 2, uint16_t, typename R::Bits>;
-  const Lane limit = largest_faint<Lane>(hosts);
+  const Lane limit = (Lane{1} << kEnoughBits<R>)+Lane(hosts);  // rounding may have added those
   const Lane lowest = bias<Lane>(hosts) * Lane(hosts) - limit;
   const auto faint = [&](size_t i) { return load_big<Lane>(word, i) - lowest <= 2 * limit; };
   Lane any = 0;
@@ -278,11 +298,12 @@ Dtype summary_dtype(Dtype element) {
 }
 
 size_t summary_length(Form form, size_t count) {
-  return with_form(form, [count](auto e) -> size_t {
+  return with_form(form, [=](auto e) -> size_t {
     if constexpr (std::is_integral_v<decltype(e)>) {
       return 1;
     } else {
-      return 1 + ceil_div(count, decltype(e)::kPerWord);
+      const size_t words = ceil_div(count, decltype(e)::kPerWord);
+      return 1 + words + (form.guarded ? ceil_div(words, kRunWords) : 0);
     }
   });
 }
@@ -294,7 +315,7 @@ void summarize(Form form, const uint8_t* values, size_t count, int hosts, uint8_
     if constexpr (std::is_integral_v<T>) {
       summary[0] = bits_needed<T>(values, count);
     } else {
-      summarize_floats<T>(values, count, hosts, summary);
+      summarize_floats<T>(form, values, count, hosts, summary);
     }
   });
 }
@@ -334,7 +355,8 @@ void Lanes::each_stripe(size_t count, Visit visit) const {
 // The power of two that turns the stripe's floats into integers which just fit their lanes.
 template <typename R>
 int Lanes::shift_of(size_t stripe) const {
-  const int exponent = load<typename R::Entry>(summary_, 1 + stripe) - R::kBias + 1;
+  const int exponent =
+      load<typename R::Entry>(summary_, exponent_entry(form_, stripe)) - R::kBias + 1;
   return R::kLaneBits - 1 - spare_bits(hosts_) - exponent;
 }
 
@@ -382,17 +404,19 @@ void Lanes::unpack(size_t stripe, const uint8_t* words, size_t count, uint8_t* v
 }
 
 WIRESUM_KERNEL
-bool Lanes::find_faint(const uint8_t* words, const uint8_t* values, size_t count,
+bool Lanes::find_faint(size_t stripe, const uint8_t* words, const uint8_t* values, size_t count,
                        Places& places) const {
   bool any = false;
-  each_stripe(count, [&](auto e, size_t stripe, size_t own, size_t length, size_t sums) {
+  each_stripe(count, [&](auto e, size_t i, size_t own, size_t length, size_t sums) {
     using T = decltype(e);
     if constexpr (!std::is_integral_v<T>) {
-      if constexpr (T::kLaneBits > 16) {
-        any |= each_faint<T>(words + sums, values + own, length, hosts_, [&](size_t i) {
+      if constexpr (kEnoughBits < T >> 0) {
+        const int floor = load<typename T::Entry>(summary_, floor_entry(stripe + i));
+        if (floor > 0 && floor - T::kBias + shift_of<T>(stripe + i) >= kEnoughBits<T>) return;
+        any |= each_faint<T>(words + sums, values + own, length, hosts_, [&](size_t lane) {
           // A sum with a mark is NaN or infinite, whatever its lane holds.
-          if (paired_ && load<typename T::Lane>(words + sums + kWordBytes, i) != 0) return;
-          places.push_back(uint32_t(stripe * T::kPerWord + i));
+          if (paired_ && load<typename T::Lane>(words + sums + kWordBytes, lane) != 0) return;
+          places.push_back(uint32_t(i * T::kPerWord + lane));
         });
       }
     }

@@ -60,7 +60,7 @@ class Segment {
     const Slice part = source_.part(block * block_elements(), length(block));
     const uint8_t* values = part.read(spare_);
     places_.clear();
-    if (!lanes_.find_faint(words, values, part.count, places_)) return;
+    if (!lanes_.find_faint(block * block_stripes_, words, values, part.count, places_)) return;
     faint_->insert(block * block_elements(), part.dtype(), values, places_);
   }
 

@@ -17,11 +17,13 @@ from wiresum_lab.demo_worker import PARAMETERS
 _MODEL = Model([Case(1, 1, 1, 1, 1)], [1.0] * 5, [Duel("network", "ring", 1.0, [], [])])
 LOVES_SWITCHES = Tuning(dict.fromkeys(["allreduce", "reduce", "reduce_scatter"], _MODEL), "")
 
-# A topology, and each rank's host. Beyond four leaves the hosts talk in another pattern.
+# A topology, and each rank's host. Beyond 16 hosts, and then beyond four leaves, the hosts talk in
+# other patterns.
 FABRICS = {
     "two": ("star:hosts=2", None),
     "seven": ("star:hosts=7", None),
-    "five leaves": ("leaf-spine:leaves=5,spines=1,hosts=2", (0, 1, 2, 4, 5, 6, 7, 9)),
+    "seventeen": ("star:hosts=17", None),
+    "five leaves": ("leaf-spine:leaves=5,spines=1,hosts=4", (*range(15), 16, 19)),
     "two rails": ("star:hosts=3", (0, 1, 2, 0, 1, 2, 2)),
 }
 
@@ -44,7 +46,7 @@ def in_switches(network, inputs, op="sum", algorithm="auto"):
 def wide_tensors(dtype, ranks, count, seed, binades=40, zeros=0.3):
     """Each element has a magnitude of its own, up to so many binades below the dtype's largest."""
     generator, limits = np.random.default_rng(seed), limits_of(dtype_of(dtype))
-    highest = limits.maxexp - 4
+    highest = limits.maxexp - 6
     binades = min(binades, highest - limits.minexp + limits.nmant)
     top = generator.integers(limits.minexp - limits.nmant + binades, highest, endpoint=True)
     exponents = top - generator.integers(binades, size=count, endpoint=True)
@@ -81,6 +83,18 @@ def test_the_bound_holds_where_every_host_rounds_the_worst_way(dtype, lane_bits)
     assert_sum(result, [x] * 7, "sum", "auto")
     worst = np.abs(result / (7 * x.astype(np.longdouble)) - 1).max()
     assert worst > 0.9 * 7 * 2.0 ** (18 - lane_bits), "the stated bound is looser than it need be"
+
+
+def test_sums_that_merely_cancel_stand_only_where_their_terms_are_large():
+    """Each run of 512 has terms of one size, and the lanes round them all down by 0.49 units."""
+    sizes = np.repeat(np.arange(5, 17), 512)
+    inputs = np.full((7, len(sizes)), 0.49)
+    inputs[:2] += np.exp2(sizes) * [[1], [-1]]
+    inputs = np.ldexp(inputs, -28).astype(np.float32)
+    inputs[:, ::64] = 0.5
+    result = in_switches(network_of("seven"), list(inputs))
+    assert_sum(result, list(inputs), "sum", "auto")
+    np.testing.assert_array_equal(result[1::64] == 0, sizes[1::64] >= 13)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "hierarchical"])
@@ -137,7 +151,7 @@ def test_nan_and_infinities_beside_faint_sums(dtype):
 @pytest.mark.parametrize("fabric", ["five leaves", "two rails"])
 def test_the_bits_do_not_depend_on_loss_or_timing(fabric):
     quiet = network_of(fabric)
-    inputs = wide_tensors("float32", len(quiet.cores), 60_000, 1)
+    inputs = wide_tensors("float32", len(quiet.cores), 30_000, 1)
     stormy = fresh_network(fabric, faults=Faults(0.03, 0.05, 0.2, 0.01), seed=5)
     assert in_switches(stormy, inputs).tobytes() == in_switches(quiet, inputs).tobytes()
     assert stormy.total("repairs") > 0
@@ -146,7 +160,7 @@ def test_the_bits_do_not_depend_on_loss_or_timing(fabric):
 def test_more_chunks_than_are_ever_under_way_and_strided_tensors():
     network = LossyNetwork("star:hosts=2", placement=[0, 0, 1], tuning=LOVES_SWITCHES)
     trial = Trial("allreduce", 3, 0, "float64")
-    trial.count = 1_800_000
+    trial.count = 2_300_000
     trial.inputs = trial.outputs = [np.ones(2 * trial.count)[::-2] for _ in range(3)]
     expected = np.full(trial.count, 3.0)
     # Some chunks have no faint sums, and skip the steps that the others need.

@@ -57,4 +57,6 @@ def in_blocks(shape: Shape) -> Pipeline:
         return Pipeline(unit * math.ceil(_SEGMENT_ELEMENTS / shape.rows / unit), _SEGMENTS_AHEAD)
     # Here the chunks under way are held in the scratch, and each rail takes a share.
     unit *= shape.layout.rails if shape.rows == 1 else 1
-    return Pipeline(unit * math.ceil(_stride(shape, 2 * _CHUNK_BYTES) / unit), _DEPTH)
+    # Later chunks must keep the link busy while the hosts add a chunk's faint sums again.
+    depth = 2 * _DEPTH if shape.guarded else _DEPTH
+    return Pipeline(unit * math.ceil(_stride(shape, 2 * _CHUNK_BYTES) / unit), depth)

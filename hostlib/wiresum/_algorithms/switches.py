@@ -10,6 +10,10 @@ from .exchanges import Exchange, Group, Host, Pieces, Recursive, others
 # Up to here, halving and doubling take few more rounds than going by leaves, and fewer messages.
 _FEW_LEAVES = 4
 
+# Up to here, faint sums go straight to their owners and back, as if each host were a leaf. Nothing
+# overlaps the last segment's, so two steps are worth their many messages.
+_FEW_HOSTS = 16
+
 
 def block_elements(block_words: int) -> int:
     """So many fill whole blocks, even in the narrowest lanes."""
@@ -66,16 +70,23 @@ class Switches(Exchange):
             into = total.part(start, source.length) if own else NOTHING
             chunk.step(action, leader, source, into, summary, divisor=divisor)
         if shape.guarded:
-            faint = Span(SPARSE, 0, total.length)
-            self._combine_on_hosts(group, faint, Combine.SUM)
-            chunk.copy(faint, total, divisor=divisor)
+            self._add_faint_sums(group, total, divisor)
         if widened:
             chunk.copy(total, target, divisor=shape.divisor)
+
+    def _add_faint_sums(self, group: Group, total: Span, divisor: int) -> None:
+        faint = Span(SPARSE, 0, total.length)
+        if len(group) <= _FEW_HOSTS:
+            self._combine_by_leaves([[member] for member in group], faint, Combine.SUM)
+        else:
+            self._combine_on_hosts(group, faint, Combine.SUM)
+        self.chunk.copy(faint, total, divisor=divisor)
 
     def _agree(self, group: Group, sources: Pieces) -> Pieces:
         """For each source, the summary that covers every host's."""
         chunk, dtype = self.chunk, self.chunk.dtype_of(sources[0])
-        lengths = [summary_length(dtype, s.length, self.shape.narrow_lanes) for s in sources]
+        form = self.shape.narrow_lanes, self.shape.guarded
+        lengths = [summary_length(dtype, source.length, *form) for source in sources]
         whole = chunk.scratch(summary_dtype(dtype), sum(lengths))
         summaries = whole.divide(lengths)
         for source, summary in zip(sources, summaries, strict=True):
