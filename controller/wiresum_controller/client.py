@@ -179,12 +179,12 @@ class SwitchClient:
         return [report for report in reports if report.state]
 
     def _connect(self, patience: float) -> None:
+        # The stream then fails at once if nobody listens, but waits for a switch that is only slow.
         with contextlib.suppress(grpc.FutureTimeoutError):
             grpc.channel_ready_future(self._channel).result(patience)
-            self._bid()
-            in_background(self._listen, self._stub.StreamChannel(iter(self._outgoing.get, None)))
-            self._arbitrated.wait(_PATIENCE)
-        if not self._arbitrated.is_set():
+        self._bid()
+        in_background(self._listen, self._stub.StreamChannel(iter(self._outgoing.get, None)))
+        if not self._arbitrated.wait(_PATIENCE):
             raise SwitchError(f"{self.name} does not answer P4Runtime")
         self._require_stream()
 
@@ -204,7 +204,7 @@ class SwitchClient:
         self._ended = (
             self._error_for(stream)
             if stream.code() in _TURNED_AWAY
-            else SwitchError(f"{self.name} has ended its P4Runtime session")
+            else SwitchError(f"{self.name} does not answer P4Runtime")
         )
         self._arbitrated.set()
         for frames in self._frames.values():
@@ -226,6 +226,7 @@ class SwitchClient:
             raise self._ended
 
     def _read(self, wanted: list[dict[str, Any]]) -> list[Any]:
+        self._require_stream()
         request = p4rt.ReadRequest(device_id=DEVICE_ID, entities=wanted)
         with self._reporting():
             responses = self._stub.Read(request, timeout=_PATIENCE)

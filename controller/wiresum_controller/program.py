@@ -121,6 +121,19 @@ def installation(
     return [*updates, *changes(entries_among(held), entries)]
 
 
+def purges(updates: Iterable[Any]) -> Iterator[list[Any]]:
+    """The batches to write before these updates, so that the groups that they insert start empty.
+
+    BMv2 keeps the members of groups and sessions when it gets a new program, though it reads as
+    having none. Every copy would then be made twice, and a probe would double with each pass.
+    Deleting a group clears it, and only one that has been inserted can be deleted.
+    """
+    inserted = (update.entity for update in updates if update.type == p4rt.Update.INSERT)
+    if groups := [entity for entity in inserted if not entity.HasField("table_entry")]:
+        for kind in (p4rt.Update.INSERT, p4rt.Update.DELETE):
+            yield [p4rt.Update(type=kind, entity=entity) for entity in groups]
+
+
 def entries_among(entities: Iterable[Any]) -> list[Entry]:
     """The table entries that a switch was read for, but for those that no `Entry` can express."""
     messages = (entity.table_entry for entity in entities if entity.HasField("table_entry"))

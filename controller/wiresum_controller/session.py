@@ -9,7 +9,7 @@ from wiresum.wire import Beacon
 from wiresum_topologies.graph import Topology
 
 from .client import DeposedError, RefusedError, SwitchClient, SwitchError
-from .program import Entry, changes, entries_among, installation
+from .program import Entry, changes, entries_among, installation, purges
 
 # Seconds from one beacon to the next. Four lost ones, and new routes, fit in 300 ms.
 ROUND = 0.045
@@ -119,7 +119,9 @@ class Session:
         # Until it has its default entries a switch answers no beacon, so those cannot wait.
         defaults = [entry for entry in wanted if not entry.match]
         entries = found + defaults if (found := entries_among(held)) else wanted
-        client.write(installation(self._overseer.topology, self._switch, entries, held))
+        updates = installation(self._overseer.topology, self._switch, entries, held)
+        for batch in (*purges(updates), updates):
+            client.write(batch)
         self.installed = entries
         if not found:
             self._overseer.programmed(self._switch)

@@ -36,6 +36,15 @@ def _cannot(verb: str, kind: str | None) -> RequestError:
     return RequestError(StatusCode.UNIMPLEMENTED, f"the embedded switch cannot {verb} a {kind}")
 
 
+def _actions(program: Json, p4info: Any) -> dict[int, Any]:
+    """The P4Info's actions by id. Native code would read past arguments that are too few."""
+    stated = {info.preamble.name: [p.bitwidth for p in info.params] for info in p4info.actions}
+    for spec in (spec for spec in program["actions"] if spec["name"] in stated):
+        if stated[spec["name"]] != [parameter["bitwidth"] for parameter in spec["runtime_data"]]:
+            raise ValueError(f"they differ on the parameters of {spec['name']}")
+    return {info.preamble.id: info for info in p4info.actions}
+
+
 class Switch:
     def __init__(self, program: Json, p4info: Any, library: Path) -> None:
         if p4info.controller_packet_metadata:
@@ -43,7 +52,7 @@ class Switch:
         self.pipeline = Pipeline(str(library))
         layout = Layout(program)
         specs = {spec["name"]: spec for part in program["pipelines"] for spec in part["tables"]}
-        actions = {action.preamble.id: action for action in p4info.actions}
+        actions = _actions(program, p4info)
         self._controlled = {
             info.preamble.id: ControlledTable(specs[info.preamble.name], layout, info, actions)
             for info in p4info.tables

@@ -37,9 +37,9 @@ class Table:
     def __init__(self, spec: Json, layout: Layout) -> None:
         self.id: int = spec["id"]
         self._default = _programmed_row(spec["default_entry"])
-        self._rows: dict[Match, _Row] = {
-            match: _programmed_row(action) for match, action in programmed_matches(spec, layout)
-        }
+        self._rows: dict[Match, _Row] = {}
+        for match, action in programmed_matches(spec, layout):
+            self._rows.setdefault(match, _programmed_row(action))
 
     @property
     def fallback(self) -> Call:
@@ -63,6 +63,9 @@ class ControlledTable(Table):
             ref.id: _Action(ids[actions[ref.id].preamble.name], actions[ref.id], ref)
             for ref in info.action_refs
         }
+        self._infos = {action.id: action.info for action in self._actions.values()}
+        if any(row.call[0] not in self._infos for row in (self._default, *self._rows.values())):
+            raise ValueError(f"the P4Info lacks an action of {self._name}")
 
     def write(self, kind: int, entry: Any) -> None:
         if kind != p4rt.Update.DELETE:
@@ -148,7 +151,7 @@ class ControlledTable(Table):
         entry.table_id = self._info.preamble.id
         entry.controller_metadata, entry.metadata = row.controller_metadata, row.metadata
         action_id, arguments = row.call
-        info = next(action.info for action in self._actions.values() if action.id == action_id)
+        info = self._infos[action_id]
         entry.action.action.action_id = info.preamble.id
         for param, value in zip(info.params, arguments, strict=True):
             entry.action.action.params.add(param_id=param.id, value=bytestring(value))
