@@ -30,8 +30,8 @@ def last_line(*arguments: object) -> Any:
     return json.loads(output.splitlines()[-1].removeprefix("[0]"))
 
 
-def on_fabric(rate: str, worker: str, *arguments: object) -> Any:
-    fabric = "run", "--switch", "embedded", "--link-rate", rate, "--"
+def on_fabric(rate: str, worker: str, *arguments: object, shape: str = "leaf-spine") -> Any:
+    fabric = "run", "--switch", "embedded", "--topology", shape, "--link-rate", rate, "--"
     return last_line(*LAB, *fabric, sys.executable, HERE / worker, *arguments)
 
 
@@ -119,9 +119,26 @@ def growth() -> Figures:
         yield f"{name} for 160 MiB over 16", many / few, f"{many:.2f} and {few:.2f} {unit}"
 
 
+def outstanding() -> Figures:
+    costs = on_fabric("unshaped", "outstanding_worker.py", shape="star:hosts=2")
+    for name, (few, many) in costs.items():
+        source = f"{many:.2f} and {few:.2f} s of processor time"
+        yield f"ten times the {name.replace('_', ' ')} at once", many / few, source
+
+
 MEASURES = {
     measure.__name__: measure
-    for measure in (switch, shaped, unshaped, latency, precision, ranges, packing, growth)
+    for measure in (
+        switch,
+        shaped,
+        unshaped,
+        latency,
+        precision,
+        ranges,
+        packing,
+        growth,
+        outstanding,
+    )
 }
 
 

@@ -76,6 +76,7 @@ class LossyNetwork:
         self.ticking = True
         self.precision = "full"
         self.frame_delay = MILLISECOND // 10
+        self.slow_frames = {}  # another delay, by (from, to) rank
         self._events, self._order, self._idle_at, self._alarms = [], itertools.count(), {}, {}
         self._timing = Timing.of(topology)
         self._entries = plan(topology, Policy(**policy))
@@ -173,7 +174,8 @@ class LossyNetwork:
         core.advance(self.now)
         for frame in core.take_frames():
             self.frame_bytes[rank, frame.peer] += len(frame)
-            self.after(self.frame_delay, self._deliver_frame, rank, frame)
+            delay = self.slow_frames.get((rank, frame.peer), self.frame_delay)
+            self.after(delay, self._deliver_frame, rank, frame)
         room_at = self._socket_has_room_at(rank)
         for address, datagram in core.take_datagrams() if room_at <= self.now else ():
             source = self.jobs[rank].addresses[self.jobs[rank].rank]

@@ -244,6 +244,10 @@ void bind_core(nb::module_& module) {
            })
       .def("disconnected",
            [](Core& core, int peer, int64_t now) { core.disconnected(peer, Time(now)); })
+      .def("watch",  // of a receive from this peer
+           [](Core& core, int peer, int64_t since, int64_t timeout, int64_t now) {
+             core.watch({false, 0, peer, false}, {Time(since), Time(timeout)}, Time(now));
+           })
       .def("advance", [](Core& core, int64_t now) { core.advance(Time(now)); })
       .def("send_more", &Core::send_more)
       .def("deadline",

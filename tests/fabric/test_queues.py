@@ -15,3 +15,8 @@ def test_persistent_sums_in_the_switches(options):
     assert all(each["blocks"] >= 9 * 7 for each in stats)
     if "loss" in options:
         assert sum(each["repairs"] for each in stats) > 0
+
+
+def test_dropped_requests_give_their_results_back():
+    """A leader that kept them would grow by half a MiB for each."""
+    assert max(run_workers("--topology star:hosts=2 --link-rate unshaped", "drop_requests")) < 20

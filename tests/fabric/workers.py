@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import json
+import multiprocessing
 import os
 import re
 import socket
@@ -179,6 +180,56 @@ def one_never_calls(comm):
     return None
 
 
+def end_after_each_call(comm):
+    """Each call is the last act of a forked rank, which ends without closing or exit handlers."""
+
+    def in_switches(own):
+        inputs = [random_tensor("int32", 60_000, rank) for rank in range(own.size)]
+        assert_sum(own.allreduce(inputs[own.rank].copy(), algorithm="network"), inputs)
+
+    def over_tcp(own):
+        """Rank 0 sends to a rank that may have ended, which makes that one's kernel reset."""
+        if own.rank:
+            return own.send(np.full(100_000, own.rank), 0)
+        receives = [own.recv(np.empty(100_000, int), None, async_op=True) for _ in own._ranks[1:]]
+        while not all(receive.is_completed() for receive in receives):
+            for peer in own._ranks[1:]:
+                own.send(b"", peer, async_op=True)
+            time.sleep(0.005)
+        assert sorted(receive.wait()[-1] for receive in receives) == list(own._ranks[1:])
+        return None
+
+    def rank(call):
+        own = wiresum.init()
+        call(own)
+        os._exit(0)
+
+    statuses = []
+    for call in (in_switches, over_tcp) * 2:
+        (child := multiprocessing.get_context("fork").Process(target=rank, args=(call,))).start()
+        child.join()
+        statuses.append(child.exitcode)
+        comm.barrier()
+    return statuses
+
+
+def drop_requests(comm):
+    """By how many MiB 200 persistent sums, each dropped after one start, make it grow."""
+    queue, x, sizes = comm.queue(), np.ones(250_000, np.float32), []
+    for _ in range(200):
+        comm.match(request := comm.allreduce_init(x, "avg", "network"))
+        queue.enqueue_start(request)
+        queue.enqueue_wait(request)
+        queue.wait()
+        sizes.append(resident())
+    return sizes[-1] - sizes[10]
+
+
+def resident():
+    """In MiB."""
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
 def inspect(comm):
     """Rank 0 asks the controller while all sum, and again once they have stopped."""
 
@@ -264,8 +315,6 @@ def until_told(comm, path):
 
 if __name__ == "__main__":
     TIMEOUT = 4 if sys.argv[1] in ("one_never_calls", "sum_for_ever") else 60
-    BEFORE_INIT = (
-        int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
-    )
+    BEFORE_INIT = resident()
     with wiresum.init(TIMEOUT) as communicator:
         print(json.dumps(globals()[sys.argv[1]](communicator, *sys.argv[2:])))
