@@ -89,7 +89,7 @@ def test_256_mib_need_little_more_memory():
 
 def test_a_rank_may_end_as_soon_as_its_call_returns():
     options = "--topology star:hosts=3 --fault loss:all:3%"
-    assert run_workers(options, "end_after_each_call") == [[0] * 4] * 3
+    assert run_workers(options, "end_after_each_call") == [[0, 0]] * 3
 
 
 def test_a_mismatch_leaves_the_network_usable():

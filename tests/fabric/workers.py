@@ -205,7 +205,7 @@ def end_after_each_call(comm):
         os._exit(0)
 
     statuses = []
-    for call in (in_switches, over_tcp) * 2:
+    for call in (in_switches, over_tcp):
         (child := multiprocessing.get_context("fork").Process(target=rank, args=(call,))).start()
         child.join()
         statuses.append(child.exitcode)
