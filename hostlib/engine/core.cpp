@@ -16,6 +16,7 @@ Core::Core(int rank, int size, Time timeout, std::optional<Job> job)
 void Core::submit(uint64_t ticket, Call call, Time now) {
   if (const Party party = party_of(call); party.sending && !party.collective) detector_.moved(now);
   if (std::holds_alternative<Flush>(call)) {
+    routes_.vouch();
     outcomes_.emplace_back(ticket, Outcome{});  // the rest is in the driver's hands
   } else if (failure_) {
     outcomes_.emplace_back(ticket, *failure_);
@@ -172,7 +173,7 @@ void Core::wind_down(Wait wait, Time now) {
   if (!sender) sender = transfers_.any_send();
   if (!sender) sender = routes_.any_send();
   if (!sender && !std::exchange(left_, true)) {
-    routes_.take_leave();
+    routes_.vouch();
     tell_all(FrameKind::kLeaving);
   }
   if (const std::optional<Party> awaited = sender ? sender : transfers_.any_receive()) {

@@ -45,6 +45,7 @@ void Routes::submit(uint64_t ticket, const Trip& trip) {
     Inlet& inlet = inlets_[{route.peer, route.number}];
     start(ticket, inlet, trip);
     start_receiving(inlet);
+    if (route.ready) unvouched_.emplace(route.peer, route.number);
   }
 }
 
@@ -195,8 +196,13 @@ void Routes::fail(const Outcome& outcome) {
   inlets_.clear();
 }
 
-void Routes::take_leave() {
-  for (const auto& [name, inlet] : inlets_) vouch_for(inlet);
+void Routes::vouch() {
+  for (const auto& name : std::exchange(unvouched_, {})) {
+    const auto found = inlets_.find(name);
+    if (found == inlets_.end()) continue;
+    vouch_for(found->second);
+    if (found->second.ticket) unvouched_.insert(name);
+  }
 }
 
 void Routes::vouch_for(const Inlet& inlet) {

@@ -27,7 +27,7 @@ class Routes {
   void fail(const Outcome& outcome);
 
   // Answers beforehand the inquiries that may come once this rank has gone.
-  void take_leave();
+  void vouch();
 
   // Any one send or inquiry that is under way.
   std::optional<Party> any_send() const;
@@ -72,7 +72,8 @@ class Routes {
   std::map<uint64_t, int> sends_;                     // under way: the peer of each ticket
   std::set<uint64_t> receives_;                       // under way
   std::set<uint64_t> flowing_;                        // outlets that may have a piece to give
-  size_t forget_at_ = 0;                              // so many ends
+  std::set<std::pair<int, uint64_t>> unvouched_;  // inlets of ready sends, started since `vouch`
+  size_t forget_at_ = 0;                          // so many ends
   Bytes spare_;
 };
 

@@ -118,6 +118,28 @@ def test_a_blocking_send_needs_no_exit_handler(start):
     assert receiver.communicate("\n", 60)[0] == f"{list(range(14))}\n"
 
 
+def test_a_ready_send_is_confirmed_though_its_receiver_has_ended(start):
+    program = """
+        comm = wiresum.init(1000)
+        x, queue = np.ones(1), comm.queue()
+        comm.match(request := comm.recv_init(x, 0) if comm.rank else comm.send_init(x, 1, 0, True))
+        if comm.rank:
+            queue.enqueue_start(request), queue.wait()
+        comm.barrier()
+        if comm.rank == 0:
+            queue.enqueue_start(request)
+        queue.enqueue_wait(request)
+        if comm.rank == 0:
+            input()
+        queue.wait()
+        os._exit(0)
+        """
+    sender, receiver = start(program, program)
+    assert receiver.wait(60) == 0
+    sender.communicate("\n", 60)
+    assert sender.returncode == 0
+
+
 def test_a_daemon_thread_in_a_call_does_not_abort_the_exit(start):
     (rank,) = start(
         """
@@ -126,7 +148,7 @@ def test_a_daemon_thread_in_a_call_does_not_abort_the_exit(start):
             def __del__(self, sleep=time.sleep):
                 sleep(0.3)  # while the interpreter exits, and the thread comes back from its wait
         comm, slow = wiresum.init(1000), Slow()
-        receive = comm.recv(np.zeros(1), 0, async_op=True)
+        comm.recv(np.zeros(1), 0, async_op=True)
         threading.Thread(target=comm._engine.wait, args=(0, 0.1, 0), daemon=True).start()
         atexit._clear()
         """
