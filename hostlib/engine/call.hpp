@@ -82,6 +82,7 @@ inline Party party_of(const Call& call) {
   if (const auto* transfer = std::get_if<Transfer>(&call)) return of_pair(*transfer);
   if (const auto* trip = std::get_if<Trip>(&call)) return of_pair(*trip->route);
   if (const auto* inquiry = std::get_if<Inquiry>(&call)) return of_pair(*inquiry->route);
+  if (std::holds_alternative<Flush>(call)) return {false, 0, kAnyRank, true};
   const auto* round = std::get_if<Round>(&call);
   return {true, round != nullptr ? round->series->key : 0, kAnyRank, true};
 }

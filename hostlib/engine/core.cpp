@@ -14,7 +14,8 @@ Core::Core(int rank, int size, Time timeout, std::optional<Job> job)
 }
 
 void Core::submit(uint64_t ticket, Call call, Time now) {
-  if (const Party party = party_of(call); party.sending && !party.collective) detector_.moved(now);
+  if (const Party party = party_of(call); party.sending && party.peer != kAnyRank)
+    detector_.moved(now);
   if (std::holds_alternative<Flush>(call)) {
     routes_.vouch();
     outcomes_.emplace_back(ticket, Outcome{});  // the rest is in the driver's hands
@@ -114,7 +115,7 @@ void Core::advance(Time now) {
   rounds_.advance(now);
   crowded_ = outbox_.size() >= kFullOutbox;
   if (running_) {
-    const Running running{finished_, began_, moved_,
+    const Running running{finished_, began_, moved_, running_->agreed(),
                           [&](int peer) { return running_->needs(peer); }};
     heed(detector_.judge(running, {began_, running_->timeout().value_or(timeout_)}, now));
     look_at_ = detector_.next_look();

@@ -97,7 +97,7 @@ std::optional<Outcome> Detector::judge(const Running& collective, Wait wait, Tim
     }
     const Probing& probing = probings_[subject];
     if (collective.needs(peer) || probing.absence >= departed) return loss_of(peer);
-    if (probing.sent < departed) probe(subject, now);
+    if (!collective.all_began && probing.sent < departed) probe(subject, now);
   }
   return timeout;
 }

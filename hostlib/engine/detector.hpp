@@ -33,6 +33,7 @@ struct Running {
   uint64_t call;  // its number in frames
   Time began;
   Time moved;
+  bool all_began;                  // its opening round has shown that every rank is in it
   std::function<bool(int)> needs;  // whether it is stuck until that rank sends more
 };
 

@@ -14,10 +14,11 @@ constexpr Time kLinger = 1s;
 // The kernel wakes nobody for an acknowledgement, so closing looks for the last ones this often.
 constexpr Time kLeavingTick = 5ms;
 
-// A call may return while the kernel still has so many of its bytes. Waiting for them would cost a
-// short call a round trip. They have left at once, so they need this process only if the network
-// loses them, and the peer also sends something before the kernel has repeated them.
-constexpr size_t kLeftToKernel = 4 << 10;
+// A call may return while the kernel still has so many of its bytes for a peer, since waiting would
+// cost a short call a round trip. They are lost only if the process ends, and the peer writes to it
+// before they have arrived. A peer that waits in a collective writes nothing but a late probe.
+// One that receives may write at any time, so a send leaves only what TCP's first window carries.
+size_t left_to_kernel(const Party& party) { return party.collective ? 64 << 10 : 12 << 10; }
 
 constexpr size_t kReadBuffer = 16 << 10;
 
@@ -303,7 +304,7 @@ void Engine::publish() {
   const size_t before = unfinished_.size();
   for (auto& [ticket, outcome] : std::exchange(core_.outcomes(), {})) {
     if (const Unfinished& call = unfinished_.at(ticket); call.delivers && !core_.failure()) {
-      hold(ticket, std::move(outcome), call.party.peer, kLeftToKernel);
+      hold(ticket, std::move(outcome), call.party.peer, left_to_kernel(call.party));
     } else {
       conclude(ticket, std::move(outcome));
     }

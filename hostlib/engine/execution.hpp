@@ -24,6 +24,8 @@ class Execution {
   // Set once the call is over.
   const std::optional<Outcome>& outcome() const { return outcome_; }
 
+  bool agreed() const { return opening_.verdict().has_value(); }
+
   // Whether it is stuck until that rank sends more.
   bool needs(int peer) const;
   std::optional<Time> timeout() const { return call_.timeout; }
@@ -41,7 +43,6 @@ class Execution {
 
   // A sender may be this many chunks ahead of the oldest that its receiver has not finished.
   size_t lead() const { return 2 * schedule_.depth(); }
-  bool agreed() const { return opening_.verdict().has_value(); }
 
   bool run_chunks();
   void finish();

@@ -102,7 +102,7 @@ std::optional<Running> Rounds::running(uint64_t key) const {
   const auto needs = [execution = &*progress.execution](int peer) {
     return execution->needs(peer);
   };
-  return Running{progress.call(), progress.began, progress.moved, needs};
+  return Running{progress.call(), progress.began, progress.moved, false, needs};
 }
 
 std::optional<Party> Rounds::any() const {

@@ -41,8 +41,9 @@ def test_flips_that_cancel_end_the_call_on_both_ranks(flips):
         engine.submit(0, Transfer("", Dtype.uint8, buffers[rank], rank == 0, 1 - rank, 0))
     with a, b:
         for engine in engines:
-            assert engine.wait(0, 20)
-            ((_, outcome),) = engine.take_outcomes()
+            assert engine.wait(0, 20, 0)
+            engine.move_outcomes(outcomes := {})
+            outcome = outcomes[0]
             assert outcome.status == (Status.BROKEN if flips else Status.DONE)
             assert all("damaged a message from rank 0" in note for note in outcome.notes)
     assert np.array_equal(buffers[1], buffers[0] * (not flips))
