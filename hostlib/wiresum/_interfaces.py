@@ -6,7 +6,8 @@ import os
 import socket
 from typing import NamedTuple
 
-_IFF_RUNNING = 0x40
+# The carrier itself. IFF_RUNNING follows it up to a second late, which would hide a new link.
+_IFF_LOWER_UP = 0x10000
 
 # Where the address lies in a sockaddr_in and in a sockaddr_in6.
 _ADDRESS_IN: dict[int, slice] = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
@@ -49,8 +50,8 @@ def interfaces() -> list[Interface]:
                 ).bit_count()
                 address = ipaddress.ip_interface((packed, prefix))
                 if address.version == 4 or not address.is_link_local:
-                    running = bool(entry.flags & _IFF_RUNNING)
-                    found.append(Interface(os.fsdecode(entry.name), address, running))
+                    has_carrier = bool(entry.flags & _IFF_LOWER_UP)
+                    found.append(Interface(os.fsdecode(entry.name), address, has_carrier))
             at = entry.next
     finally:
         libc.freeifaddrs(first)
