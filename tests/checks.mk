@@ -19,7 +19,7 @@ sanitize-address: build/address/installed
 	    CXX="c++ -fsanitize=$(SANITIZERS_address) -fno-sanitize-recover=all" \
 	    build/address/venv/bin/python $(SANITIZED_TESTS) $(THREADED) \
 	    $(patsubst %,tests/hostlib/test_%.py,damage faint_sums numerics protocol) tests/fuzz \
-	    tests/p4src/test_traces.py tests/softswitch/test_server.py \
+	    tests/p4src/test_traces.py tests/p4runtime/test_entities.py \
 	    tests/fabric/test_sums.py::test_the_bits_are_the_same_under_faults_and_traffic
 
 # An older TSan cannot start where addresses are as random as a newer kernel makes them.
