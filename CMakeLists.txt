@@ -13,25 +13,31 @@ find_package(Threads REQUIRED)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+# No fused multiply-add: a sum must have the same bits on every processor. Nothing reads the
+# floating-point flags, and loops that round are vectorised only once the compiler knows that.
+add_compile_options(-ffp-contract=off -fno-trapping-math)
+set(WARNINGS -Wall -Wextra -Wshadow $<$<BOOL:${WIRESUM_WERROR}>:-Werror>)
+if(WIRESUM_SANITIZE)
+  add_compile_options(-fsanitize=${WIRESUM_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=${WIRESUM_SANITIZE})
+endif()
+
 function(add_extension name package folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   nanobind_add_module(${name} NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN wiresum
                       ${sources} ${ARGN})
   target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-  # No fused multiply-add: a sum must have the same bits on every processor. Nothing reads the
-  # floating-point flags, and loops that round are vectorised only once the compiler knows that.
-  target_compile_options(${name} PRIVATE -Wall -Wextra -Wshadow -ffp-contract=off -fno-trapping-math
-                                         $<$<BOOL:${WIRESUM_WERROR}>:-Werror>)
-  if(WIRESUM_SANITIZE)
-    target_compile_options(${name} PRIVATE -fsanitize=${WIRESUM_SANITIZE} -fno-sanitize-recover=all
-                                           -O1 -g1)
-    target_link_options(${name} PRIVATE -fsanitize=${WIRESUM_SANITIZE})
-  endif()
+  target_compile_options(${name} PRIVATE ${WARNINGS})
   install(TARGETS ${name} LIBRARY DESTINATION ${package})
 endfunction()
 
-add_extension(_engine wiresum hostlib/engine)
+add_subdirectory(hostlib/engine)
+add_extension(_engine wiresum hostlib/engine/python)
+target_link_libraries(_engine PRIVATE engine_runtime)
 add_extension(_runtime wiresum_softswitch softswitch/runtime)
-target_include_directories(_runtime PRIVATE softswitch/wiresum_softswitch/include)
+target_include_directories(_runtime PRIVATE softswitch/wiresum_softswitch/compiler/include)
 add_extension(_cables wiresum_lab lab/cables softswitch/runtime/interface.cpp)
 target_include_directories(_cables PRIVATE softswitch/runtime)

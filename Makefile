@@ -4,7 +4,9 @@
 SWITCH ?= auto
 BIN := .venv/bin
 BUILT := build/installed
-NATIVE := $(wildcard hostlib/engine/* softswitch/runtime/* softswitch/*/include/* lab/cables/*)
+NATIVE := $(wildcard hostlib/engine/*.txt hostlib/engine/*/* softswitch/runtime/* \
+    softswitch/*/compiler/include/* lab/cables/*)
+ENGINE_INCLUDES := $(addprefix -I,$(wildcard hostlib/engine/*/))
 NS3 := ns3/simulator.h:libns3-dev
 
 .PHONY: run test bench setup torch paper conformance ddp-step skewed schedules tuning experiments soak lint p4 traces clean
@@ -90,10 +92,10 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	printf '%s\n' $(filter %.cpp,$(NATIVE)) | xargs -P "$$(nproc)" -n 1 clang-tidy -p build --quiet
-	clang-tidy --quiet lab/wiresum_lab/*.cpp benchmarks/native/*.cpp -- -std=c++17 -Wall -Wextra -Werror
+	clang-tidy --quiet lab/wiresum_lab/*/*.cpp benchmarks/native/*.cpp -- -std=c++17 -Wall -Wextra -Werror
 	printf '%s\n' lab/wiresum_lab/sim/native/*.cpp | xargs -P "$$(nproc)" -I FILE \
 	    clang-tidy --quiet FILE -- -std=c++17 -Wall -Wextra -Werror \
-	    -Ihostlib/engine -Isoftswitch/wiresum_softswitch/include
+	    $(ENGINE_INCLUDES) -Isoftswitch/wiresum_softswitch/compiler/include
 
 # Needs p4c.
 p4:

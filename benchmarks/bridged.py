@@ -7,23 +7,23 @@ import dataclasses
 import json
 import sys
 
-from wiresum_lab.fabric import Fabric
-from wiresum_lab.options import parse_options
-from wiresum_lab.sweep import Sweep
-from wiresum_lab.workers import Workers
-from wiresum_topologies import emulation
+from wiresum_lab.bench.sweep import Sweep
+from wiresum_lab.emulator import network
+from wiresum_lab.emulator.fabric import Fabric
+from wiresum_lab.emulator.workers import Workers
+from wiresum_lab.model.options import parse_options
 
 OFFLOADS_ON = "rx on tx on sg on tso on gso on"
 
 
 def bridge(fabric: Fabric) -> None:
     fabric.kill("leaf0")
-    emulation.shell(["ip link add name bridge0 up type bridge"])
+    network.shell(["ip link add name bridge0 up type bridge"])
     for host in fabric.topology.hosts:
         port, own = (fabric.topology.interface(*hop) for hop in (("leaf0", host), (host, "leaf0")))
-        emulation.shell([f"ip link set {port} master bridge0", f"ethtool -K {port} {OFFLOADS_ON}"])
+        network.shell([f"ip link set {port} master bridge0", f"ethtool -K {port} {OFFLOADS_ON}"])
         direct = f"ip route replace 10.0.0.0/8 dev {own}"
-        emulation.shell([direct, f"ethtool -K {own} {OFFLOADS_ON}"], fabric.net[host])
+        network.shell([direct, f"ethtool -K {own} {OFFLOADS_ON}"], fabric.net[host])
 
 
 def main() -> None:
@@ -37,7 +37,7 @@ def main() -> None:
 
     what = ["allreduce"], [int(sys.argv[1])], "float32", "sum", ["ring"]
     sweep = dataclasses.asdict(Sweep(*what, 5, 1, 0, ["gloo"], 0, "zipf"))
-    command = [sys.executable, "-m", "wiresum_lab.bench_worker", json.dumps(sweep)]
+    command = [sys.executable, "-m", "wiresum_lab.bench.worker", json.dumps(sweep)]
     sys.exit(Workers(fabric, command, show).wait()["status"])
 
 

@@ -13,10 +13,10 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 import wiresum
-from wiresum._algorithms import alltoall
-from wiresum._algorithms.shape import Shape
 from wiresum._engine import Dtype, SequelSteps
-from wiresum._layout import Layout, group_by_host
+from wiresum._planning.algorithms import alltoall
+from wiresum._planning.algorithms.shape import Shape
+from wiresum._planning.layout import Layout, group_by_host
 
 Matrix = npt.NDArray[np.int64]
 Stages = list[list[tuple[int, int, int]]]

@@ -10,7 +10,12 @@ import numpy as np
 from numpy.random import Generator
 
 import wiresum
-from wiresum_lab.demo_worker import PARAMETERS, Floats, initial_parameters, loss_and_gradient
+from wiresum_lab.experiments.demo_worker import (
+    PARAMETERS,
+    Floats,
+    initial_parameters,
+    loss_and_gradient,
+)
 
 ALGORITHMS = "auto", "network"
 

@@ -20,12 +20,11 @@ from wiresum.wire import MAX_WORDS, WORD_BYTES, Block, Kind
 from wiresum_controller.client import SwitchClient
 from wiresum_controller.program import installation
 from wiresum_controller.routes import Policy, plan
-from wiresum_lab import sandbox
 from wiresum_lab.compiling import shared_library
-from wiresum_lab.options import BMV2
-from wiresum_lab.registry import Home
-from wiresum_lab.switches import start_switch
-from wiresum_topologies import emulation
+from wiresum_lab.emulator import network, sandbox
+from wiresum_lab.emulator.registry import Home
+from wiresum_lab.emulator.switches import start_switch
+from wiresum_lab.model.options import BMV2
 from wiresum_topologies.graph import ROUTER_MAC
 from wiresum_topologies.shapes import leaf_spine
 
@@ -77,9 +76,9 @@ def running(target: str, home: Home) -> Iterator[None]:
 
 def main() -> None:
     home = sandbox.enter()
-    emulation.shell([emulation.NO_IPV6])
+    network.shell([network.NO_IPV6])
     for neighbour in NEIGHBOURS:
-        emulation.add_cable(f"leaf-{neighbour}", f"load-{neighbour}")
+        network.add_cable(f"leaf-{neighbour}", f"load-{neighbour}")
     load = ctypes.CDLL(str(shared_library(NATIVE / "load.cpp", home.path))).load
     frames = [frame(Kind.CONTRIBUTION, 0), frame(Kind.CONTRIBUTION, 1), frame(Kind.RESULT, 0, 1)]
     given = ends("load"), strings(frames), ctypes.c_size_t(len(frames[0]))

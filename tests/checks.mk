@@ -42,8 +42,8 @@ build/address/installed build/thread/installed: build/%/installed: $(BUILT)
 # An input that fails is left in build/fuzz. Once mended, it belongs in tests/fuzz/found.
 FUZZ_SECONDS ?= 30
 FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/*.cpp)))
-FUZZED := $(filter-out %/module.cpp hostlib/engine/binding%,$(wildcard hostlib/engine/*.cpp))
-FUZZ_CXX := clang++ -std=c++17 -O1 -g1 -Ihostlib/engine -fno-sanitize-recover=all \
+FUZZED := $(filter-out hostlib/engine/python/%,$(wildcard hostlib/engine/*/*.cpp))
+FUZZ_CXX := clang++ -std=c++17 -O1 -g1 $(ENGINE_INCLUDES) -fno-sanitize-recover=all \
     -fsanitize=fuzzer,address,undefined
 
 fuzz: setup
@@ -59,7 +59,7 @@ fuzz-%: build/fuzz/%
 $(FUZZERS:%=build/fuzz/%): build/fuzz/%: tests/fuzz/%.cpp $(FUZZED:hostlib/engine/%.cpp=build/fuzz/%.o)
 	$(FUZZ_CXX) -Wall -Wextra -Werror $^ -o $@
 
-build/fuzz/%.o: hostlib/engine/%.cpp $(wildcard hostlib/engine/*.hpp)
+build/fuzz/%.o: hostlib/engine/%.cpp $(wildcard hostlib/engine/*/*.hpp)
 	@mkdir -p $(@D)
 	$(FUZZ_CXX) -c $< -o $@
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from wiresum_lab.mpi import find_mpirun
+from wiresum_lab.emulator.mpi import find_mpirun
 
 WIRESUM = str(Path(sys.executable).with_name("wiresum"))
 

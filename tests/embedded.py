@@ -5,9 +5,9 @@ import json
 from unittest import mock
 
 from wiresum_controller import program
-from wiresum_softswitch.layout import Layout
-from wiresum_softswitch.native import library_for
-from wiresum_softswitch.switch import Switch
+from wiresum_softswitch.compiler.layout import Layout
+from wiresum_softswitch.compiler.native import library_for
+from wiresum_softswitch.p4runtime.switch import Switch
 
 
 @functools.cache
@@ -20,7 +20,7 @@ class EmbeddedSwitch:
     def __init__(self, topology, switch, entries):
         spec, library, layout = compiled()
         # The tests make thousands of switches, and to lay the program out is most of each's cost.
-        with mock.patch("wiresum_softswitch.switch.Layout", return_value=layout):
+        with mock.patch("wiresum_softswitch.p4runtime.switch.Layout", return_value=layout):
             self._switch = Switch(spec, program.p4info(), library)
         self.write(program.installation(topology, switch, entries))
         self.process = self._switch.pipeline.process

@@ -15,16 +15,16 @@ import numpy as np
 
 from tests.collectives import ROOTED, Trial
 from tests.embedded import EmbeddedSwitch
-from wiresum._buffers import view_of
-from wiresum._dispatcher import load_tuning
+from wiresum._device.buffers import view_of
 from wiresum._engine import Core, Status
-from wiresum._layout import Layout, group_by_host
-from wiresum._placement import Seat, block_words, plan_job
-from wiresum._planner import Planner
+from wiresum._planning.dispatcher import load_tuning
+from wiresum._planning.layout import Layout, group_by_host
+from wiresum._planning.placement import Seat, block_words, plan_job
+from wiresum._planning.planner import Planner
 from wiresum_controller.program import CLOCK_PORT
 from wiresum_controller.routes import Policy, plan
 from wiresum_controller.timing import Timing
-from wiresum_lab.clock import FRAME as TICK
+from wiresum_softswitch.clock import FRAME as TICK
 from wiresum_topologies.graph import QUEUE_BYTES
 from wiresum_topologies.shapes import parse_topology
 

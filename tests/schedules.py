@@ -15,11 +15,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wiresum import _algorithms
-from wiresum._algorithms.shape import Shape
 from wiresum._engine import Action, Combine, Dtype, SequelSteps
-from wiresum._layout import Layout, group_by_host
-from wiresum._schedule import NOTHING, SCRATCH, Span, Step
+from wiresum._planning import algorithms
+from wiresum._planning.algorithms.shape import Shape
+from wiresum._planning.layout import Layout, group_by_host
+from wiresum._planning.schedule import NOTHING, SCRATCH, Span, Step
 
 _IN_SWITCHES = Action.NETWORK_ALLREDUCE, Action.NETWORK_REDUCE, Action.NETWORK_BROADCAST
 _POISON = -12345
@@ -188,7 +188,7 @@ def check(collective, algorithm, layout, count, root=0, tamper=lambda schedules:
     shapes = (Shape(collective, r, layout, count, Dtype.int64, op, root, *counts) for r in range(n))
     even = np.full((n, n), count) if algorithm == "fast" else None
     schedules = tamper(
-        [with_sequel(_algorithms.schedule(algorithm, s), s.rank, even) for s in shapes]
+        [with_sequel(algorithms.schedule(algorithm, s), s.rank, even) for s in shapes]
     )
     costs = Interpreter(layout, schedules, x.reshape(n, -1), out.reshape(n, -1)).run()
 
@@ -258,7 +258,7 @@ def stated_costs(collective, algorithm, n):
 
 def check_costs(collective, algorithm, n):
     """On one rank a host, with root 0, and with a count that every algorithm can divide evenly."""
-    rows = n if collective in _algorithms.shape.BY_ROWS else 1
+    rows = n if collective in algorithms.shape.BY_ROWS else 1
     count = 1 if rows > 1 else n if collective == "allreduce" else n - 1
     costs = check(collective, algorithm, layout_of(n), count)
     load = max(*costs.sent.values(), *costs.received.values()) / (rows * count)
@@ -269,7 +269,7 @@ def check_costs(collective, algorithm, n):
 def check_two_levels(collective, algorithm, hosts, ranks_per_host):
     """A host sends what a lone rank would, after and before one step inside it."""
     n = hosts * ranks_per_host
-    rows = n if collective in _algorithms.shape.BY_ROWS else 1
+    rows = n if collective in algorithms.shape.BY_ROWS else 1
     count = 1 if rows > 1 else n
     costs = check(collective, algorithm, layout_of(n, ranks_per_host), count)
     steps, load = stated_costs(collective, algorithm.removeprefix("hierarchical-"), hosts)
@@ -284,8 +284,8 @@ def check_two_levels(collective, algorithm, hosts, ranks_per_host):
 
 FLAT = [
     (collective, algorithm)
-    for collective, algorithms in _algorithms.ALGORITHMS.items()
-    for algorithm in algorithms
+    for collective, names in algorithms.ALGORITHMS.items()
+    for algorithm in names
     if "hierarchical" not in algorithm
 ]
 TWO_LEVELS = [

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from wiresum._placement import reach_of
+from wiresum._planning.placement import reach_of
 from wiresum_topologies.graph import Topology
 
 _BLOCK_BITS = 8 * 8298  # on the wire

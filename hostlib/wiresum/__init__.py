@@ -5,11 +5,11 @@ with wiresum.init() as comm:
 """
 
 from ._communicator import Communicator, init
-from ._counter import Counter
 from ._errors import Error, MismatchError, PeerLostError, TimeoutError
-from ._queue import Queue
-from ._requests import Request
-from ._stages import AlltoallvPlan, plan_alltoallv
+from ._persistent.counter import Counter
+from ._persistent.queue import Queue
+from ._persistent.requests import Request
+from ._planning.stages import AlltoallvPlan, plan_alltoallv
 from ._work import Work
 
 __all__ = [

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ._buffers import OPS, View
+from ._device.buffers import OPS, View
 from ._errors import BadTypeError, BadValueError
 
 _LONGEST_TIMEOUT = 1e7  # seconds; the engine's clock must hold it

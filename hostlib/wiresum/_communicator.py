@@ -10,27 +10,28 @@ from typing import Any, Literal, Self, TypeVar, overload
 
 import numpy as np
 
-from . import _algorithms, _arguments
-from ._algorithms.shape import PRECISIONS
-from ._buffers import ELEMENTS, OPS, View, is_row, view_of
+from . import _arguments
+from ._bootstrap.joining import join
+from ._bootstrap.rendezvous import World
 from ._calls import Calls
-from ._dispatcher import Tuning, load_tuning
+from ._device.buffers import ELEMENTS, OPS, View, is_row, view_of
 from ._engine import ANY_RANK, Collective, Compiled, Dtype, Transfer
 from ._errors import OBJECTION, BadCountsError, BadValueError
-from ._halo import strips
-from ._joining import join
-from ._planner import Plan, algorithms_of
-from ._queue import Queue, Requests
-from ._rendezvous import World
-from ._requests import TAGS, Matching, Request, Route, Series
-from ._schedule import BARRIER
+from ._persistent.halo import strips
+from ._persistent.queue import Queue, Requests
+from ._persistent.requests import TAGS, Matching, Request, Route, Series
+from ._planning import algorithms
+from ._planning.algorithms.shape import PRECISIONS
+from ._planning.dispatcher import Tuning, load_tuning
+from ._planning.planner import Plan, algorithms_of
+from ._planning.schedule import BARRIER
 from ._work import Work
 
 __all__ = ["ALGORITHMS", "OPS", "Communicator", "algorithms_of", "from_store", "init"]
 
 _Buffer = TypeVar("_Buffer")
 
-_CHOICES = {name: ("auto", *algorithms_of(name)) for name in _algorithms.ALGORITHMS}
+_CHOICES = {name: ("auto", *algorithms_of(name)) for name in algorithms.ALGORITHMS}
 ALGORITHMS = tuple(dict.fromkeys(name for names in _CHOICES.values() for name in names))
 
 

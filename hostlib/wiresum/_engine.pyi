@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy.typing as npt
 
-from ._placement import Job
-from ._schedule import Schedule, Sequel
+from ._planning.placement import Job
+from ._planning.schedule import Schedule, Sequel
 
 ANY_RANK: int
 HORIZON: int

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wiresum_softswitch.cache import compile_once
+from wiresum_softswitch.compiler.cache import compile_once
 
 
 def shared_library(source: str | Path, folder: Path) -> Path:

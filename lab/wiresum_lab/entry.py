@@ -13,6 +13,6 @@ def main() -> None:
             "Install wiresum again with [lab] after its wheel or folder, as in a clone:\n"
             '    pip install ".[lab]"'
         )
-    from .cli import run_command_line
+    from .cli.app import run_command_line
 
     run_command_line()

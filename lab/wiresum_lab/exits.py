@@ -10,12 +10,12 @@ from typing import NoReturn
 
 import wiresum
 from wiresum_controller.questions import ControllerError
-from wiresum_softswitch.cache import CompileError
-from wiresum_topologies.emulation import EmulationError
+from wiresum_softswitch.compiler.cache import CompileError
 from wiresum_topologies.units import InputError
 
 from . import LabError
-from .fabric import say
+from .emulator.fabric import say
+from .emulator.network import EmulationError
 
 _EXPLAINED = InputError, LabError, CompileError, ControllerError, EmulationError, wiresum.Error
 _DISK_FULL = errno.ENOSPC, errno.EDQUOT

@@ -8,8 +8,8 @@ import grpc
 from wiresum_p4runtime.service import handler
 
 from ._runtime import Ports
-from .arbitration import MOST_STREAMS
-from .server import Service
+from .p4runtime.arbitration import MOST_STREAMS
+from .p4runtime.server import Service
 
 # Threads for the calls that are not streams, so that open streams cannot hold those up.
 _CALL_THREADS = 16

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.commands import needs_mpi, wiresum
-from wiresum_lab.workloads import COLLECTIVES
+from wiresum_lab.model.workloads import COLLECTIVES
 
 
 def bench(line, tmp_path):

@@ -4,7 +4,7 @@ import json
 import os
 
 from tests.commands import on_both_targets, run_workers, wiresum
-from wiresum_lab.training import read_samples
+from wiresum_lab.tune.training import read_samples
 
 TWO_BY_TWO = "leaf-spine:leaves=2,spines=2,hosts=2"
 

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 
 from tests.commands import WIRESUM, wiresum
-from wiresum_lab.sandbox import search_path
+from wiresum_lab.emulator.sandbox import search_path
 
 SMALL = "--switch embedded --topology star:hosts=2"
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import wiresum
 from tests.fuzz.edits import edited_bytes, edited_json
-from wiresum._messages import Deadline, receive_message
-from wiresum._rendezvous import World, meet
+from wiresum._bootstrap.messages import Deadline, receive_message
+from wiresum._bootstrap.rendezvous import World, meet
 
 CARD = {
     "addresses": ["127.0.0.1", "::1"],
@@ -76,7 +76,7 @@ def test_rank_0_is_greeted_so_and_then_rightly(data):
                 say(socket.create_connection(listener.getsockname()), greeting)
 
     with socket.create_server(("127.0.0.1", 0)) as listener, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("wiresum._rendezvous._listen", lambda _: listener)
+        patch.setattr("wiresum._bootstrap.rendezvous._listen", lambda _: listener)
         (guests := threading.Thread(target=greet)).start()
         assert_meets_or_says_why(0, listener.getsockname())
     guests.join()

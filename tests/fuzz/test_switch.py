@@ -10,7 +10,7 @@ from tests.embedded import EmbeddedSwitch
 from tests.fuzz.edits import edited_bytes
 from tests.p4src.scenarios import SCENARIOS, TOPOLOGY
 from wiresum_controller.program import CLOCK_PORT, CPU_PORT
-from wiresum_lab.clock import FRAME as TICK
+from wiresum_softswitch.clock import FRAME as TICK
 
 RECORDED = [
     (CLOCK_PORT, TICK) if step["in"] == "tick" else (step["port"], bytes.fromhex(step["in"]))

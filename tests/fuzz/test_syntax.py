@@ -9,10 +9,10 @@ from hypothesis import example, given
 
 from tests.fuzz.edits import edited_text
 from wiresum_controller.routes import Policy, plan
-from wiresum_lab.faults import parse_fault
-from wiresum_lab.flows import parse_flows
-from wiresum_lab.scenarios import read_scenario
-from wiresum_lab.traffic import read_counts
+from wiresum_lab.model.faults import parse_fault
+from wiresum_lab.model.flows import parse_flows
+from wiresum_lab.model.matrices import read_counts
+from wiresum_lab.model.scenarios import read_scenario
 from wiresum_topologies.shapes import parse_topology
 from wiresum_topologies.units import InputError, parse_duration, parse_rate, parse_share, parse_size
 

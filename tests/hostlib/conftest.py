@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from wiresum._bootstrap.rendezvous import World
 from wiresum._communicator import Communicator
-from wiresum._rendezvous import World
 
 
 @pytest.fixture

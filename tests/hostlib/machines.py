@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 
 import wiresum
-from wiresum import _hello, _mesh
+from wiresum._bootstrap import hello, mesh
+from wiresum._bootstrap.messages import Deadline
+from wiresum._bootstrap.rendezvous import meet
 from wiresum._communicator import from_store
-from wiresum._messages import Deadline
-from wiresum._rendezvous import meet
 
 NUMBERS = {"a": 1, "b": 2, "c": 3}
 NETWORKS = {"ab": 1, "ac": 2, "bc": 3}
@@ -101,10 +101,8 @@ def as_rank(job, rank, folder):
 if __name__ == "__main__":
     build()
     socket.sethostname("localhost")
-    _mesh._TURN, _hello._HELLO_TRIES = 0.3, 2
-    _mesh.meet = lambda world, card, _: meet(
-        world, card, Deadline(60)
-    )  # however late a rank starts
+    mesh._TURN, hello._HELLO_TRIES = 0.3, 2
+    mesh.meet = lambda world, card, _: meet(world, card, Deadline(60))  # however late a rank starts
     with tempfile.TemporaryDirectory() as folder:
         ranks = [(job, rank, folder) for job in JOBS for rank in range(len(JOBS[job]))]
         with multiprocessing.get_context("fork").Pool(len(ranks), maxtasksperchild=1) as pool:

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.hostlib.machines import JOBS
-from wiresum._addresses import Addresses
+from wiresum._bootstrap.addresses import Addresses
 
 UNSHARE = ["unshare", "--map-root-user", "--net", "--mount", "--uts", "--pid", "--kill-child"]
 

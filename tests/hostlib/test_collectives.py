@@ -9,8 +9,8 @@ import pytest
 
 import wiresum
 from tests.collectives import IN_PLACE, ROOTED, Trial
-from wiresum._algorithms import ALGORITHMS
 from wiresum._communicator import algorithms_of
+from wiresum._planning.algorithms import ALGORITHMS
 
 
 def succeed(results):

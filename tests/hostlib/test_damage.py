@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import wiresum
-from wiresum import _mesh
+from wiresum._bootstrap import mesh
 from wiresum._engine import Dtype, Engine, Status, Transfer
 
 HEADER = 32
@@ -51,10 +51,10 @@ def test_flips_that_cancel_end_the_call_on_both_ranks(flips):
 
 def test_signed_connections(on_ranks, monkeypatch):
     with socket.socket() as probe:
-        if not _mesh._sign(probe):
+        if not mesh._sign(probe):
             pytest.skip("this kernel has no TCP MD5 signatures")
-    signed, sign = [], _mesh._sign
-    monkeypatch.setattr(_mesh, "_sign", lambda each: signed.append(each) or sign(each))
+    signed, sign = [], mesh._sign
+    monkeypatch.setattr(mesh, "_sign", lambda each: signed.append(each) or sign(each))
     monkeypatch.setenv("WIRESUM_SIGN_TCP", "1")
     sums = on_ranks(3, lambda comm: comm.allreduce(np.ones(100_000))[-1], hosts="abc")
     assert (sums, len(signed)) == ([3, 3, 3], 3 + 3)  # the listeners, and the callers

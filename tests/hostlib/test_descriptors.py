@@ -9,13 +9,13 @@ import pytest
 # Jobs of forked ranks, in which rank 1 has ever more descriptors to spare, until they are enough.
 PROGRAM = """
 import json, multiprocessing, os, resource, sys
-import wiresum._hello
+import wiresum._bootstrap.hello
 from wiresum._communicator import Communicator
-from wiresum._dispatcher import load_tuning
-from wiresum._rendezvous import World
+from wiresum._planning.dispatcher import load_tuning
+from wiresum._bootstrap.rendezvous import World
 
 port, hosts, tuning = int(sys.argv[1]), sys.argv[2], load_tuning()
-wiresum._hello._HELLO_TRIES = 1
+wiresum._bootstrap.hello._HELLO_TRIES = 1
 
 def as_rank(rank, spare, is_hard, report):
     world = World(rank, len(hosts), ("127.0.0.1", port), hosts[rank])

@@ -8,9 +8,16 @@ import numpy as np
 import pytest
 
 import wiresum
-from wiresum._dispatcher import DEFAULT, Case, fingerprint, read_tuning
-from wiresum_lab.training import Sample, mean_regret, read_samples, regrets, train, write_tuning
-from wiresum_lab.tune import group_sizes
+from wiresum._planning.dispatcher import DEFAULT, Case, fingerprint, read_tuning
+from wiresum_lab.tune.survey import group_sizes
+from wiresum_lab.tune.training import (
+    Sample,
+    mean_regret,
+    read_samples,
+    regrets,
+    train,
+    write_tuning,
+)
 
 
 def modelled(size, ranks, held_out):
@@ -115,7 +122,7 @@ def test_a_missing_file_is_refused_by_name(on_ranks, tuned):
 
 def test_a_worker_chooses_without_scikit_learn():
     program = """
-import sys, wiresum._dispatcher as d
+import sys, wiresum._planning.dispatcher as d
 print(d.load_tuning().choose("allreduce", d.Case(1 << 24, 8, 8, 1, 1), ["ring", "network"]))
 print("sklearn" in sys.modules)
 """

@@ -11,8 +11,8 @@ from benchmarks.range_worker import ORDINARY, WIDE
 from tests.collectives import Trial
 from tests.lossy_network import Faults, LossyNetwork
 from tests.tensors import FLOATS, assert_sum, dtype_of, limits_of, random_tensor
-from wiresum._dispatcher import Case, Duel, Model, Tuning
-from wiresum_lab.demo_worker import PARAMETERS
+from wiresum._planning.dispatcher import Case, Duel, Model, Tuning
+from wiresum_lab.experiments.demo_worker import PARAMETERS
 
 _MODEL = Model([Case(1, 1, 1, 1, 1)], [1.0] * 5, [Duel("network", "ring", 1.0, [], [])])
 LOVES_SWITCHES = Tuning(dict.fromkeys(["allreduce", "reduce", "reduce_scatter"], _MODEL), "")

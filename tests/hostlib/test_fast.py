@@ -12,10 +12,10 @@ import wiresum
 from tests.collectives import Trial
 from tests.hostlib.test_collectives import succeed
 from tests.lossy_network import LossyNetwork
-from wiresum._algorithms import alltoall
-from wiresum._algorithms.shape import Shape
 from wiresum._engine import Action, Dtype, SequelSteps
-from wiresum._layout import Layout, group_by_host
+from wiresum._planning.algorithms import alltoall
+from wiresum._planning.algorithms.shape import Shape
+from wiresum._planning.layout import Layout, group_by_host
 
 repeatable = settings(derandomize=True, deadline=None, database=None)
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import wiresum
-from wiresum._mesh import Mesh
+from wiresum._bootstrap.mesh import Mesh
 
 SUM = "print(comm.allreduce(numpy.full(2000, comm.rank + 1))[0])"
 

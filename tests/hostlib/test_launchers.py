@@ -9,8 +9,8 @@ import sys
 import pytest
 
 import wiresum
-from wiresum._launchers import Launch, local_rank
-from wiresum._rendezvous import World
+from wiresum._bootstrap.launchers import Launch, local_rank
+from wiresum._bootstrap.rendezvous import World
 
 
 def variables(text):

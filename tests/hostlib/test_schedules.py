@@ -7,10 +7,10 @@ import pytest
 
 from tests import schedules
 from tests.schedules import FLAT, TWO_LEVELS, DeadlockError, check, layout_of
-from wiresum._algorithms import ALGORITHMS
 from wiresum._engine import Action, Combine, Compiled, Dtype
-from wiresum._layout import Layout, group_by_host
-from wiresum._schedule import INPUT, OUTPUT, Draft
+from wiresum._planning.algorithms import ALGORITHMS
+from wiresum._planning.layout import Layout, group_by_host
+from wiresum._planning.schedule import INPUT, OUTPUT, Draft
 
 EVERY = [(name, algorithm) for name in ALGORITHMS for algorithm in ALGORITHMS[name]]
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import wiresum
+from wiresum._bootstrap.messages import Deadline
+from wiresum._bootstrap.store import StoreMeeting
 from wiresum._communicator import from_store
-from wiresum._messages import Deadline
-from wiresum._store import StoreMeeting
 
 
 class Killed(BaseException):

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import wiresum
-from wiresum import _hello, _mesh, _reception, _rendezvous
+from wiresum._bootstrap import hello, mesh, reception, rendezvous
+from wiresum._bootstrap.messages import Deadline, send_message
+from wiresum._bootstrap.rendezvous import World
 from wiresum._communicator import Communicator
-from wiresum._messages import Deadline, send_message
-from wiresum._rendezvous import World
 
 WORDS = [
     b"",
@@ -33,17 +33,17 @@ def test_strangers_that_come_first_and_stay_hold_up_nobody(on_ranks, monkeypatch
                 callers.append(stranger := stack.enter_context(socket.socket(listener.family)))
                 stranger.connect(listener.getsockname())
                 stranger.sendall(words)
-        return _reception.Reception(*listeners)
+        return reception.Reception(*listeners)
 
-    monkeypatch.setattr(_rendezvous, "Reception", with_strangers)
-    monkeypatch.setattr(_mesh, "Reception", with_strangers)
+    monkeypatch.setattr(rendezvous, "Reception", with_strangers)
+    monkeypatch.setattr(mesh, "Reception", with_strangers)
     with contextlib.ExitStack() as stack:
         assert on_ranks(3, lambda comm: comm.barrier(), hosts="aab") == [None] * 3
     assert len(callers) == len(WORDS) * (1 + 2 * 3)  # the master's port, and two of each rank
 
 
 def test_a_crowd_of_silent_strangers_is_sent_away_from_the_front(monkeypatch):
-    monkeypatch.setattr(_reception, "_MOST_STRANGERS", 2)
+    monkeypatch.setattr(reception, "_MOST_STRANGERS", 2)
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         first, *_, rank = (
@@ -51,8 +51,8 @@ def test_a_crowd_of_silent_strangers_is_sent_away_from_the_front(monkeypatch):
             for _ in range(9)
         )
         send_message(rank, {"rank": 1}, Deadline(20))
-        reception = stack.enter_context(contextlib.closing(_reception.Reception(listener)))
-        caller, greeting = reception.next_rank(1, Deadline(20), rank=int)
+        listening = stack.enter_context(contextlib.closing(reception.Reception(listener)))
+        caller, greeting = listening.next_rank(1, Deadline(20), rank=int)
         caller.close()
         assert (greeting, first.recv(1)) == ({"rank": 1}, b"")
 
@@ -75,7 +75,7 @@ def test_stray_datagrams_are_not_taken_for_a_switchs_answer():
     with near, far:
         for datagram in bytes(len(answer)), answer + b"!", answer:
             far.send(datagram)
-        heard = (_hello._next_answer(near, len(answer), 77) for _ in range(3))
+        heard = (hello._next_answer(near, len(answer), 77) for _ in range(3))
         assert next(filter(None, heard)) == answer
 
 

@@ -71,7 +71,7 @@ def test_the_files_hold_what_users_need_and_nothing_else(built):
     assert not any(name.startswith((".venv", "build/", "results/")) for name in sources)
     assert all(name.startswith("wiresum") and "__pycache__" not in name for name in installed)
     ready = {f"wiresum_topologies/ready/{path.name}" for path in CLONE.glob("topologies/*.toml")}
-    assert ready | {"wiresum_lab/wiresum.lua", "wiresum/py.typed"} <= set(installed)
+    assert ready | {"wiresum_lab/inspect/wiresum.lua", "wiresum/py.typed"} <= set(installed)
 
 
 def test_the_demo_from_the_wheel(lab):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from wiresum_lab.files import write_file
-from wiresum_softswitch.cache import CompileError, compile_once
+from wiresum_softswitch.compiler.cache import CompileError, compile_once
 
 
 def test_a_file_is_replaced_through_its_link(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from wiresum_lab.output import Output
+from wiresum_lab.emulator.output import Output
 
 
 def test_nothing_is_lost_from_a_pipe_that_stays_open(tmp_path):

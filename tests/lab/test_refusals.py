@@ -9,7 +9,7 @@ import pytest
 
 from tests.commands import wiresum
 from tests.pages import CLONE
-from wiresum_lab.options import parse_options
+from wiresum_lab.model.options import parse_options
 from wiresum_topologies.units import InputError
 
 

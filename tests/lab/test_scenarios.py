@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from wiresum_lab.faults import parse_fault
-from wiresum_lab.scenarios import read_scenario
+from wiresum_lab.model.faults import parse_fault
+from wiresum_lab.model.scenarios import read_scenario
 from wiresum_topologies.shapes import parse_topology
 from wiresum_topologies.units import InputError
 

@@ -5,9 +5,9 @@ import types
 import numpy as np
 import pytest
 
-from wiresum_lab import stopwatch
-from wiresum_lab.stopwatch import Effort, measure
-from wiresum_lab.workloads import COLLECTIVES, Case, Data
+from wiresum_lab.bench import stopwatch
+from wiresum_lab.bench.stopwatch import Effort, measure
+from wiresum_lab.model.workloads import COLLECTIVES, Case, Data
 
 
 class Idler:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from wiresum_lab.traffic import counts_of, lower_bound, mean_piece, read_counts
+from wiresum_lab.model.matrices import counts_of, lower_bound, mean_piece, read_counts
 from wiresum_topologies.units import InputError
 
 MATRIX = [[0, 1200], [35, 7]]

@@ -11,7 +11,7 @@ import pytest
 
 from tests.commands import wiresum
 from tests.pages import CLONE, blocks
-from wiresum_lab.options import BMV2
+from wiresum_lab.model.options import BMV2
 
 pytestmark = pytest.mark.timeout(900)
 

@@ -9,8 +9,8 @@ import pytest
 
 from tests.commands import needs_bmv2
 from wiresum_controller.program import p4info, pipeline_config
-from wiresum_lab.registry import new_home
-from wiresum_lab.switches import start_switch
+from wiresum_lab.emulator.registry import new_home
+from wiresum_lab.emulator.switches import start_switch
 from wiresum_p4runtime.errors import batch_errors
 from wiresum_p4runtime.messages import election_id, election_of, p4rt
 from wiresum_p4runtime.service import stub

@@ -6,7 +6,7 @@ import pytest
 
 from tests.p4runtime.peers import embedded_only, host, outcome
 from wiresum_p4runtime.messages import p4rt
-from wiresum_softswitch.arbitration import MOST_STREAMS
+from wiresum_softswitch.p4runtime.arbitration import MOST_STREAMS
 
 _BASES = itertools.count(1000, 1000)
 

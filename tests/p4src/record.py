@@ -12,11 +12,10 @@ from pathlib import Path
 from tests.p4src.scenarios import PORTS, SCENARIOS, TOPOLOGY
 from wiresum_controller.client import SwitchClient
 from wiresum_controller.program import CLOCK_PORT, CPU_PORT, installation
-from wiresum_lab import sandbox
-from wiresum_lab.clock import FRAME as TICK
-from wiresum_lab.options import BMV2
-from wiresum_lab.switches import start_switch
-from wiresum_topologies import emulation
+from wiresum_lab.emulator import network, sandbox
+from wiresum_lab.emulator.switches import start_switch
+from wiresum_lab.model.options import BMV2
+from wiresum_softswitch.clock import FRAME as TICK
 
 QUIET = 0.06  # seconds of silence after which a packet's last output has come
 
@@ -54,7 +53,7 @@ class Recorder:
 
 
 def plug_in(port):
-    emulation.add_cable(f"switch{port}", f"wire{port}")
+    network.add_cable(f"switch{port}", f"wire{port}")
     wire = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
     wire.bind((f"wire{port}", 3))  # ETH_P_ALL
     return wire
@@ -62,7 +61,7 @@ def plug_in(port):
 
 def main():
     home = sandbox.enter()
-    emulation.shell([emulation.NO_IPV6])
+    network.shell([network.NO_IPV6])
     wires = {port: plug_in(port) for port in [*range(PORTS), CLOCK_PORT]}
     version = subprocess.check_output([BMV2, "--version"], text=True).strip()
     for name, (scenario, entries) in SCENARIOS.items():

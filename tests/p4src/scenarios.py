@@ -20,7 +20,7 @@ from wiresum.wire import (
 )
 from wiresum_controller.program import CLOCK_PORT, CPU_PORT
 from wiresum_controller.routes import Policy, plan
-from wiresum_lab.clock import FRAME as TICK
+from wiresum_softswitch.clock import FRAME as TICK
 from wiresum_topologies.graph import ROUTER_MAC
 from wiresum_topologies.shapes import leaf_spine
 

@@ -13,7 +13,7 @@ from tests.commands import needs_bmv2
 from tests.embedded import EmbeddedSwitch
 from tests.p4src.scenarios import SCENARIOS, TOPOLOGY
 from wiresum_controller.program import CPU_PORT, p4info
-from wiresum_lab.clock import FRAME as TICK
+from wiresum_softswitch.clock import FRAME as TICK
 from wiresum_topologies.graph import ROUTER_MAC
 
 TRACES = Path(__file__).parent / "traces"

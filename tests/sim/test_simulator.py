@@ -14,14 +14,14 @@ from tests.commands import wiresum
 from tests.embedded import EmbeddedSwitch, compiled
 from wiresum.wire import Kind
 from wiresum_controller.routes import Policy, plan
-from wiresum_lab.options import SIMULATED, parse_options
-from wiresum_lab.scenarios import checked_run
+from wiresum_lab.inspect.tree import find_block
+from wiresum_lab.model.options import SIMULATED, parse_options
+from wiresum_lab.model.scenarios import checked_run
+from wiresum_lab.model.simulation import KEYS
 from wiresum_lab.sim.building import has_ns3
 from wiresum_lab.sim.running import simulate
-from wiresum_lab.sim.settings import KEYS
 from wiresum_lab.sim.tables import Tables
 from wiresum_lab.sim.work import Work
-from wiresum_lab.tree import find_block
 from wiresum_topologies.shapes import parse_topology
 
 pytestmark = pytest.mark.skipif(not has_ns3(), reason="ns-3 (libns3-dev) is not installed")

@@ -8,10 +8,10 @@ import pytest
 
 from tests.embedded import compiled
 from wiresum_softswitch._runtime import Pipeline
-from wiresum_softswitch.cache import CompileError
-from wiresum_softswitch.layout import UnsupportedError
-from wiresum_softswitch.native import library_for
-from wiresum_softswitch.translate import translate
+from wiresum_softswitch.compiler.cache import CompileError
+from wiresum_softswitch.compiler.layout import UnsupportedError
+from wiresum_softswitch.compiler.native import library_for
+from wiresum_softswitch.compiler.translate import translate
 
 # Widths that straddle bytes and limbs. Together they fill whole bytes.
 WIDTHS = [3, 13, 63, 64, 65, 128, 200]

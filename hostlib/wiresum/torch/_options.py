@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from .. import _algorithms
-from .._algorithms.shape import PRECISIONS
 from .._arguments import one_of
 from .._communicator import ALGORITHMS, algorithms_of
+from .._planning import algorithms
+from .._planning.algorithms.shape import PRECISIONS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,5 +25,5 @@ class Options:
     def _algorithms(self) -> dict[str, str]:
         return {
             collective: self.algorithm if self.algorithm in algorithms_of(collective) else "auto"
-            for collective in _algorithms.ALGORITHMS
+            for collective in algorithms.ALGORITHMS
         }

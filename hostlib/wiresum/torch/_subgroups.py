@@ -19,9 +19,9 @@ from typing import NamedTuple
 
 import torch.distributed as dist
 
+from .._bootstrap.messages import Deadline
+from .._bootstrap.store import _looks
 from .._errors import BadValueError, MismatchError, TimeoutError, name_ranks
-from .._messages import Deadline
-from .._store import _looks
 
 
 class _Call(NamedTuple):

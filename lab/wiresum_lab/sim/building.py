@@ -6,20 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import wiresum_softswitch
-from wiresum_softswitch.cache import compile_once, compiler, folder_for, is_whole, key_of
+from wiresum_softswitch.compiler.cache import compile_once, compiler, folder_for, is_whole, key_of
 
 from .. import LabError
-from ..fabric import say
+from ..emulator.fabric import say
 
 _OWN = Path(__file__).with_name("native")
 _ENGINE = Path(__file__).with_name("engine")  # in a clone, a link to hostlib/engine
-_SWITCH = Path(wiresum_softswitch.__file__).with_name("include")
+_SWITCH = Path(wiresum_softswitch.__file__).with_name("compiler") / "include"
 
-# The engine's files that do no I/O.
-_CORE = (
-    "accumulate birkhoff closing core detector execution fast frame lanes leader mail opening "
-    "pace packet rounds routes schedule sparse stream tensor transfers"
-)
+# The engine's folders that do no I/O.
+_CORE = [_ENGINE / name for name in ("base", "codec", "aggregation", "collective", "p2p", "core")]
 _FLAGS = ["-std=c++20", "-O2", "-ftree-vectorize", "-DNDEBUG", "-w"]
 _FLAGS += ["-ffp-contract=off", "-fno-trapping-math"]  # as CMakeLists.txt has them
 _LIBRARIES = ["-lns3-point-to-point", "-lns3-network", "-lns3-core", "-ldl"]
@@ -27,7 +24,7 @@ _LIBRARIES = ["-lns3-point-to-point", "-lns3-network", "-lns3-core", "-ldl"]
 
 def simulator() -> Path:
     root = folder_for("simulator")
-    sources = [*sorted(_OWN.glob("*.cpp")), *(_ENGINE / f"{name}.cpp" for name in _CORE.split())]
+    sources = [source for folder in (_OWN, *_CORE) for source in sorted(folder.glob("*.cpp"))]
     objects = {source: root / f"{_fingerprint(source)}.o" for source in sources}
     program = root / key_of(each.name for each in objects.values())
     if is_whole(program):
@@ -58,10 +55,10 @@ def has_ns3() -> bool:
 
 
 def _fingerprint(source: Path) -> str:
-    folders = [_ENGINE, _OWN, _SWITCH] if source.parent == _OWN else [_ENGINE]
+    folders = [*_CORE, _OWN, _SWITCH] if source.parent == _OWN else _CORE
     files = [source, *(header for folder in folders for header in sorted(folder.glob("*.hpp")))]
     return key_of([*compiler(), *_FLAGS, *(file.read_text("utf-8") for file in files)])
 
 
 def _compile(source: Path, target: Path) -> None:
-    compile_once(target, [*_FLAGS, f"-I{_ENGINE}", f"-I{_SWITCH}", "-c", str(source)])
+    compile_once(target, [*_FLAGS, *(f"-I{each}" for each in (*_CORE, _SWITCH)), "-c", str(source)])

@@ -8,9 +8,9 @@ from typing import Any
 
 from wiresum_topologies.units import format_duration, format_rate
 
-from ..fabric import say
-from ..reports import write_report
-from ..scenarios import Run
+from ..emulator.fabric import say
+from ..model.reports import write_report
+from ..model.scenarios import Run
 from .running import simulate
 
 

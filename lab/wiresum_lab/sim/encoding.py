@@ -3,8 +3,8 @@
 from array import array
 from typing import Any
 
-from wiresum._placement import Job
-from wiresum._schedule import Schedule
+from wiresum._planning.placement import Job
+from wiresum._planning.schedule import Schedule
 
 from .process import encode
 

@@ -12,18 +12,18 @@ from pathlib import Path
 
 from wiresum_controller import program
 from wiresum_controller.timing import Timing
-from wiresum_softswitch.native import library_for
+from wiresum_softswitch.clock import FRAME
+from wiresum_softswitch.compiler.native import library_for
 
-from .. import capture
-from ..background import BYTES_PER_PEER, PACKETS_PER_PEER
-from ..clock import FRAME
-from ..faults import Hop
+from ..emulator import capture
+from ..emulator.background import BYTES_PER_PEER, PACKETS_PER_PEER
 from ..files import write_file
-from ..flows import Flow
-from ..options import FabricOptions
+from ..model.faults import Hop
+from ..model.flows import Flow
+from ..model.options import FabricOptions
+from ..model.simulation import Settings
 from .encoding import nanoseconds
 from .process import Process
-from .settings import Settings
 
 _TUNED_RATE = 100_000_000
 

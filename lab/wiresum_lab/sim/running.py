@@ -14,15 +14,15 @@ from rich.progress import Progress
 from wiresum_topologies.graph import QUEUE_BYTES
 from wiresum_topologies.units import InputError, within
 
-from ..capture import require_unused
-from ..fabric import say
-from ..scenarios import Run
-from ..workloads import Array
+from ..emulator.capture import require_unused
+from ..emulator.fabric import say
+from ..model.scenarios import Run
+from ..model.simulation import Settings
+from ..model.workloads import Array
+from .communicator import Team
 from .control import Control
-from .course import Course
 from .network import Network
-from .settings import Settings
-from .teams import Team
+from .run import Course
 from .work import Work
 
 

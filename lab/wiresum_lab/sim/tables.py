@@ -10,8 +10,8 @@ from typing import Any
 
 from wiresum_controller import program
 from wiresum_controller.program import Entry
-from wiresum_softswitch.layout import Json
-from wiresum_softswitch.translate import tables_of
+from wiresum_softswitch.compiler.layout import Json
+from wiresum_softswitch.compiler.translate import tables_of
 from wiresum_topologies.graph import Topology
 
 Call = tuple[int, list[int]]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..traffic import counts_of
-from ..workloads import COLLECTIVES, ROOT, Array, Data
-from .settings import Settings
+from ..model.matrices import counts_of
+from ..model.simulation import Settings
+from ..model.workloads import COLLECTIVES, ROOT, Array, Data
 
 
 class Work:

@@ -1,0 +1,20 @@
+# A folder sees only its own headers, and those of the folders that it is given to use.
+function(add_engine_folder folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(engine_${folder} STATIC ${sources})
+  target_include_directories(engine_${folder} PUBLIC ${folder})
+  target_compile_options(engine_${folder} PRIVATE ${WARNINGS})
+  list(TRANSFORM ARGN PREPEND engine_)
+  target_link_libraries(engine_${folder} PUBLIC ${ARGN})
+endfunction()
+
+# These do no I/O. Sockets drive them in a worker, and ns-3 in the simulator.
+add_engine_folder(base)
+add_engine_folder(codec base)
+add_engine_folder(aggregation codec)
+add_engine_folder(collective aggregation)
+add_engine_folder(p2p base)
+add_engine_folder(core collective p2p)
+
+add_engine_folder(transport aggregation)
+add_engine_folder(runtime core transport)

@@ -1,0 +1,146 @@
+"""Finds out whether switches aggregate here, and agrees on the UDP port to use them by."""
+
+import builtins
+import contextlib
+import os
+import socket
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from .._errors import BadValueError, name_ranks
+from .._planning.layout import Layout
+from .._planning.placement import Job, Seat, block_words, plan_job
+from ..wire import WORD_BYTES, Block, Kind, Placement
+from .addresses import family_of, route_to
+from .mesh import Mesh
+
+_IP_MTU, _SO_NO_CHECK = 14, 11  # Linux's, which the socket module does not name
+_PORT_TRIES = 16
+_HELLO_TRIES, _HELLO_INTERVAL = 40, 0.05
+
+# Rails move in step. With ids more than a window apart, they never want the same slot.
+RAIL_SPACING = 67
+
+
+class NoNetworkError(Exception):
+    """Why this communicator cannot sum in the switches. Every rank raises it, or none."""
+
+
+def socket_buffer() -> int:
+    """The bytes to ask for. The kernel grants no more than rmem_max and wmem_max."""
+    text = os.environ.get("WIRESUM_SOCKET_BUFFER", str(4 << 20))
+    if not text.isdecimal() or not 0 < int(text) < 1 << 30:
+        raise BadValueError(f"WIRESUM_SOCKET_BUFFER={text} must be a number of bytes, below 2^30")
+    return int(text)
+
+
+def find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, Job | None]:
+    """Each rail is a job of its own to the switches. A rank that is on none gets no socket."""
+    if socket.AF_INET6 in map(family_of, mesh.addresses):
+        raise NoNetworkError("the ranks reach each other by IPv6, and switches sum only in IPv4")
+    rails = list(zip(*mesh.hosts, strict=False))
+    if any(len({mesh.addresses[rank] for rank in rail}) < len(rail) for rail in rails):
+        raise NoNetworkError("several hosts share one address, so no switch lies between them")
+    rail = next((rail for rail in rails if mesh.rank in rail), ())
+    datagrams = _bind_common_port(mesh, rail)
+    try:
+        seats = _take_seats(mesh, rail, datagrams, [rank for rail in rails for rank in rail])
+        words = block_words(list(seats.values()), len(mesh.hosts))
+        if words < 2:
+            raise NoNetworkError("the MTU is too small for a block of two words")
+        places = tuple((seats[rank].pod, seats[rank].leaf) for rank in rails[0])
+        layout = Layout(mesh.hosts, places, words)
+        if not rail:
+            datagrams.close()
+            return layout, None, None
+        job = (mesh.job + RAIL_SPACING * rails.index(rail)) % (1 << 64)
+        sharing = max(Counter(seat.address for seat in seats.values()).values())
+        own = [seats[rank] for rank in rail]
+        plan = plan_job(job, rail.index(mesh.rank), own, words, sharing)
+        queued = min(socket_buffer(), plan.most_queued * words * WORD_BYTES)
+        datagrams.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, queued)
+        return layout, datagrams, plan
+    except BaseException:
+        datagrams.close()
+        raise
+
+
+def _bind_common_port(mesh: Mesh, rail: Sequence[int]) -> socket.socket:
+    """A switch copies one result to every host, so a rail's ranks all listen on one port."""
+    address, first = mesh.addresses[mesh.rank], rail[0] if rail else mesh.rank
+    for _ in range(_PORT_TRIES):
+        with contextlib.ExitStack() as stack:
+            datagrams = stack.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+            datagrams.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, socket_buffer())
+            datagrams.setsockopt(socket.SOL_SOCKET, _SO_NO_CHECK, 1)
+            if mesh.rank == first:
+                datagrams.bind((address, 0))
+            port = mesh.exchange(datagrams.getsockname()[1])[first]
+            if mesh.rank != first:
+                with contextlib.suppress(OSError):
+                    datagrams.bind((address, port))
+            if all(mesh.exchange(datagrams.getsockname()[1] == port)):
+                stack.pop_all()
+                return datagrams
+    raise NoNetworkError("no UDP port is free on all the hosts")
+
+
+def _take_seats(
+    mesh: Mesh, rail: Sequence[int], datagrams: socket.socket, seated: Sequence[int]
+) -> dict[int, Seat]:
+    # Twice, since perhaps a link was down, and the first exchange has just waited that out.
+    for _ in range(2):
+        answers = mesh.exchange(_take_seat(mesh, rail, datagrams) if rail else None)
+        if not (unanswered := [rank for rank in seated if answers[rank] is None]):
+            return {rank: Seat(*answers[rank]) for rank in seated}
+    first = name_ranks([min(unanswered)], mesh.global_ranks)
+    raise NoNetworkError(f"no aggregating switch answered {first}")
+
+
+def _take_seat(mesh: Mesh, rail: Sequence[int], datagrams: socket.socket) -> Seat | None:
+    neighbour = mesh.addresses[rail[(rail.index(mesh.rank) + 1) % len(rail)]]
+    placement = _say_hello(datagrams, neighbour, mesh.job)
+    if placement is None:
+        return None
+    with route_to(neighbour) as probe:
+        mtu = probe.getsockopt(socket.IPPROTO_IP, _IP_MTU)
+    return Seat(
+        address=mesh.addresses[mesh.rank],
+        leaf=placement.address,
+        pod=placement.pod,
+        rate=placement.rate,
+        flush_timeout=placement.timeout / 1e6,
+        mtu=mtu,
+        socket_buffer=datagrams.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF),
+    )
+
+
+def _say_hello(datagrams: socket.socket, neighbour: str, job: int) -> Any:
+    hello = bytes(Block(kind=Kind.HELLO, masks=0, job=job) / Placement())
+    heard = set()
+    for _ in range(_HELLO_TRIES):
+        with contextlib.suppress(OSError):
+            datagrams.sendto(hello, (neighbour, datagrams.getsockname()[1]))
+        answer = _next_answer(datagrams, len(hello), job)
+        if answer == hello:
+            return None  # a peer's hello got here, so no switch caught it
+        if answer is None:
+            continue
+        # A welcome has no check of its own, so it counts once it has come twice alike.
+        if answer in heard and (block := Block(answer)).job == job and Placement in block:
+            return block[Placement]
+        heard.add(answer)
+    return None
+
+
+def _next_answer(datagrams: socket.socket, size: int, job: int) -> bytes | None:
+    """A stranger's datagram lacks the job's id, and must not use up a try."""
+    until = time.monotonic() + _HELLO_INTERVAL
+    with contextlib.suppress(builtins.TimeoutError):
+        while (left := until - time.monotonic()) > 0:
+            datagrams.settimeout(left)
+            if len(datagram := datagrams.recv(size + 1)) == size and job.to_bytes(8) in datagram:
+                return datagram
+    return None

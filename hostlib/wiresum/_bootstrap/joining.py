@@ -1,0 +1,63 @@
+"""From a rank that knows where to meet the others, to its running engine."""
+
+import contextlib
+
+from .._engine import Engine
+from .._errors import Error, MismatchError, name_ranks
+from .._planning.dispatcher import Tuning
+from .._planning.layout import Layout
+from .._planning.planner import Planner
+from . import descriptors
+from .mesh import Mesh
+from .rendezvous import World
+
+
+def join(world: World, timeout: float, tuning: Tuning) -> tuple[Engine, Planner]:
+    try:
+        descriptors.make_room(world.size)
+        with contextlib.ExitStack() as opened:
+            return _join(world, timeout, tuning, opened)
+    except Error:
+        raise
+    except OSError as error:  # whatever a peer causes has become one of our errors by here
+        if descriptors.is_shortage(error):
+            raise descriptors.shortage(error.errno) from error
+        who = name_ranks([world.rank], world.global_ranks)
+        raise Error(f"{who} cannot set up its own end of the connections: {error}") from error
+
+
+def _join(
+    world: World, timeout: float, tuning: Tuning, opened: contextlib.ExitStack
+) -> tuple[Engine, Planner]:
+    mesh = opened.enter_context(contextlib.closing(Mesh(world, timeout)))
+    datagrams = job = no_network = None
+    if world.size > 1:
+        mesh.connect()
+        _require_one_tuning(mesh.exchange(tuning.fingerprint), world)
+    layout = Layout(mesh.hosts)
+    if len(mesh.hosts) > 1:
+        descriptors.require(descriptors.FOR_ENGINE)  # or the import could fail for want of one
+        # It loads Scapy, which `import torch` should not pay for when it imports this package.
+        from .hello import NoNetworkError, find_switches
+
+        try:
+            layout, datagrams, job = find_switches(mesh)
+        except NoNetworkError as reason:
+            no_network = str(reason)
+    elif world.size > 1:
+        no_network = "all ranks are on one host, so no switch lies between them"
+    if datagrams:
+        opened.enter_context(datagrams)
+    descriptors.require(descriptors.FOR_ENGINE)
+    descriptor = datagrams.detach() if datagrams else -1
+    engine = Engine(world.rank, mesh.detach(), descriptor, timeout, job)
+    return engine, Planner(world.rank, layout, tuning, no_network)
+
+
+def _require_one_tuning(fingerprints: list[str], world: World) -> None:
+    if odd := [rank for rank, other in enumerate(fingerprints) if other != fingerprints[0]]:
+        one, first = (name_ranks([rank], world.global_ranks) for rank in (odd[0], 0))
+        raise MismatchError(
+            f"{one} has another tuning than {first}, so they would choose different "
+            "algorithms; give WIRESUM_TUNING the same file on every rank"
+        )

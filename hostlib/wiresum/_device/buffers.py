@@ -1,0 +1,130 @@
+"""Whatever a caller passes, as a NumPy view of the same memory."""
+
+import functools
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from .._engine import Dtype
+from .._errors import BadTypeError, BadValueError
+from .dlpack import own_memory_of
+
+DTYPES = {dtype.name: dtype for dtype in Dtype if dtype is not Dtype.int128}
+
+_ARITHMETIC = "sum", "avg", "min", "max", "product"
+_BITWISE = "band", "bor", "bxor"
+OPS = _ARITHMETIC + _BITWISE
+
+
+class Element(NamedTuple):
+    """A caller's dtype, and how the engine sees it."""
+
+    name: str
+    dtype: Dtype
+    ops: tuple[str, ...]
+    parts: int = 1
+
+    def describe(self, count: int) -> str:
+        return f"{count:,} {self.name}"
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+ELEMENTS = {
+    element.name: element
+    for element in [
+        *(Element(name, t, _ARITHMETIC if "float" in name else OPS) for name, t in DTYPES.items()),
+        Element("bool", Dtype.uint8, ("min", "max", *_BITWISE)),
+        Element("complex64", Dtype.float32, ("sum", "avg"), parts=2),
+        Element("complex128", Dtype.float64, ("sum", "avg"), parts=2),
+    ]
+}
+
+
+class View(NamedTuple):
+    array: npt.NDArray[Any]
+    element: Element
+    length: int  # in the caller's elements
+
+
+def view_of(buffer: object, writable: bool, persistent: bool = False) -> View:
+    """A copy will do only for what is read, and read once. A `persistent` request reads again."""
+    array, name = _view(buffer, writable or persistent)
+    element = ELEMENTS.get(name)
+    if element is None or not array.dtype.isnative:
+        raise BadTypeError(
+            f"cannot use elements of dtype {array.dtype}; use one of {', '.join(ELEMENTS)}, "
+            "in this machine's byte order"
+        )
+    if writable and not array.flags.writeable:
+        raise BadValueError("the buffer is read-only, but this call writes to it; pass a copy")
+    if writable and _may_overlap(array):
+        raise BadValueError("the buffer's elements share memory with each other; pass a copy")
+    parts = array if element.parts == 1 else array[..., np.newaxis].view(element.dtype.name)
+    return View(parts, element, array.size)
+
+
+def address_of(buffer: Any) -> int | None:
+    """Where a torch tensor's memory is now. No other buffer's moves while a view of it exists."""
+    torch = sys.modules.get("torch")
+    return buffer.data_ptr() if torch is not None and isinstance(buffer, torch.Tensor) else None
+
+
+def is_row(row: View, whole: View, index: int) -> bool:
+    """Whether the one is exactly this row of the other, in the same memory."""
+    if not (row.array.flags.c_contiguous and whole.array.flags.c_contiguous):
+        return False
+    return row.array.ctypes.data == whole.array.ctypes.data + index * row.array.nbytes
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy takes microseconds to tell."""
+    return dtype.name
+
+
+def _view(buffer: Any, in_place: bool) -> tuple[npt.NDArray[Any], str]:
+    if isinstance(buffer, np.ndarray):
+        return buffer, _name_of(buffer.dtype)
+    torch = sys.modules.get("torch")
+    try:
+        if torch is not None and isinstance(buffer, torch.Tensor):
+            tensor = _alias(torch, buffer)
+            if tensor.dtype == torch.bfloat16:  # which NumPy refuses
+                return tensor.view(torch.int16).numpy(), "bfloat16"
+            array = tensor.numpy()
+        elif hasattr(buffer, "__dlpack__"):
+            array = own_memory_of(buffer) if in_place else np.from_dlpack(buffer)
+        else:
+            array = np.asarray(memoryview(buffer))
+    except BadValueError:
+        raise
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise BadTypeError(
+            f"cannot use this {type(buffer).__name__} as a buffer; pass a NumPy array, or "
+            f"something with the buffer protocol or DLPack on the CPU ({error})"
+        ) from error
+    return array, _name_of(array.dtype)
+
+
+def _alias(torch: Any, tensor: Any) -> Any:
+    """The same memory in a storage of its own. One that NumPy has seen can never be resized."""
+    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu
+    if plain and not (tensor.is_conj() or tensor.is_neg()):  # DLPack would drop those marks
+        return torch.utils.dlpack.from_dlpack(torch.utils.dlpack.to_dlpack(tensor.detach()))
+    return tensor.detach()
+
+
+def _may_overlap(array: npt.NDArray[Any]) -> bool:
+    """False for every view that slicing and transposing can make."""
+    if array.flags.c_contiguous:
+        return False
+    extent = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < extent:
+            return True
+        extent += stride * (length - 1)
+    return False

@@ -1,0 +1,1 @@
+"""Persistent requests, and the queues and counters that start them."""

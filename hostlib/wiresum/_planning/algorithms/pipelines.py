@@ -1,0 +1,62 @@
+"""How long the chunks of a call are, and how many are under way at once."""
+
+import math
+from typing import NamedTuple
+
+from ..._engine import size_of
+from .shape import Shape
+from .switches import block_elements
+
+# With four such chunks under way, a rank holds a few MiB and still keeps its link busy.
+_CHUNK_BYTES = 512 << 10
+_DEPTH = 4
+
+# A shorter message costs more in headers and wake-ups than it gains in overlap.
+_LEAST_MESSAGE = 8 << 10
+
+# Summaries run far ahead of the data, so that TCP can lose one without stalling the sum.
+_SEGMENT_ELEMENTS = 1 << 18
+_SEGMENTS_AHEAD = 16
+
+
+class Pipeline(NamedTuple):
+    stride: int  # elements of each row in a chunk
+    depth: int
+
+
+def _stride(shape: Shape, chunk_bytes: int) -> int:
+    return max(1, chunk_bytes // (shape.rows * size_of(shape.accumulator)))
+
+
+def _wire_bytes(shape: Shape) -> int:
+    return shape.rows * shape.elements * size_of(shape.accumulator)
+
+
+def in_pieces(shape: Shape) -> Pipeline:
+    """For algorithms whose messages are a rank's share of a chunk. An alltoallv has no length."""
+    wanted = min(_CHUNK_BYTES, _wire_bytes(shape) // _DEPTH) if shape.elements else _CHUNK_BYTES
+    least = min(shape.size * _LEAST_MESSAGE, 4 * _CHUNK_BYTES)
+    return Pipeline(_stride(shape, max(wanted, least)), _DEPTH)
+
+
+def hop_by_hop(shape: Shape) -> Pipeline:
+    """For trees. Each hop delays the end by one chunk, and each chunk has a fixed cost."""
+    chunk_bytes = min(max(_LEAST_MESSAGE, math.isqrt(_wire_bytes(shape) << 10)), _CHUNK_BYTES // 4)
+    return Pipeline(_stride(shape, chunk_bytes), min(32, 2 * _CHUNK_BYTES // chunk_bytes))
+
+
+def at_one_rank(shape: Shape) -> Pipeline:
+    """For when one rank holds a chunk from every other."""
+    return Pipeline(_stride(shape, max(16 << 10, _CHUNK_BYTES // shape.size)), 2)
+
+
+def in_blocks(shape: Shape) -> Pipeline:
+    """For the switches. Whole blocks, so that a segment does not end in a short one."""
+    unit = block_elements(shape.layout.block_words)
+    if len(shape.layout.hosts) == shape.size:
+        return Pipeline(unit * math.ceil(_SEGMENT_ELEMENTS / shape.rows / unit), _SEGMENTS_AHEAD)
+    # Here the chunks under way are held in the scratch, and each rail takes a share.
+    unit *= shape.layout.rails if shape.rows == 1 else 1
+    # Later chunks must keep the link busy while the hosts add a chunk's faint sums again.
+    depth = 2 * _DEPTH if shape.guarded else _DEPTH
+    return Pipeline(unit * math.ceil(_stride(shape, 2 * _CHUNK_BYTES) / unit), depth)

@@ -1,0 +1,148 @@
+"""From a call's arguments to its digest, its algorithm and this rank's schedule."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._device.buffers import Element
+from .._engine import Collective, Compiled, Dtype, size_of
+from .._errors import BadTypeError, Error
+from . import algorithms
+from .algorithms.shape import Shape
+from .dispatcher import Case, Tuning
+from .layout import Layout
+from .schedule import Schedule
+
+# Up to here a sum rides in the opening round. Fixed, so that its bits are the same everywhere.
+OPENING_BYTES = 1024
+
+# Beyond this, rank 0's link is so much the bottleneck that it is not worth measuring.
+_MOST_OPENING_BYTES = 16 << 10
+
+# A schedule grows with the ranks, so fewer are kept where there are many.
+_KEPT_ROWS = 1 << 15
+
+# Planning a "fast" all-to-all grows with about the cube of the hosts.
+_MOST_PLANNED_HOSTS = 128
+
+_TWO_LEVELS = ["hierarchical-ring", "hierarchical-recursive"]
+
+
+def algorithms_of(collective: str) -> tuple[str, ...]:
+    """What `algorithm` may be, beside "auto"."""
+    names = tuple(algorithms.ALGORITHMS.get(collective, ()))
+    return (*names, "hierarchical") if _TWO_LEVELS[0] in names else names
+
+
+def case_of(shape: Shape) -> Case:
+    width = size_of(shape.dtype)
+    narrowest = 4 if "float" in shape.dtype.name and not shape.narrow_lanes else 2
+    lanes = max(1, narrowest // width) if shape.op else 1
+    widening = size_of(shape.accumulator) // width
+    return Case(max(1, shape.nbytes), shape.size, len(shape.layout.hosts), widening, lanes)
+
+
+def candidates(shape: Shape) -> list[str]:
+    """What "auto" chooses among."""
+    if shape.op and shape.rows == 1 and shape.nbytes <= OPENING_BYTES:
+        return ["opening"]
+    unfit = set()
+    if shape.nbytes > _MOST_OPENING_BYTES:
+        unfit.add("opening")
+    if not shape.layout.block_words or algorithms.beyond_switches(shape):
+        unfit.add("network")
+    if len(shape.layout.hosts) in (1, shape.size):
+        unfit.update(_TWO_LEVELS)
+    if not 1 < len(shape.layout.hosts) <= _MOST_PLANNED_HOSTS:
+        unfit.add("fast")
+    return [name for name in algorithms.ALGORITHMS[shape.collective] if name not in unfit]
+
+
+class Plan(NamedTuple):
+    digest: str
+    algorithm: str  # as `stats` names it
+    schedule: Compiled
+    dtype: Dtype
+    counts: tuple[int, ...]  # for the opening round: to each rank, then from each
+    closing_round: bool  # some rank uses the switches
+
+    def call(self, source: Any, target: Any, overlap: bool = False) -> Collective:
+        """The engine's call for these arrays. With `overlap` it works on a copy of the source."""
+        return Collective(
+            self.digest,
+            self.schedule,
+            self.dtype,
+            source,
+            target,
+            overlap,
+            self.counts,
+            self.closing_round,
+        )
+
+
+class Planner:
+    def __init__(
+        self,
+        rank: int,
+        layout: Layout,
+        tuning: Tuning,
+        no_network: str | None,
+        compiler: Callable[[Schedule], Any] = Compiled,
+    ) -> None:
+        self._compiler = compiler  # the simulator's engine is in another process
+        self.layout = layout
+        self._rank = rank
+        self._no_network = no_network
+        self._choose = functools.lru_cache(maxsize=1024)(tuning.choose)
+        kept = min(512, _KEPT_ROWS // layout.size)
+        self.plan = functools.lru_cache(maxsize=kept)(self._plan)
+
+    def _plan(
+        self,
+        collective: str,
+        count: int,
+        element: Element,
+        algorithm: str,
+        op: str = "",
+        root: int | None = None,
+        counts: tuple[tuple[int, ...], ...] = (),
+        precision: str = "full",
+    ) -> Plan:
+        """`count` is of one row. An alltoallv has `counts` instead: those sent, those received."""
+        if op and op not in element.ops:
+            raise BadTypeError(
+                f"op={op} does not apply to {element.name}; use one of {', '.join(element.ops)}"
+            )
+        parts = element.parts
+        shape = Shape(
+            collective, self._rank, self.layout, count * parts, element.dtype, op, root or 0, parts
+        )._replace(precision=precision, accepts_lanes=algorithm == "network")
+        if counts:
+            sent, received = (tuple(each * parts for each in side) for side in counts)
+            shape = shape._replace(send_counts=sent, recv_counts=received)
+        chosen = self._resolve(algorithm, shape)
+        digest = [f"{collective} with {element.name if counts else element.describe(count)}"]
+        digest += [f"op={op}"] * bool(op) + [f"root={root}"] * (root is not None)
+        digest += [f"precision={precision}"] * (precision != "full")
+        if chosen == "fast" and not counts:
+            counts = ((count,) * shape.size,) * 2
+        return Plan(
+            ", ".join([*digest, f"algorithm={algorithm}"]),
+            chosen if algorithm == "auto" else algorithm,
+            self._compiler(algorithms.schedule(chosen, shape)),
+            element.dtype,
+            sum(counts, ()),
+            chosen == "network",
+        )
+
+    def _resolve(self, algorithm: str, shape: Shape) -> str:
+        obstacle = self._no_network or algorithms.beyond_switches(shape)
+        if algorithm == "network" and obstacle:
+            raise Error(f'algorithm="network" cannot be used: {obstacle}')
+        if algorithm == "hierarchical":
+            options = _TWO_LEVELS if obstacle else ["network"]
+        else:
+            options = candidates(shape) if algorithm == "auto" else [algorithm]
+        if len(options) == 1:
+            return options[0]
+        return self._choose(shape.collective, case_of(shape), tuple(options))

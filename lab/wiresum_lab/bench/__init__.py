@@ -1,0 +1,1 @@
+"""`wiresum bench`: times collectives and loops, beside other libraries."""

@@ -1,0 +1,150 @@
+"""Times one case in several libraries, or algorithms, side by side.
+
+A batch is some calls in a row. It lasts from when the first rank starts until the last has
+finished, so a sender that returns early gains nothing. The hosts of a fabric share one clock.
+"""
+
+import gc
+import statistics
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+import wiresum
+
+from ..emulator.network import interface_counts
+from ..model.workloads import Array, Case
+from .libraries import Library
+
+# The libraries take turns, a batch each in every round, so that noise strikes them alike.
+_LEAST_ROUNDS, _MOST_ROUNDS = 3, 7
+
+# All make as many calls a batch as the fastest, unless that would take so many times as long.
+_OVERRUN = 3
+
+_MOST_CALLS = 1000
+BATCH_BYTES = 32 << 20  # of results that wait to be checked, unless one alone is larger
+
+
+@dataclass(frozen=True)
+class Effort:
+    """For each library and case."""
+
+    budget: float = 0.5  # seconds, roughly
+    calls: int | None = None  # timed ones, in place of what the budget allows
+    warmup: int | None = None  # calls before those; by default one, unless that spends the budget
+    drops: Callable[[], int] = int  # asks for those of all queues so far
+
+
+class Measurement(NamedTuple):
+    """Of one call. It is the same on every rank."""
+
+    seconds: float  # the median over the batches
+    calls: int  # that were timed
+    sent: float  # bytes, on the busiest interface
+    received: float
+    wrong: int  # elements, in all calls
+    choice: str | None
+    drops: float = 0  # packets
+
+
+def measure(
+    comm: wiresum.Communicator, libraries: Sequence[Library], case: Case, effort: Effort
+) -> list[Measurement]:
+    """Every rank of `comm` calls it alike."""
+    most = max(1, min(_MOST_CALLS, BATCH_BYTES // max(1, case.size)))
+    batches: list[list[Measurement]] = [[] for _ in libraries]
+    order = deque(range(len(libraries)))
+
+    def play_round(calls: Sequence[int]) -> None:
+        order.rotate(-1)
+        for index in order:
+            batches[index].append(_batch(comm, libraries[index], case, calls[index], effort))
+
+    for calls in _split(1 if effort.warmup is None else effort.warmup, most):
+        play_round([calls] * len(libraries))
+    untimed = len(batches[0])
+    if effort.calls is not None:
+        for calls in _split(effort.calls, min(most, max(1, effort.calls // _MOST_ROUNDS))):
+            play_round([calls] * len(libraries))
+        return [_summary(own, untimed) for own in batches]
+
+    if not untimed:
+        play_round([1] * len(libraries))
+    if (fastest := min(_paces(batches))) < effort.budget:
+        for _ in range(min(_MOST_ROUNDS, max(_LEAST_ROUNDS, int(effort.budget / fastest)))):
+            play_round(_calls_for(effort.budget / _MOST_ROUNDS, _paces(batches), most))
+    elif effort.warmup is None:
+        untimed = 0  # beside a call this long, a cold start is nothing
+    elif untimed:
+        play_round([1] * len(libraries))
+    return [_summary(own, untimed) for own in batches]
+
+
+def _split(calls: int, most: int) -> list[int]:
+    return [min(most, calls - done) for done in range(0, calls, most)]
+
+
+def _paces(batches: Sequence[Sequence[Measurement]]) -> list[float]:
+    """The seconds that each library's next call is likely to take."""
+    return [statistics.median_low(batch.seconds for batch in own) for own in batches]
+
+
+def _calls_for(seconds: float, paces: Sequence[float], most: int) -> list[int]:
+    alike = min(most, seconds / min(paces))
+    return [max(1, int(min(alike, _OVERRUN * seconds / pace))) for pace in paces]
+
+
+def _summary(batches: Sequence[Measurement], untimed: int) -> Measurement:
+    timed = batches[untimed:]
+    calls = sum(batch.calls for batch in timed)
+    return Measurement(
+        seconds=statistics.median(batch.seconds for batch in timed),
+        calls=calls,
+        sent=sum(batch.sent * batch.calls for batch in timed) / calls,
+        received=sum(batch.received * batch.calls for batch in timed) / calls,
+        wrong=sum(batch.wrong for batch in batches),
+        choice=timed[-1].choice,
+        drops=sum(batch.drops * batch.calls for batch in timed) / calls,
+    )
+
+
+def _batch(
+    comm: wiresum.Communicator, library: Library, case: Case, calls: int, effort: Effort
+) -> Measurement:
+    operands = case.operands(calls)
+    bound = [library.bind(case.collective.name, each) for each in operands]
+    drops = effort.drops if comm.rank == 0 else int
+    dropped = drops()
+    before = _interface_bytes()
+    gc.disable()
+    try:
+        comm.barrier()
+        started = time.monotonic()
+        for call in bound:
+            call()
+        ended = time.monotonic()
+    finally:
+        gc.enable()
+    choice = library.choice(case.collective.name)
+    library.settle()
+    comm.barrier()  # or checking would take the cores from ranks that are still at work
+    moved = (_interface_bytes() - before).max(axis=0, initial=0) / calls
+
+    rows = np.zeros((comm.size, 6))
+    rows[comm.rank] = started, ended, *moved, case.wrong(operands), drops() - dropped
+    starts, ends, sent, received, wrong, lost = comm.allreduce(rows, algorithm="recursive").T
+    seconds = float(ends.max() - starts.min()) / calls
+    return Measurement(
+        seconds, calls, sent.max(), received.max(), int(wrong.sum()), choice, lost[0] / calls
+    )
+
+
+def _interface_bytes() -> Array:
+    """Sent and received by each of this host's NICs."""
+    counts = [(out[1], into[1]) for name, (out, into) in interface_counts().items() if name != "lo"]
+    return np.array(counts, np.int64).reshape(-1, 2)

@@ -1,0 +1,1 @@
+"""The fabric in Mininet, with its switches, workers and faults."""

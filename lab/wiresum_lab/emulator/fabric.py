@@ -1,0 +1,298 @@
+"""A running fabric: the emulated network, its switches, their clock and their controller."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import select
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from wiresum._bootstrap.hello import socket_buffer
+from wiresum_controller.events import EventLog
+from wiresum_controller.program import CLOCK_PORT
+from wiresum_controller.questions import ask
+from wiresum_controller.timing import Timing
+from wiresum_topologies.graph import Link, owner
+from wiresum_topologies.units import within
+
+from .. import LabError
+from .._cables import Cables
+from ..files import write_file
+from ..model.faults import CONTROLLER, Hop
+from ..model.options import FabricOptions
+from . import capture, kernel, network, own_nic, sandbox
+from .limits import allow_open_files
+from .losses import Losses, Lost
+from .switches import start_switch
+
+_MASTER_PORT = 29500
+_CAPTURE, _CLOCK = "the capture", "the clock"
+_RECOVERY = 60.0  # seconds
+
+
+def say(message: str) -> None:
+    """On stderr, since stdout belongs to the workers and to results."""
+    with contextlib.suppress(OSError):  # there is nowhere left to say that it cannot be said
+        print(f"wiresum: {message}", file=sys.stderr, flush=True)
+
+
+_say_once = functools.cache(say)
+
+
+class Fabric:
+    """Making one enters the sandbox, and the fabric lasts until the process ends."""
+
+    def __init__(
+        self, options: FabricOptions, interactive: bool = False, splice_all: bool = False
+    ) -> None:
+        """With `splice_all` every link can suffer faults, not only those that the options name."""
+        self.options = options
+        self.topology = topology = options.topology
+        # BMv2 sends from one blocking thread, through sockets that hold less than a link's queue.
+        # So it gets unshaped ports, and cables carry its frames on to the links.
+        self._patched = options.switch == "bmv2"
+        self._may_corrupt = splice_all or any(fault.kind == "corrupt" for fault in options.faults)
+        if options.pcap is not None:
+            with within("--pcap"):
+                capture.require_unused(options.pcap)
+        struck = {frozenset(hop) for fault in options.faults for hop in fault.hops}
+        spliced = [link for link in topology.links if splice_all or frozenset(link[:2]) in struck]
+        ports = sum(len(topology.ports[switch]) for switch in topology.switches)
+        allow_open_files(options, cables=len(spliced) + ports * self._patched)
+        self.home = sandbox.enter(interactive)
+        kernel.VETH.require()
+        slowed = splice_all or any(fault.kind == "rate" for fault in options.faults)
+        if slowed or any(link.rate for link in topology.links):
+            kernel.TBF.require()
+        # In memory, so that a disk that fills cannot stop the controller. It inherits the file.
+        self._events_file = os.memfd_create("events")
+        self.events = EventLog(Path(f"/proc/self/fd/{self._events_file}"))
+        say(f"starting {self.home.name}: {options.describe()}")
+        sandbox.name_hosts(self.home, {host: topology.address[host] for host in topology.hosts})
+
+        self._lock = threading.Lock()
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._killed: Counter[str] = Counter()  # by how many faults
+        # These two load while the network is built. Both wait for what is not there yet.
+        period = str(Timing.of(topology, options.policy.flush_timeout).tick)
+        generators = (f"{switch}-gen" for switch in topology.switches)
+        self._start_service(_CLOCK, "wiresum_softswitch.clock", period, *generators)
+        self._start_controller()
+        self._build_network(spliced)
+        self._await_service(_CLOCK)
+        for switch in topology.switches:
+            network.add_cable(f"{switch}-clk", f"{switch}-gen")
+            self._start_switch(switch)
+        self._await_service(CONTROLLER)
+        for switch in topology.switches:
+            self._await_switch(switch)
+        if options.pcap is not None:
+            capture.prepare(options.pcap, topology)
+            self._start_service(_CAPTURE, "wiresum_lab.emulator.capture", str(options.pcap))
+            self._await_service(_CAPTURE)
+
+    def environment(self, rank: int, job: int = 0) -> dict[str, str]:
+        """What torchrun would set, and the rank's NIC."""
+        hosts, nics = self.options.rank_hosts, self.topology.nics_per_host
+        group_rank, local_rank = divmod(rank, self.options.ranks_per_host)
+        nic = self.topology.nics_of(hosts[rank])[local_rank % nics]
+        interface = self.topology.interface(nic, self.topology.leaf_of(nic))
+        variables = {
+            "RANK": str(rank),
+            "WORLD_SIZE": str(len(hosts)),
+            "LOCAL_RANK": str(local_rank),
+            "LOCAL_WORLD_SIZE": str(self.options.ranks_per_host),
+            "GROUP_RANK": str(group_rank),
+            "GROUP_WORLD_SIZE": str(len(self.options.workers)),
+            "ROLE_NAME": "default",
+            "ROLE_RANK": str(rank),
+            "ROLE_WORLD_SIZE": str(len(hosts)),
+            "MASTER_ADDR": self.topology.address[hosts[0]],
+            "MASTER_PORT": str(_MASTER_PORT + job),
+            # By the run's id, libraries know that the ranks have been started, and start no more.
+            "TORCHELASTIC_RUN_ID": f"{self.home.name}-{job}",
+            "TORCHELASTIC_RESTART_COUNT": "0",
+            "TORCHELASTIC_MAX_RESTARTS": "0",
+            "TORCHELASTIC_USE_AGENT_STORE": "False",  # rank 0 listens, since there is no agent
+            "GLOO_SOCKET_IFNAME": interface,
+            "WIRESUM_SOCKET_IFNAME": interface,
+            "WIRESUM_HOSTS": ",".join(hosts),
+        }
+        if self._may_corrupt:
+            variables["WIRESUM_SIGN_TCP"] = os.environ.get("WIRESUM_SIGN_TCP", "1")
+        if nic != hosts[rank]:
+            variables |= own_nic.environment(self.topology.address[nic], self.home.path)
+        return variables
+
+    def counters(self) -> list[dict[str, Any]]:
+        """Of the switches that are alive. For the end of a run: it revives a killed controller."""
+        while self._killed[CONTROLLER]:
+            self.revive(CONTROLLER)
+        self.await_all_switches()
+        return ask(self.home.control_socket, "counters")
+
+    def await_all_switches(self) -> None:
+        """Until the controller has every switch that no fault keeps dead."""
+        deadline = time.monotonic() + _RECOVERY
+        while True:
+            self._require_alive()
+            rows = ask(self.home.control_socket, "switches")
+            wrong = [
+                r["switch"] for r in rows if (r["state"] == "up") == bool(self._killed[r["switch"]])
+            ]
+            if not wrong:
+                return
+            if time.monotonic() > deadline:
+                raise LabError(f"the controller has lost track of {', '.join(wrong)}")
+            time.sleep(0.05)
+
+    def traffic(self) -> dict[Hop, tuple[int, int]]:
+        """The packets and bytes so far in each direction of each link, as the kernel counts."""
+        counts = network.interface_counts()
+        traffic = {}
+        for switch in self.topology.switches:
+            for peer in self.topology.ports[switch]:
+                sent, received = counts[self.topology.interface(switch, peer)]
+                traffic[switch, peer] = sent
+                traffic.setdefault((peer, switch), received)
+        return traffic
+
+    def losses(self) -> dict[Hop, Lost]:
+        """The frames so far that found no room, in each direction of each link."""
+        for switch in self.topology.switches:
+            self._collect_overruns(switch)
+        return self._losses.count()
+
+    def shape(self, node: str, neighbour: str, rate: int) -> None:
+        interface = self.topology.interface(node, neighbour)
+        host = self.net[owner(node)] if self.topology.tier[node] < 0 else None
+        if not rate:
+            self._losses.collect_from_queue(interface, host)
+        network.shell([network.shaping(interface, rate, self.options.mtu)], host)
+
+    def kill(self, name: str) -> None:
+        """A switch, or the controller."""
+        if name != CONTROLLER:
+            self._collect_overruns(name)
+        with self._lock:
+            self._killed[name] += 1
+            process = self._processes.pop(name, None)
+        if process is not None:
+            process.kill()
+            process.wait()
+
+    def revive(self, name: str) -> None:
+        """Once for each `kill`. Returns when it runs again, unless another fault holds it dead."""
+        with self._lock:
+            self._killed[name] -= 1
+            if self._killed[name]:
+                return
+            if name != CONTROLLER:
+                self._start_switch(name)
+            else:
+                self._start_controller()
+                self._await_service(CONTROLLER)
+        if name != CONTROLLER:
+            self._await_switch(name)
+
+    def stop_capture(self) -> int:
+        """Returns a status: 1 if the captures could not be written."""
+        if (process := self._processes.pop(_CAPTURE, None)) is None:
+            return 0
+        process.terminate()
+        if remark := process.communicate()[0].decode(errors="replace").strip():
+            say(remark)
+        elif process.returncode != 0:
+            say(f"the captures are cut short: their process ended with status {process.returncode}")
+        return int(process.returncode != 0)
+
+    def _collect_overruns(self, switch: str) -> None:
+        try:
+            if process := self._processes.get(switch):
+                self._losses.collect_from_switch(process.pid)
+        except OSError as error:
+            _say_once(f"drops leave out the frames that switches had no time to read: {error}")
+
+    def _require_alive(self) -> None:
+        for name, process in list(self._processes.items()):
+            if process.poll() is not None and not self._killed[name]:
+                log = self.home.log(name).read_text(errors="replace").strip()[-2000:]
+                if shutil.disk_usage(self.home.path).free == 0:
+                    log = f"{self.home.path}: No space left on device. {log}".strip()
+                raise LabError(f"{name} ended with status {process.returncode}: {log}")
+
+    def _build_network(self, spliced: list[Link]) -> None:
+        topology = self.topology
+        self.net = network.build(topology, self.options.mtu, spliced)
+        ends = [
+            (network.cable_end(topology, a, b), network.cable_end(topology, b, a))
+            for a, b, _ in spliced
+        ]
+        self.cables = Cables(ends, socket_buffer(), self.options.seed)
+        patches = network.add_patches(topology, self.options.mtu) if self._patched else []
+        self._losses = Losses(
+            topology, self.net, [self.cables, Cables(patches, socket_buffer(), self.options.seed)]
+        )
+
+    def _port_of(self, switch: str, peer: str) -> str:
+        """The interface that the switch's process opens."""
+        if self._patched:
+            return network.patch_ends(self.topology, switch, peer)[0]
+        return self.topology.interface(switch, peer)
+
+    def _start_switch(self, switch: str) -> None:
+        peers = self.topology.ports[switch]
+        interfaces = {port: self._port_of(switch, peer) for port, peer in enumerate(peers)}
+        interfaces[CLOCK_PORT] = f"{switch}-clk"
+        self.home.switch_socket(switch).unlink(missing_ok=True)
+        self._processes[switch] = start_switch(self.options.switch, switch, interfaces, self.home)
+
+    def _await_switch(self, switch: str) -> None:
+        """It opens its ports before it listens."""
+        process = self._processes.get(switch)
+        while process and process.poll() is None and not self.home.switch_socket(switch).exists():
+            time.sleep(0.01)
+
+    def _start_controller(self) -> None:
+        description = {
+            "topology": self.topology.to_json(),
+            "policy": dataclasses.asdict(self.options.policy),
+            "endpoints": {switch: self.home.endpoint(switch) for switch in self.topology.switches},
+            "socket": str(self.home.control_socket),
+            "events": str(self.events.path),
+        }
+        path = self.home.path / "fabric.json"
+        write_file(path, json.dumps(description))
+        self._start_service(CONTROLLER, "wiresum_controller", str(path))
+
+    def _start_service(self, name: str, module: str, *arguments: str) -> None:
+        with self.home.log(name).open("ab") as log:
+            self._processes[name] = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                pass_fds=[self._events_file],
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # NumPy's would spin as it loads
+                start_new_session=True,
+            )
+
+    def _await_service(self, name: str) -> None:
+        """Until it has printed its first line."""
+        process = self._processes[name]
+        assert process.stdout is not None
+        poller = select.poll()  # select() refuses descriptors from 1,024 on
+        poller.register(process.stdout, select.POLLIN)
+        while not poller.poll(100):
+            self._require_alive()
+        if not process.stdout.readline():
+            process.wait()
+            self._require_alive()

@@ -1,0 +1,198 @@
+"""A topology in Mininet: namespaces, veth pairs, addresses, and links that the kernel shapes.
+
+It must run inside namespaces of its own, whose end is what takes everything down again.
+"""
+
+import json
+import shlex
+import subprocess
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from wiresum_topologies.graph import GATEWAY, QUEUE_BYTES, ROUTER_MAC, Link, Topology, owner
+
+_ETHERNET_BYTES = 14
+_FIRST_TABLE = 100  # of the routing tables, one for each NIC
+
+# Too long to be a name of the topology's.
+_CABLES = "faulty_cables"
+
+# A switch in user space forwards frames as they are, so they must be whole and checksummed.
+_OFFLOADS_OFF = "rx off tx off sg off tso off gso off gro off"
+
+# Or every interface would greet its neighbours, and the switches would count that.
+NO_IPV6 = "f=/proc/sys/net/ipv6/conf; [ ! -d $f ] || echo 1 | tee $f/{all,default}/disable_ipv6"
+
+
+class EmulationError(Exception):
+    """The kernel refused a part of the fabric."""
+
+
+def shell(script: Iterable[str], node: Any = None) -> str:
+    """Runs commands in a Mininet host, or else beside the switches. Returns their output."""
+    enter = [] if node is None else ["mnexec", "-a", str(node.pid)]
+    text = "\n".join(script)
+    result = subprocess.run(
+        [*enter, "bash", "-e"], input=text, capture_output=True, text=True, check=False
+    )
+    if result.returncode != 0:
+        raise EmulationError(f"cannot set up the fabric: {result.stderr.strip()}")
+    return result.stdout
+
+
+def _statistics(node: Any, name: str) -> list[str]:
+    return Path(f"/proc/{'self' if node is None else node.pid}/net", name).read_text().splitlines()
+
+
+def _devices(node: Any = None) -> dict[str, list[int]]:
+    rows = (line.partition(":") for line in _statistics(node, "dev")[2:])
+    return {name.strip(): [int(number) for number in text.split()] for name, _, text in rows}
+
+
+def interface_counts() -> dict[str, tuple[tuple[int, int], tuple[int, int]]]:
+    """For each interface of this namespace: packets and bytes sent, and the same received."""
+    return {name: ((row[9], row[8]), (row[1], row[0])) for name, row in _devices().items()}
+
+
+def veth_drops(node: Any = None) -> dict[str, int]:
+    """For each interface of a Mininet host, or else of the switches: packets its peer refused."""
+    return {name: row[11] for name, row in _devices(node).items()}
+
+
+def udp_drops(host: Any) -> int:
+    """The datagrams that found a socket of this Mininet host full."""
+    names, numbers = (line.split() for line in _statistics(host, "snmp") if line[:4] == "Udp:")
+    return int(numbers[names.index("RcvbufErrors")])
+
+
+def queues(node: Any = None) -> dict[str, dict[str, Any]]:
+    """For each interface of a Mininet host, or else of the switches: tc's figures for its queue."""
+    return {queue["dev"]: queue for queue in json.loads(shell(["tc -s -j qdisc show"], node))}
+
+
+def add_cable(near: str, far: str) -> None:
+    """A veth pair beside the switches that is no link of the topology: unshaped, and jumbo."""
+    pair = f"ip link add name {near} mtu 9000 type veth peer name {far} mtu 9000"
+    shell([pair, f"ip link set dev {near} up", f"ip link set dev {far} up"])
+
+
+def shaping(interface: str, rate: int, mtu: int) -> str:
+    """The command that limits what an interface sends, or with a rate of zero lifts the limit."""
+    if not rate:
+        return f"tc qdisc replace dev {shlex.quote(interface)} root noqueue"
+    # The bucket makes up for a timer that fires up to a millisecond late.
+    burst = max(2 * (mtu + _ETHERNET_BYTES), rate // 8000)
+    bucket = f"tbf rate {rate}bit burst {burst} limit {QUEUE_BYTES}"
+    return f"tc qdisc replace dev {shlex.quote(interface)} root {bucket}"
+
+
+def cable_end(topology: Topology, node: str, neighbour: str) -> str:
+    """Where a spliced link's frames from `node` come in, to be carried to the neighbour."""
+    return f"{owner(node)}-cbl{topology.port(node, neighbour)}"
+
+
+def patch_ends(topology: Topology, node: str, neighbour: str) -> tuple[str, str]:
+    """Of the veth pair that extends a switch's port: the process's end, and the link's."""
+    port = topology.port(node, neighbour)
+    return f"{owner(node)}-sw{port}", f"{owner(node)}-pat{port}"
+
+
+def add_patches(topology: Topology, mtu: int) -> list[tuple[str, str]]:
+    """Extends every switch's ports. Returns the pairs of interfaces for the caller to join."""
+    script, pairs = [], []
+    for switch in topology.switches:
+        for peer in topology.ports[switch]:
+            inner, outer = patch_ends(topology, switch, peer)
+            script.append(f"ip link add name {inner} type veth peer name {outer}")
+            script += [*_plug(inner, mtu), *_plug(outer, mtu)]
+            pairs.append((outer, topology.interface(switch, peer)))
+    shell(script)
+    return pairs
+
+
+def _plug(interface: str, mtu: int) -> Iterator[str]:
+    yield f"ip link set dev {interface} mtu {mtu} up"
+    yield f"ethtool -K {interface} {_OFFLOADS_OFF}"
+
+
+def _interfaces(topology: Topology, node: str, mtu: int) -> Iterator[str]:
+    for neighbour in topology.ports[node]:
+        interface = topology.interface(node, neighbour)
+        yield from _plug(interface, mtu)
+        if rate := topology.rate(node, neighbour):
+            yield shaping(interface, rate, mtu)
+
+
+def _host(topology: Topology, host: str, mtu: int) -> Iterator[str]:
+    """A packet leaves by the NIC whose source address it has, and otherwise by the first.
+
+    Even a strict reverse-path filter follows those rules, and no NIC ever needs ARP.
+    """
+    yield NO_IPV6
+    yield "ip link set lo up"
+    for table, nic in enumerate(topology.nics_of(host), _FIRST_TABLE):
+        interface, address = topology.interface(nic, topology.leaf_of(nic)), topology.address[nic]
+        route = f"ip route add 10.0.0.0/8 via {GATEWAY} dev {interface} onlink"
+        yield from _interfaces(topology, nic, mtu)
+        yield f"ip address add {address}/32 dev {interface}"
+        yield f"ip neighbour add {GATEWAY} lladdr {ROUTER_MAC} dev {interface}"
+        if nic == host:
+            yield route
+        else:
+            yield f"{route} table {table}"
+            yield f"ip rule add from {address} table {table}"
+
+
+def _end(topology: Topology, node: str, neighbour: str, side: int) -> dict[str, Any]:
+    """Mininet's arguments for one end of a link."""
+    mac = {f"addr{side}": topology.mac(node)} if topology.tier[node] < 0 else {}
+    return {f"port{side}": topology.port(node, neighbour), **mac}
+
+
+def _splice(net: Any, topology: Topology, link: Link, mtu: int) -> None:
+    for node, neighbour in (link.a, link.b), (link.b, link.a):
+        inner = cable_end(topology, node, neighbour)
+        net.addLink(owner(node), _CABLES, intfName2=inner, **_end(topology, node, neighbour, 1))
+        shell(_plug(inner, mtu))
+
+
+def _empty_mininet() -> Any:
+    # Slow to load, and most who import this module build nothing.
+    from mininet.log import setLogLevel
+    from mininet.net import Mininet
+    from mininet.node import Switch
+
+    class Ports(Switch):  # type: ignore[misc]
+        """A switch as Mininet sees it: some interfaces. Its process is started elsewhere."""
+
+        def start(self, controllers: object) -> None:
+            pass
+
+    setLogLevel("warning")
+    Mininet.inited = True  # or it would raise sysctls of the whole machine, for good
+    return Mininet(switch=Ports, controller=None, build=False)
+
+
+def build(topology: Topology, mtu: int, spliced: Collection[Link] = ()) -> Any:
+    """Returns the Mininet. A spliced link is cut in two, for the caller to join its cable ends."""
+    shell([NO_IPV6, "ip link set lo up"])
+    net = _empty_mininet()
+    for host in topology.hosts:
+        net.addHost(host)
+    for switch in topology.switches:
+        net.addSwitch(switch, dpid=f"{topology.switch_id(switch):x}")
+    if spliced:
+        net.addSwitch(_CABLES, dpid="ffff")
+    for link in topology.links:
+        if link in spliced:
+            _splice(net, topology, link, mtu)
+        else:
+            ends = _end(topology, link.a, link.b, 1), _end(topology, link.b, link.a, 2)
+            net.addLink(owner(link.a), owner(link.b), **ends[0], **ends[1])
+
+    for host in topology.hosts:
+        shell(_host(topology, host, mtu), net[host])
+        net[host].defaultIntf().ip = topology.address[host]
+    shell(line for switch in topology.switches for line in _interfaces(topology, switch, mtu))
+    return net

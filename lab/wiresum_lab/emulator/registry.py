@@ -1,0 +1,106 @@
+"""The fabrics that this user has running. Each has an owner-only folder for its sockets."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import LabError
+
+NAME_VARIABLE = "WIRESUM_FABRIC"
+
+# Inside a fabric everyone is user 0, so the folder's name is handed down.
+ROOT_VARIABLE = "WIRESUM_RUNTIME_DIR"
+
+
+@dataclass(frozen=True)
+class Home:
+    """A fabric's folder. The command that started the fabric holds its lock until it ends."""
+
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def control_socket(self) -> Path:
+        return self.path / "controller.sock"
+
+    def switch_socket(self, switch: str) -> Path:
+        return self.path / f"{switch}.p4rt"
+
+    def endpoint(self, switch: str) -> str:
+        return f"unix:{self.switch_socket(switch)}"
+
+    def log(self, process: str) -> Path:
+        return self.path / f"{process}.log"
+
+    def is_abandoned(self, wait: bool = False) -> bool:
+        try:
+            with (self.path / "lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            return False
+        except FileNotFoundError:
+            pass
+        return True
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _locked_root() -> Iterator[Path]:
+    # Not TMPDIR: every terminal must find it, and a socket's path can have only 107 bytes.
+    root = Path(os.environ.get(ROOT_VARIABLE) or f"/tmp/wiresum-{os.getuid()}")
+    root.mkdir(mode=0o700, exist_ok=True)
+    status = root.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
+        raise LabError(
+            f"{root} must be a folder that only you can open; "
+            f"remove it, or set {ROOT_VARIABLE} to another"
+        )
+    with (root / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield root
+
+
+def running() -> list[Home]:
+    """Also clears away what a killed fabric has left."""
+    with _locked_root() as root:
+        homes = [Home(path) for path in sorted(root.glob("fabric-*"))]
+        abandoned = [home for home in homes if home.is_abandoned()]
+        for home in abandoned:
+            home.remove()
+    return [home for home in homes if home not in abandoned]
+
+
+@contextlib.contextmanager
+def new_home() -> Iterator[Home]:
+    running()
+    with contextlib.ExitStack() as stack:
+        with _locked_root() as root:
+            home = Home(root / f"fabric-{secrets.token_hex(3)}")
+            home.path.mkdir(mode=0o700)
+            fcntl.flock(stack.enter_context((home.path / "lock").open("w")), fcntl.LOCK_EX)
+        stack.callback(home.remove)
+        yield home
+
+
+def find(name: str | None) -> Home:
+    homes = {home.name: home for home in running()}
+    name = name or os.environ.get(NAME_VARIABLE)
+    if not homes:
+        raise LabError("no fabric is running; start one with `wiresum up` or `wiresum run`")
+    if name in homes:
+        return homes[name]
+    if not name and len(homes) == 1:
+        return next(iter(homes.values()))
+    problem = f"no fabric is called {name!r}" if name else "several fabrics are running"
+    raise LabError(f"{problem}; pick one of {', '.join(homes)} with --fabric or {NAME_VARIABLE}")

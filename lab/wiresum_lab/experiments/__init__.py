@@ -1,0 +1,1 @@
+"""Runs with workers of our own: scenarios, the demo and the soak."""

@@ -1,0 +1,1 @@
+"""What a run is, whatever drives it: options, faults, flows, scenarios and reports."""

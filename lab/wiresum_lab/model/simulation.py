@@ -1,0 +1,104 @@
+"""What only a simulated run has: its hardware, and what its jobs call."""
+
+from dataclasses import dataclass
+
+from wiresum._communicator import algorithms_of
+from wiresum.wire import MAX_WORDS, WORD_BYTES
+from wiresum_topologies.graph import QUEUE_BYTES
+from wiresum_topologies.units import (
+    InputError,
+    parse_duration,
+    parse_share,
+    parse_size,
+    require_between,
+    require_one_of,
+    within,
+)
+
+from .matrices import PATTERNS
+from .options import FabricOptions
+from .workloads import COLLECTIVES
+
+KEYS = (
+    "payload",
+    "delay",
+    "jitter",
+    "buffer",
+    "noise",
+    "collective",
+    "algorithm",
+    "traffic",
+    "groups",
+)
+
+_MOST_TIMEOUT_BITS = 512_000_000
+_SIMULATED = [name for name, collective in COLLECTIVES.items() if collective.has_algorithms]
+
+
+@dataclass(frozen=True)
+class Settings:
+    payload: int | None  # bytes in a packet; by default, what the MTU allows
+    delay: float  # seconds, of each link
+    jitter: float  # the most seconds that are added to that
+    buffer: int  # bytes before each link
+    noise: tuple[float, float]  # the chance that a rank's packet is late, and by how much
+    collective: str
+    algorithm: str
+    traffic: str
+    groups: int  # into which the workers' hosts are split at random
+    stock_links: bool = False  # ns-3's own devices time the packets
+
+
+def parse_settings(
+    options: FabricOptions,
+    payload: str | None = None,
+    delay: str = "300ns",
+    jitter: str = "0s",
+    buffer: str | None = None,
+    noise: str | None = None,
+    collective: str = "allreduce",
+    algorithm: str | None = None,
+    traffic: str = "zipf",
+    groups: int = 1,
+) -> Settings:
+    if not all(link.rate for link in options.topology.links):
+        raise InputError("--link-rate: a simulated link needs a rate")
+    if (options.policy.flush_timeout or 0) * options.topology.host_rate() > _MOST_TIMEOUT_BITS:
+        raise InputError("--flush-timeout: a host would send more than 64 MB in that time")
+    with within("--payload"):
+        size = None if payload is None else _payload(parse_size(payload))
+    with within("--delay"):
+        require_between(0, seconds := parse_duration(delay), 1)
+    with within("--jitter"):
+        require_between(0, scatter := parse_duration(jitter), 1)
+    with within("--buffer"):
+        room = QUEUE_BYTES if buffer is None else parse_size(buffer)
+        require_between(2 * options.mtu, room, 1 << 30)
+    with within("--noise"):
+        lateness = (0.0, 0.0) if noise is None else _noise(noise)
+    with within("--collective"):
+        require_one_of(_SIMULATED, collective)
+    with within("--algorithm"):
+        choices = ("auto", *algorithms_of(collective))
+        applies = "network" in choices and len(options.workers) > 1
+        algorithm = algorithm or ("network" if applies else "auto")
+        require_one_of(choices, algorithm)
+    with within("--traffic"):
+        require_one_of(PATTERNS, traffic)
+    with within("--groups"):
+        require_between(1, groups, max(1, len(options.workers) // 2))
+    return Settings(size, seconds, scatter, room, lateness, collective, algorithm, traffic, groups)
+
+
+def _payload(size: int) -> int:
+    if size % WORD_BYTES or not 2 <= size // WORD_BYTES <= MAX_WORDS:
+        raise InputError(f"{size:,} bytes must be a multiple of 256, from 512 to 8,192")
+    return size
+
+
+def _noise(text: str) -> tuple[float, float]:
+    share, found, delay = text.partition(":")
+    if not found:
+        raise InputError(f"{text!r} must be a share and a delay, such as 1%:1us")
+    require_between(0, seconds := parse_duration(delay), 1)
+    return parse_share(share), seconds

@@ -1,0 +1,182 @@
+"""A run as it goes: calls begin and end, faults strike, and all of it is noted for the report."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from wiresum_controller.session import ROUND
+
+from ..emulator.fabric import say
+from ..model.reports import jain_index
+from ..model.workloads import Array
+from .communicator import Team
+from .control import Control
+from .encoding import nanoseconds
+from .injector import Strikes
+from .network import Network
+
+# Other traffic starts so many blocks' time before the ranks, to fill the queues.
+_HEAD_START = 128
+
+# Progress and the slots in use are noted so often, in blocks' time.
+_SAMPLE = 16
+
+_NEVER = (1 << 63) - 1
+
+
+class _Job:
+    """What is noted of a team."""
+
+    def __init__(self, team: Team) -> None:
+        self.team = team
+        self.began = 0
+        self.calls: list[int] = []  # how long each took
+        self.openings: list[int] = []
+        self.progress: list[tuple[int, int]] = []  # a time, and rank 0's results by then
+        self.wrong = 0
+        self.stats: Counter[str] = Counter()
+        self.error: str | None = None
+
+
+class Course:
+    def __init__(
+        self, network: Network, control: Control, teams: list[Team], memory: Array, calls: int
+    ) -> None:
+        self._network, self._control, self._memory, self._calls = network, control, memory, calls
+        self._jobs = [_Job(team) for team in teams]
+        if network.options.background:
+            network.run(nanoseconds(_HEAD_START * network.timing.block), len(teams))
+        self._origin = self._round_at = self._sample_at = network.now
+        self._traffic, self._delivered = network.traffic(), network.delivered()
+        self._strikes = Strikes(network, control, teams)
+        self._strikes.strike_due()
+        self._most_slots = 0
+        for job in self._jobs:
+            self._begin(job)
+
+    def elapsed(self) -> int:
+        return self._network.now - self._origin
+
+    def over(self) -> bool:
+        return not any(map(self._goes_on, self._jobs))
+
+    def share_done(self) -> float:
+        """Calls in the switches count by their blocks, and others only once they have ended."""
+        job = self._jobs[0]
+        blocks = job.team.work.size / (self._network.settings.payload or 8192)
+        return min(1, max(len(job.calls), job.progress[-1][1] / blocks) / self._calls)
+
+    def step(self) -> None:
+        network = self._network
+        if network.now >= self._round_at:
+            self._control.round()
+            self._round_at += nanoseconds(ROUND)
+        if network.now >= self._sample_at:
+            self._sample()
+            self._sample_at += nanoseconds(_SAMPLE * network.timing.block)
+        until = min(self._round_at, self._sample_at, self._strikes.next_at())
+        busy = network.run(int(until), len(self._jobs))
+        for job, ranks in zip(self._jobs, busy, strict=True):
+            if self._goes_on(job) and not ranks:
+                self._end(job)
+        self._strikes.strike_due()
+
+    def _goes_on(self, job: _Job) -> bool:
+        return job.error is None and len(job.calls) < self._calls
+
+    def _begin(self, job: _Job) -> None:
+        job.began = self._network.now
+        job.team.start(self._memory)
+
+    def _end(self, job: _Job) -> None:
+        reports = [job.team.report(rank) for rank in range(len(job.team.hosts))]
+        job.calls.append(max(report.ended for report in reports) - job.began)
+        if sent := [report.first_block for report in reports if report.first_block != _NEVER]:
+            job.openings.append(max(sent) - job.began)
+        job.progress.append((self.elapsed(), reports[0].stats["blocks"]))
+        job.stats = Counter()
+        for report in reports:
+            job.stats.update(report.stats)
+        if error := next(filter(None, (job.team.error(each.outcome) for each in reports)), None):
+            job.error = f"{type(error).__name__}: {error}"
+            say(job.error)
+            return
+        job.wrong += job.team.work.wrong(self._memory)
+        if self._goes_on(job):
+            self._begin(job)
+
+    def _sample(self) -> None:
+        for job in filter(self._goes_on, self._jobs):
+            if not job.progress or job.progress[-1][0] < self.elapsed():
+                job.progress.append((self.elapsed(), job.team.report(0).stats["blocks"]))
+        for row in self._control.counters():
+            held = row["allocations"] - row["results"] - row["expirations"]
+            self._most_slots = max(self._most_slots, held)
+
+    def _job_report(self, job: _Job) -> dict[str, Any]:
+        real, size = self._network.real_time, job.team.work.size
+        progress = dict(job.progress)
+        if blocks := job.progress[-1][1]:
+            summed = [(real(t), size * len(job.calls) * n / blocks) for t, n in progress.items()]
+        else:
+            ends = np.cumsum([0, *job.calls]).tolist()
+            summed = [(real(end), size * number) for number, end in enumerate(ends)]
+        seconds = [real(call) for call in job.calls]
+        mean = sum(seconds) / len(seconds)
+        return {
+            "goodput_bits_per_second": 8 * size / mean if mean and not job.error else 0.0,
+            "ranks": len(job.team.hosts),
+            "algorithm": job.team.choice,
+            "call_seconds": seconds,
+            "opening_seconds": [real(opening) for opening in job.openings],
+            "progress": summed,
+            "wrong": job.wrong,
+            "error": job.error,
+            **job.stats,
+        }
+
+    def report(self) -> dict[str, Any]:
+        network, real = self._network, self._network.real_time
+        seconds = real(max(1, self.elapsed()))
+        jobs = [self._job_report(job) for job in self._jobs]
+        rates = [job["goodput_bits_per_second"] for job in jobs]
+        links = [
+            {
+                "from": a,
+                "to": b,
+                "bits_per_second": 8 * (size - self._traffic[a, b][1]) / seconds,
+                "drops": drops - self._traffic[a, b][2],
+            }
+            for (a, b), (_, size, drops) in network.traffic().items()
+        ]
+        flows = zip(network.options.background, self._delivered, network.delivered(), strict=True)
+        return {
+            "status": int(any(job["error"] for job in jobs)),
+            "seconds": seconds,
+            "bytes": self._jobs[0].team.work.size,
+            "goodput_bits_per_second": sum(rates),
+            "jain_index": jain_index(rates),
+            "most_slots_in_use": self._most_slots,
+            "jobs": jobs,
+            "background": [
+                {
+                    "flow": f.text,
+                    "source": f.source,
+                    "delivered_bits_per_second": 8 * (b - a) / seconds,
+                }
+                for f, a, b in flows
+            ],
+            "events": [
+                {
+                    "at": real(at - self._origin),
+                    "event": event,
+                    "subject": subject,
+                    "detail": detail,
+                }
+                for at, event, subject, detail in self._control.events
+            ],
+            "links": links,
+            "switches": self._control.counters(),
+            "faults": self._strikes.finish(),
+        }

@@ -1,0 +1,1 @@
+"""`wiresum tune`: times every algorithm, and trains the dispatcher."""
