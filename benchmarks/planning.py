@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 import wiresum
-from wiresum._engine import Dtype, SequelSteps
+from wiresum._engine import DeferredSteps, Dtype
 from wiresum._planning.algorithms import alltoall
 from wiresum._planning.algorithms.shape import Shape
 from wiresum._planning.layout import Layout, group_by_host
@@ -62,9 +62,9 @@ def our_stages(matrix: Matrix, ranks_per_host: int) -> Stages:
 def all_steps(matrix: Matrix, ranks_per_host: int) -> Callable[[], object]:
     """What rank 0's engine plans in a call: balancing, the stages, and each chunk's steps."""
     layout = Layout(group_by_host(rank // ranks_per_host for rank in range(len(matrix))))
-    sequel = alltoall.fast(Shape("alltoallv", 0, layout, 0, Dtype.uint8)).sequel
-    assert sequel is not None
-    return partial(SequelSteps, sequel, 0, matrix)
+    deferred_plan = alltoall.fast(Shape("alltoallv", 0, layout, 0, Dtype.uint8)).deferred_plan
+    assert deferred_plan is not None
+    return partial(DeferredSteps, deferred_plan, 0, matrix)
 
 
 def skewed(ranks: int, seed: int) -> Matrix:

@@ -19,7 +19,7 @@ from wiresum._device.buffers import view_of
 from wiresum._engine import Core, Status
 from wiresum._planning.dispatcher import load_tuning
 from wiresum._planning.layout import Layout, group_by_host
-from wiresum._planning.placement import Seat, block_words, plan_job
+from wiresum._planning.placement import HostInfo, block_words, plan_job
 from wiresum._planning.planner import Planner
 from wiresum_controller.program import CLOCK_PORT
 from wiresum_controller.routes import Policy, plan
@@ -85,15 +85,15 @@ class LossyNetwork:
             self.restart(switch)
 
         self._hosts = [topology.hosts[i] for i in placement or range(len(topology.hosts))]
-        self._seat_ranks(mtu, buffer, timeout, tuning or load_tuning())
+        self._place_ranks(mtu, buffer, timeout, tuning or load_tuning())
         self.outcomes = [[] for _ in self.cores]
         self.after(0, self._tick)
 
-    def _seat_ranks(self, mtu, buffer, timeout, tuning):
+    def _place_ranks(self, mtu, buffer, timeout, tuning):
         topology, size = self.topology, len(self._hosts)
         groups = group_by_host(self._hosts)
         seats = [
-            Seat(
+            HostInfo(
                 topology.address[host],
                 topology.address[topology.leaf_of(host)],
                 topology.pod[host],

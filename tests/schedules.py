@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wiresum._engine import Action, Combine, Dtype, SequelSteps
+from wiresum._engine import Action, Combine, DeferredSteps, Dtype
 from wiresum._planning import algorithms
 from wiresum._planning.algorithms.shape import Shape
 from wiresum._planning.layout import Layout, group_by_host
@@ -160,14 +160,14 @@ def _combine(how, target, values):
         {Combine.SUM: np.add, Combine.MAX: np.maximum}[how](target, values, out=target)
 
 
-def with_sequel(schedule, rank, counts):
+def with_deferred_steps(schedule, rank, counts):
     """The steps that the engine would add for these counts, listed."""
-    if schedule.sequel is None or counts.max() <= schedule.sequel.longest_short:
+    if schedule.deferred_plan is None or counts.max() <= schedule.deferred_plan.longest_short:
         return schedule
     later = (
         Step(action, peer, Span(*source), Span(*target), NOTHING, Combine.REPLACE, 1, chunk, 1, 0)
-        for action, peer, source, target, chunk in SequelSteps(
-            schedule.sequel, rank, counts
+        for action, peer, source, target, chunk in DeferredSteps(
+            schedule.deferred_plan, rank, counts
         ).tolist()
     )
     return schedule._replace(steps=(*schedule.steps, *later))
@@ -188,7 +188,7 @@ def check(collective, algorithm, layout, count, root=0, tamper=lambda schedules:
     shapes = (Shape(collective, r, layout, count, Dtype.int64, op, root, *counts) for r in range(n))
     even = np.full((n, n), count) if algorithm == "fast" else None
     schedules = tamper(
-        [with_sequel(algorithms.schedule(algorithm, s), s.rank, even) for s in shapes]
+        [with_deferred_steps(algorithms.schedule(algorithm, s), s.rank, even) for s in shapes]
     )
     costs = Interpreter(layout, schedules, x.reshape(n, -1), out.reshape(n, -1)).run()
 

@@ -75,10 +75,10 @@ class Calls:
             self._engine.submit(ticket.number, call)
         return ticket
 
-    def wait(self, ticket: Ticket, patience: float = math.inf) -> bool:
+    def wait(self, ticket: Ticket, timeout: float = math.inf) -> bool:
         """Whether the call has finished within this time."""
         self._require_own_process()
-        if not within(patience, self._engine.wait, ticket.number):
+        if not within(timeout, self._engine.wait, ticket.number):
             return False
         self._collect()
         return True
@@ -108,9 +108,9 @@ class Calls:
     def release(self, backlog: Backlog) -> None:
         self._backlogs.discard(backlog)
 
-    def drain(self, backlog: Backlog, patience: float) -> bool:
+    def drain(self, backlog: Backlog, timeout: float) -> bool:
         self._require_own_process()
-        return backlog.drain(patience)
+        return backlog.drain(timeout)
 
     def failure_of(self, backlog: Backlog) -> Error | None:
         outcome = backlog.queue.failure()
@@ -155,9 +155,9 @@ class Calls:
         else:
             self._abort("it left the call on SystemExit")  # a queue may need the interpreter
 
-    def _finish(self, patience: float) -> bool:
+    def _finish(self, timeout: float) -> bool:
         """Takes no more calls. Returns whether the others have finished within this time."""
-        until = time.monotonic() + patience
+        until = time.monotonic() + timeout
         try:
             with self._lock:
                 self._closed = True

@@ -307,19 +307,19 @@ class Communicator:
         alike = [rank for rank in self._ranks if wishes[rank][0] == own]
         members = sorted(alike, key=lambda rank: wishes[rank][1])
 
-        def meeting(card: object, _: object = None) -> list[Any]:
-            cards = self._share(card)
-            return [cards[rank] for rank in members]
+        def rendezvous(endpoint: object, _: object = None) -> list[Any]:
+            endpoints = self._share(endpoint)
+            return [endpoints[rank] for rank in members]
 
         if own is None or len(members) == 1:
-            meeting(None)
+            rendezvous(None)
         if own is None:
             return None
         rank, size = members.index(self.rank), len(members)
         in_job = self._world.global_ranks or self._ranks
         global_ranks = tuple(in_job[member] for member in members)
         world = dataclasses.replace(
-            self._world, rank=rank, size=size, meeting=meeting, global_ranks=global_ranks
+            self._world, rank=rank, size=size, rendezvous=rendezvous, global_ranks=global_ranks
         )
         return Communicator(world, self._timeout, self._tuning)
 

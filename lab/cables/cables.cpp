@@ -79,13 +79,13 @@ void Cables::carry(size_t entry, const uint8_t* frame, size_t size) {
     for (const auto& [handle, effect] : ends_[entry].effects) {
       if (fraction(random_) >= effect.chance) continue;
       ++touched_[handle];
-      switch (effect.harm) {
-        case Harm::kNone: break;
-        case Harm::kLose: return;
-        case Harm::kDuplicate: ++copies; break;
-        case Harm::kDelay: hold += effect.hold; break;
-        case Harm::kReorder: hold += effect.hold * (0.2 + 0.8 * fraction(random_)); break;
-        case Harm::kCorrupt:
+      switch (effect.impairment) {
+        case Impairment::kNone: break;
+        case Impairment::kLose: return;
+        case Impairment::kDuplicate: ++copies; break;
+        case Impairment::kDelay: hold += effect.hold; break;
+        case Impairment::kReorder: hold += effect.hold * (0.2 + 0.8 * fraction(random_)); break;
+        case Impairment::kCorrupt:
           damaged_ = std::vector(frame, frame + size);
           damaged_[random_() % size] ^= 1U << random_() % 8;
           frame = damaged_.data();

@@ -16,10 +16,10 @@
 
 namespace cables {
 
-enum class Harm : uint8_t { kNone, kLose, kDuplicate, kCorrupt, kReorder, kDelay };
+enum class Impairment : uint8_t { kNone, kLose, kDuplicate, kCorrupt, kReorder, kDelay };
 
 struct Effect {
-  Harm harm;
+  Impairment impairment;
   double chance;
   std::chrono::duration<double> hold;  // exactly, for a delay; at most, for a reordering
   std::vector<std::string> entries;    // the interfaces whose incoming frames it meets

@@ -12,20 +12,20 @@ namespace nb = nanobind;
 // NOLINTNEXTLINE(performance-unnecessary-value-param): nanobind's macro fixes the signature
 NB_MODULE(_cables, module) {
   using namespace cables;
-  nb::enum_<Harm>(module, "Harm")
-      .value("NONE", Harm::kNone)
-      .value("LOSE", Harm::kLose)
-      .value("DUPLICATE", Harm::kDuplicate)
-      .value("CORRUPT", Harm::kCorrupt)
-      .value("REORDER", Harm::kReorder)
-      .value("DELAY", Harm::kDelay);
+  nb::enum_<Impairment>(module, "Impairment")
+      .value("NONE", Impairment::kNone)
+      .value("LOSE", Impairment::kLose)
+      .value("DUPLICATE", Impairment::kDuplicate)
+      .value("CORRUPT", Impairment::kCorrupt)
+      .value("REORDER", Impairment::kReorder)
+      .value("DELAY", Impairment::kDelay);
   nb::class_<Cables>(module, "Cables")
       .def(nb::init<const std::vector<std::pair<std::string, std::string>>&, int, uint64_t>())
       .def("apply",
-           [](Cables& self, Harm harm, double chance, double hold,
+           [](Cables& self, Impairment impairment, double chance, double hold,
               std::vector<std::string> entries) {
              return self.apply(
-                 {harm, chance, std::chrono::duration<double>(hold), std::move(entries)});
+                 {impairment, chance, std::chrono::duration<double>(hold), std::move(entries)});
            })
       .def("lift", &Cables::lift)
       .def("overruns", &Cables::overruns);

@@ -59,7 +59,7 @@ void append_frame(FuzzedDataProvider& input, Bytes& stream) {
   stream.insert(stream.end(), frame.begin(), frame.end());
 }
 
-void start_calls(Core& core, int peer, bool all_judge, std::array<Bytes, kTickets>& memory) {
+void start_calls(Core& core, int peer, bool all_to_all_check, std::array<Bytes, kTickets>& memory) {
   const auto tensor = [&](Ticket ticket) {
     memory.at(ticket).assign(ticket == kSend ? 100'000 : 4 * kCount, 0xab);
     return Tensor(memory.at(ticket), Dtype::kInt32);
@@ -69,7 +69,7 @@ void start_calls(Core& core, int peer, bool all_judge, std::array<Bytes, kTicket
   const auto exchange = std::make_shared<Schedule>(
       std::vector<Step>{{Action::kSend, peer, source, {}, {}, Combine::kReplace, 1, 0, 1, 0},
                         {Action::kReceive, peer, {}, target, {}, Combine::kReplace, 1, 0, 1, 0}},
-      std::vector<Scratch>{}, 1, all_judge, std::nullopt, false);
+      std::vector<Scratch>{}, 1, all_to_all_check, std::nullopt, false);
   const auto collective = [&](Ticket ticket, std::vector<uint64_t> counts) {
     const Tensor own = tensor(ticket);
     return Collective{"", exchange, own, own, false, std::move(counts), ticket == kRound};
@@ -77,7 +77,8 @@ void start_calls(Core& core, int peer, bool all_judge, std::array<Bytes, kTicket
   const auto trip = [&](Ticket ticket, bool sending) {
     return Trip{std::make_shared<Route>(Route{tensor(ticket), sending, false, peer, 0, 1})};
   };
-  core.submit(kCollective, collective(kCollective, std::vector<uint64_t>(all_judge ? 6 : 0)), 1s);
+  core.submit(kCollective, collective(kCollective, std::vector<uint64_t>(all_to_all_check ? 6 : 0)),
+              1s);
   core.submit(kRound, Round{std::make_shared<Series>(Series{collective(kRound, {}), 1})}, 1s);
   core.submit(kReceive, Transfer{"", tensor(kReceive), false, kAnyRank, 0}, 1s);
   core.submit(kSend, Transfer{"", tensor(kSend), true, peer, 0}, 1s);

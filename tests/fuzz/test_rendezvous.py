@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 import wiresum
 from tests.fuzz.edits import edited_bytes, edited_json
 from wiresum._bootstrap.messages import Deadline, receive_message
-from wiresum._bootstrap.rendezvous import World, meet
+from wiresum._bootstrap.rendezvous import World, exchange_endpoints
 
-CARD = {
+ENDPOINT = {
     "addresses": ["127.0.0.1", "::1"],
     "port": 1,
     "signed": False,
@@ -23,8 +23,11 @@ CARD = {
     "host": "a",
     "job": 7,
 }
-GREETING = {"rank": 1, "size": 2, "job": "", "card": CARD, "left": 5.0}
-REPLIES = [{"cards": [CARD, CARD]}, {"error": "two processes have RANK=1", "timeout": False}]
+GREETING = {"rank": 1, "size": 2, "job": "", "endpoint": ENDPOINT, "left": 5.0}
+REPLIES = [
+    {"endpoints": [ENDPOINT, ENDPOINT]},
+    {"error": "two processes have RANK=1", "timeout": False},
+]
 
 
 def framed(message):
@@ -39,13 +42,13 @@ def nearly(*messages):
 
 def assert_meets_or_says_why(rank, master):
     with contextlib.suppress(wiresum.Error):
-        cards = meet(World(rank, 2, master), CARD, Deadline(5))
-        assert len(cards) == 2
-        for card in cards:
-            assert [ipaddress.ip_address(address.strip()) for address in card["addresses"]]
-            assert 0 <= card["port"] < 1 << 16
-            assert isinstance(card["host"], str) and card["signed"] in (False, True)
-            assert bytes.fromhex(card["near"]) is not None and 0 <= card["job"] < 1 << 64
+        endpoints = exchange_endpoints(World(rank, 2, master), ENDPOINT, Deadline(5))
+        assert len(endpoints) == 2
+        for endpoint in endpoints:
+            assert [ipaddress.ip_address(address.strip()) for address in endpoint["addresses"]]
+            assert 0 <= endpoint["port"] < 1 << 16
+            assert isinstance(endpoint["host"], str) and endpoint["signed"] in (False, True)
+            assert bytes.fromhex(endpoint["near"]) is not None and 0 <= endpoint["job"] < 1 << 64
 
 
 def say(connection, data):
@@ -68,7 +71,7 @@ def test_a_message_ends_where_its_length_says(data, following):
 
 @given(data=nearly(GREETING))
 @example(data=framed(GREETING | {"rank": 2}))
-@example(data=framed(GREETING | {"card": {}}))
+@example(data=framed(GREETING | {"endpoint": {}}))
 def test_rank_0_is_greeted_so_and_then_rightly(data):
     def greet():
         for greeting in (data, framed(GREETING)):
@@ -85,8 +88,8 @@ def test_rank_0_is_greeted_so_and_then_rightly(data):
 @given(data=nearly(*REPLIES))
 @example(data=framed(None))
 @example(data=framed({"error": "no cause"}))
-@example(data=framed({"cards": [CARD]}))
-@example(data=framed({"cards": [CARD, CARD | {"near": "no"}]}))
+@example(data=framed({"endpoints": [ENDPOINT]}))
+@example(data=framed({"endpoints": [ENDPOINT, ENDPOINT | {"near": "no"}]}))
 def test_rank_1_is_answered_so(data):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (host := threading.Thread(target=lambda: say(listener.accept()[0], data))).start()

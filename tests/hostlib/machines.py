@@ -18,7 +18,7 @@ import numpy as np
 import wiresum
 from wiresum._bootstrap import hello, mesh
 from wiresum._bootstrap.messages import Deadline
-from wiresum._bootstrap.rendezvous import meet
+from wiresum._bootstrap.rendezvous import exchange_endpoints
 from wiresum._communicator import from_store
 
 NUMBERS = {"a": 1, "b": 2, "c": 3}
@@ -102,7 +102,9 @@ if __name__ == "__main__":
     build()
     socket.sethostname("localhost")
     mesh._TURN, hello._HELLO_TRIES = 0.3, 2
-    mesh.meet = lambda world, card, _: meet(world, card, Deadline(60))  # however late a rank starts
+    mesh.exchange_endpoints = lambda world, endpoint, _: exchange_endpoints(
+        world, endpoint, Deadline(60)
+    )  # however late a rank starts
     with tempfile.TemporaryDirectory() as folder:
         ranks = [(job, rank, folder) for job in JOBS for rank in range(len(JOBS[job]))]
         with multiprocessing.get_context("fork").Pool(len(ranks), maxtasksperchild=1) as pool:

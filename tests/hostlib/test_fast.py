@@ -12,7 +12,7 @@ import wiresum
 from tests.collectives import Trial
 from tests.hostlib.test_collectives import succeed
 from tests.lossy_network import LossyNetwork
-from wiresum._engine import Action, Dtype, SequelSteps
+from wiresum._engine import Action, DeferredSteps, Dtype
 from wiresum._planning.algorithms import alltoall
 from wiresum._planning.algorithms.shape import Shape
 from wiresum._planning.layout import Layout, group_by_host
@@ -125,12 +125,12 @@ def test_every_byte_arrives_once_and_in_place(data, placement, dtype):
 def test_rails_share_the_load_and_no_chunk_floods_a_host(data, placement):
     size, layout = len(placement), Layout(group_by_host(placement))
     counts = data.draw(matrices(size, 1 << 21))
-    sequel = alltoall.fast(Shape("alltoallv", 0, layout, 0, Dtype.uint8)).sequel
-    counts *= counts > sequel.longest_short
+    deferred_plan = alltoall.fast(Shape("alltoallv", 0, layout, 0, Dtype.uint8)).deferred_plan
+    counts *= counts > deferred_plan.longest_short
 
     by_pair, by_chunk, by_receiver = defaultdict(Counter), Counter(), Counter()
     for rank in range(size):
-        for action, peer, source, _, chunk in SequelSteps(sequel, rank, counts).tolist():
+        for action, peer, source, _, chunk in DeferredSteps(deferred_plan, rank, counts).tolist():
             near, far = layout.host_of(rank), layout.host_of(peer)
             if action is Action.SEND and near != far:
                 by_receiver[chunk, peer] += source[2]
@@ -141,10 +141,10 @@ def test_rails_share_the_load_and_no_chunk_floods_a_host(data, placement):
         assert len(loads) == min(len(near), len(far))
         assert max(loads.values()) - min(loads.values()) <= 1
 
-    traffic, load = between_hosts(counts, placement), sequel.sections * sequel.stride
+    traffic, load = between_hosts(counts, placement), deferred_plan.sections * deferred_plan.stride
     bound = max(*traffic.sum(axis=0), *traffic.sum(axis=1))
     assert max(by_chunk.values(), default=0) <= layout.rails * load
-    assert max(by_receiver.values(), default=0) <= load + sequel.sections * len(layout.hosts)
+    assert max(by_receiver.values(), default=0) <= load + deferred_plan.sections * len(layout.hosts)
     assert len({chunk for chunk, _, _ in by_chunk}) == -(-bound // (layout.rails * load))
 
 

@@ -1,4 +1,4 @@
-"""Meetings in a store that earlier attempts have used, as after torchrun's restarts."""
+"""Rendezvous in a store that earlier attempts have used, as after torchrun's restarts."""
 
 import contextlib
 import itertools
@@ -10,7 +10,7 @@ import pytest
 
 import wiresum
 from wiresum._bootstrap.messages import Deadline
-from wiresum._bootstrap.store import StoreMeeting
+from wiresum._bootstrap.store import StoreRendezvous
 from wiresum._communicator import from_store
 
 
@@ -39,13 +39,13 @@ class Store:
 
 
 def attempt(values, label, order, size=3, seconds=20.0, deaths=None, global_ranks=()):
-    """The ranks in `order` come one after the other. Gives each one's cards or error."""
+    """The ranks in `order` come one after the other. Gives each one's endpoints or error."""
 
     def as_rank(rank, store):
         with contextlib.suppress(Killed):
             try:
-                meeting = StoreMeeting(store, rank, size, global_ranks)
-                return meeting(f"{label}{rank}", Deadline(seconds))
+                rendezvous = StoreRendezvous(store, rank, size, global_ranks)
+                return rendezvous(f"{label}{rank}", Deadline(seconds))
             except wiresum.Error as error:
                 return error
         store.has_looked.set()
@@ -62,7 +62,7 @@ def attempt(values, label, order, size=3, seconds=20.0, deaths=None, global_rank
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0), (2, 0, 1)])
 @pytest.mark.parametrize("deaths", [{}, {0: 0}, {0: 1}, {1: 0}, {1: 0, 2: 0}])
-def test_no_card_of_an_earlier_attempt_is_believed(order, deaths):
+def test_no_endpoint_of_an_earlier_attempt_is_believed(order, deaths):
     values = {}
     attempt(values, "first", (0, 1, 2))
     attempt(values, "second", (0, 1, 2), seconds=0.03, deaths=deaths)
@@ -72,8 +72,8 @@ def test_no_card_of_an_earlier_attempt_is_believed(order, deaths):
 def test_a_job_may_restart_with_another_size():
     values = {}
     for size in 3, 2, 4:
-        cards = [f"{size}:{rank}" for rank in range(size)]
-        assert attempt(values, f"{size}:", range(size)[::-1], size) == [cards] * size
+        endpoints = [f"{size}:{rank}" for rank in range(size)]
+        assert attempt(values, f"{size}:", range(size)[::-1], size) == [endpoints] * size
 
 
 def test_a_rank_that_waits_on_meets_a_rank_0_that_has_restarted():
@@ -101,7 +101,7 @@ def test_a_store_that_has_gone_is_named():
             raise RuntimeError("Connection reset by peer\nand a C++ stack")
 
     with pytest.raises(wiresum.PeerLostError, match=r"lost torch's store.*reset by peer$"):
-        StoreMeeting(Gone({}), 1, 2)("card", Deadline(20))
+        StoreRendezvous(Gone({}), 1, 2)("endpoint", Deadline(20))
 
 
 def test_in_torchs_store_after_an_attempt_that_one_rank_missed():

@@ -5,12 +5,13 @@
 namespace wiresum {
 
 Schedule::Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth,
-                   bool all_judge, std::optional<Sequel> sequel, bool narrow_lanes)
+                   bool all_to_all_check, std::optional<DeferredPlan> deferred_plan,
+                   bool narrow_lanes)
     : steps_(std::move(steps)),
       scratches_(std::move(scratches)),
       depth_(depth),
-      all_judge_(all_judge),
-      sequel_(std::move(sequel)),
+      all_to_all_check_(all_to_all_check),
+      deferred_plan_(std::move(deferred_plan)),
       narrow_lanes_(narrow_lanes) {
   if (depth_ == 0) throw std::invalid_argument("a schedule needs a depth");
   for (const Step& step : steps_) {
@@ -28,8 +29,10 @@ Schedule::Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size
     chunks_ = std::max(chunks_, step.first + step.repeat);
     uses_network_ = uses_network_ || step.in_network();
   }
-  if (sequel_ && (!all_judge_ || chunks_ != 1 || scratches_.at(0).count < sequel_->stride)) {
-    throw std::invalid_argument("a sequel needs all counts, one chunk before it, and a scratch");
+  if (deferred_plan_ &&
+      (!all_to_all_check_ || chunks_ != 1 || scratches_.at(0).count < deferred_plan_->stride)) {
+    throw std::invalid_argument(
+        "a deferred plan needs all counts, one chunk before it, and a scratch");
   }
 }
 

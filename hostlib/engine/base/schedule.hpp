@@ -53,7 +53,7 @@ struct Scratch {
 };
 
 // Of a "fast" all-to-all, whose listed steps move only the short rows. Lengths are in elements.
-struct Sequel {
+struct DeferredPlan {
   std::vector<std::vector<int>> hosts;  // the ranks of each
   size_t parts;                         // elements for each that a caller counts
   size_t longest_short;
@@ -65,14 +65,14 @@ struct Sequel {
 class Schedule {
  public:
   // Throws if a step reaches beyond a scratch.
-  Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth, bool all_judge,
-           std::optional<Sequel> sequel, bool narrow_lanes);
+  Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth,
+           bool all_to_all_check, std::optional<DeferredPlan> deferred_plan, bool narrow_lanes);
 
   const std::vector<Step>& steps() const { return steps_; }
   const std::vector<Scratch>& scratches() const { return scratches_; }
   size_t depth() const { return depth_; }
-  bool all_judge() const { return all_judge_; }  // in the opening round
-  const std::optional<Sequel>& sequel() const { return sequel_; }
+  bool all_to_all_check() const { return all_to_all_check_; }  // in the opening round
+  const std::optional<DeferredPlan>& deferred_plan() const { return deferred_plan_; }
   bool narrow_lanes() const { return narrow_lanes_; }
   size_t chunks() const { return chunks_; }
   bool uses_network() const { return uses_network_; }
@@ -87,8 +87,8 @@ class Schedule {
   std::vector<Step> steps_;
   std::vector<Scratch> scratches_;
   size_t depth_;
-  bool all_judge_;
-  std::optional<Sequel> sequel_;
+  bool all_to_all_check_;
+  std::optional<DeferredPlan> deferred_plan_;
   bool narrow_lanes_;
   size_t chunks_ = 0;
   bool uses_network_ = false;

@@ -46,8 +46,9 @@ bool Execution::run_chunks() {
     outcome_ = verdict;
     return true;
   }
-  if (const auto& sequel = schedule_.sequel(); sequel && verdict && !was_agreed) {
-    sequel_.emplace(*sequel, rank_, opening_.counts());
+  if (const auto& deferred_plan = schedule_.deferred_plan();
+      deferred_plan && verdict && !was_agreed) {
+    deferred_plan_.emplace(*deferred_plan, rank_, opening_.counts());
   }
 
   bool progressed = !was_agreed;
@@ -85,8 +86,8 @@ bool Execution::needs(int peer) const {
 
 // Nothing for a chunk whose steps the schedule lists.
 std::vector<Step> Execution::plan(size_t index) const {
-  if (!sequel_ || index < schedule_.chunks()) return {};
-  return sequel_->steps(index - schedule_.chunks(), index);
+  if (!deferred_plan_ || index < schedule_.chunks()) return {};
+  return deferred_plan_->steps(index - schedule_.chunks(), index);
 }
 
 const std::vector<Step>& Execution::steps_of(const Chunk& chunk) const {

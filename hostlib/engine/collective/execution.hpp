@@ -34,7 +34,7 @@ class Execution {
   struct Chunk {
     size_t index = 0;
     size_t step = 0;
-    std::vector<Step> planned;  // in a sequel
+    std::vector<Step> planned;  // in a deferred plan
     std::vector<Bytes> memory;
     std::vector<Tensor> scratches;  // views of that
     Sparse sparse;
@@ -48,7 +48,9 @@ class Execution {
   void finish();
   uint64_t results() const { return stream_ != nullptr ? stream_->results() : 0; }
 
-  size_t chunk_count() const { return schedule_.chunks() + (sequel_ ? sequel_->chunks() : 0); }
+  size_t chunk_count() const {
+    return schedule_.chunks() + (deferred_plan_ ? deferred_plan_->chunks() : 0);
+  }
   std::vector<Step> plan(size_t index) const;
   const std::vector<Step>& steps_of(const Chunk& chunk) const;
   void ask_for(size_t index);
@@ -85,7 +87,7 @@ class Execution {
   Stream* stream_;
   Opening opening_;
   std::optional<Closing> closing_;
-  std::optional<Fast> sequel_;
+  std::optional<Fast> deferred_plan_;
 
   std::list<Chunk> chunks_;   // under way, oldest first
   std::list<Chunk> retired_;  // kept for their memory

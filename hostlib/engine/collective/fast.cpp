@@ -16,27 +16,27 @@ uint64_t share(uint64_t amount, size_t rail, size_t rails) {
 
 }  // namespace
 
-Fast::Fast(const Sequel& sequel, int rank, const Counts& counts)
-    : sequel_(sequel), counts_(counts), rank_(rank) {
-  const auto& hosts = sequel.hosts;
+Fast::Fast(const DeferredPlan& deferred_plan, int rank, const Counts& counts)
+    : deferred_plan_(deferred_plan), counts_(counts), rank_(rank) {
+  const auto& hosts = deferred_plan.hosts;
   size_t rails = counts.size();
   for (size_t host = 0; host < hosts.size(); ++host) {
     rails = std::min(rails, hosts[host].size());
     if (std::count(hosts[host].begin(), hosts[host].end(), rank) > 0) host_ = host;
   }
   const std::vector<int>& own = hosts[host_];
-  slot_ = rails * sequel.stride;
-  local_stride_ = ceil_div(kLocalLoads * sequel.sections * sequel.stride, own.size());
+  slot_ = rails * deferred_plan.stride;
+  local_stride_ = ceil_div(kLocalLoads * deferred_plan.sections * deferred_plan.stride, own.size());
 
   for (size_t i = 0; i < 2 * counts.size(); ++i) {
     const bool first = i % counts.size() == 0;
-    offsets_.push_back(first ? 0 : offsets_.back() + counts[rank][i - 1] * sequel.parts);
+    offsets_.push_back(first ? 0 : offsets_.back() + counts[rank][i - 1] * deferred_plan.parts);
   }
   for (const std::vector<int>& other : hosts) {
     outward_.loads.push_back(&other == &own ? Loads() : balance(own, other));
     inward_.loads.push_back(&other == &own ? Loads() : balance(other, own));
   }
-  chunks_ = section_ = ceil_div(take_turns(), slot_ * sequel.sections);
+  chunks_ = section_ = ceil_div(take_turns(), slot_ * deferred_plan.sections);
   for (const int peer : own) {
     const uint64_t longer = std::max(row(rank, peer), row(peer, rank));
     chunks_ = std::max(chunks_, ceil_div(longer, local_stride_));
@@ -44,8 +44,8 @@ Fast::Fast(const Sequel& sequel, int rank, const Counts& counts)
 }
 
 uint64_t Fast::row(int source, int destination) const {
-  const uint64_t length = counts_[source][destination] * sequel_.parts;
-  return length > sequel_.longest_short ? length : 0;
+  const uint64_t length = counts_[source][destination] * deferred_plan_.parts;
+  return length > deferred_plan_.longest_short ? length : 0;
 }
 
 // Each rank keeps what its rail has room for, starting with the row that needs no redistribution.
@@ -84,7 +84,7 @@ Fast::Loads Fast::balance(const std::vector<int>& sources,
 
 // Notes this host's part in each stage, and returns the length of all.
 uint64_t Fast::take_turns() {
-  const auto& hosts = sequel_.hosts;
+  const auto& hosts = deferred_plan_.hosts;
   Traffic traffic(hosts.size());
   for (size_t from = 0; from < hosts.size(); ++from) {
     for (const int source : hosts[from]) {
@@ -113,7 +113,7 @@ uint64_t Fast::take_turns() {
 
 std::vector<Fast::Turn> Fast::turns_in(const Direction& direction, size_t chunk) const {
   std::vector<Turn> turns;
-  for (size_t section = 0; section < sequel_.sections && chunk < section_; ++section) {
+  for (size_t section = 0; section < deferred_plan_.sections && chunk < section_; ++section) {
     const uint64_t from = (section * section_ + chunk) * slot_;
     const std::vector<Turn> more = turns_between(direction, from, from + slot_);
     turns.insert(turns.end(), more.begin(), more.end());
@@ -174,8 +174,8 @@ std::vector<Fast::Cargo> Fast::cargo(const Direction& direction, size_t chunk) c
   const bool leaves = &direction == &outward_;
   for (const Turn& turn : turns_in(direction, chunk)) {
     const std::vector<Cargo> more =
-        on_rails(direction.loads[turn.host], turn, sequel_.hosts[leaves ? host_ : turn.host],
-                 sequel_.hosts[leaves ? turn.host : host_]);
+        on_rails(direction.loads[turn.host], turn, deferred_plan_.hosts[leaves ? host_ : turn.host],
+                 deferred_plan_.hosts[leaves ? turn.host : host_]);
     cargo.insert(cargo.end(), more.begin(), more.end());
   }
   return cargo;
@@ -209,7 +209,7 @@ std::vector<Step> Fast::steps(size_t chunk, size_t number) const {
                                : pass_on(sender, piece.destination, piece);
   }
 
-  const std::vector<int>& own = sequel_.hosts[host_];
+  const std::vector<int>& own = deferred_plan_.hosts[host_];
   for (const int peer : own) {
     const Piece piece = local_piece(rank_, peer, chunk);
     peer == rank_ ? add(Action::kCopy, 0, input(piece), output(piece)) : send(peer, input(piece));

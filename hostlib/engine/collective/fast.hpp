@@ -16,7 +16,7 @@ using Counts = std::vector<std::vector<uint64_t>>;
 // busiest host hears from several others: with one alone, it would idle whenever that one is late.
 class Fast {
  public:
-  Fast(const Sequel& sequel, int rank, const Counts& counts);
+  Fast(const DeferredPlan& deferred_plan, int rank, const Counts& counts);
 
   size_t chunks() const { return chunks_; }
 
@@ -69,7 +69,7 @@ class Fast {
   Span input(const Piece& piece) const;
   Span output(const Piece& piece) const;
 
-  const Sequel& sequel_;
+  const DeferredPlan& deferred_plan_;
   const Counts& counts_;
   int rank_;
   size_t host_ = 0;

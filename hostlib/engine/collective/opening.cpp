@@ -23,7 +23,7 @@ Opening::Opening(const Collective& call, uint64_t number, int rank, int size, Ma
   append_text(body, call.digest);
   append_number(body, call.counts.size());
   for (const uint64_t count : call.counts) append_number(body, count);
-  for (int peer = 0; peer < (call.schedule->all_judge() ? size : 1); ++peer) {
+  for (int peer = 0; peer < (call.schedule->all_to_all_check() ? size : 1); ++peer) {
     if (peer != rank) mail.send(peer, FrameKind::kData, number, kDigestChunk, body);
   }
 }
@@ -31,12 +31,12 @@ Opening::Opening(const Collective& call, uint64_t number, int rank, int size, Ma
 // Ranks that disagree may also differ on who judges. Rank 0 always does, and tells all of that.
 void Opening::advance() {
   if (verdict_) return;
-  const bool all_judge = call_.schedule->all_judge();
+  const bool all_to_all_check = call_.schedule->all_to_all_check();
   if (const auto body = mail_.take_all(0, number_, kVerdictChunk)) {
     verdict_ = BodyReader(*body).outcome();
-  } else if ((rank_ == 0 || all_judge) && hear_everyone()) {
+  } else if ((rank_ == 0 || all_to_all_check) && hear_everyone()) {
     const Outcome& verdict = verdict_.emplace(judge());
-    if (rank_ != 0 || (all_judge && verdict.status == Status::kDone)) return;
+    if (rank_ != 0 || (all_to_all_check && verdict.status == Status::kDone)) return;
     Bytes announcement;
     append_outcome(announcement, verdict);
     for (int peer = 1; peer < int(size_); ++peer) {
@@ -46,7 +46,7 @@ void Opening::advance() {
 }
 
 bool Opening::needs(int peer) const {
-  if (rank_ != 0 && !call_.schedule->all_judge()) return peer == 0;
+  if (rank_ != 0 && !call_.schedule->all_to_all_check()) return peer == 0;
   return peer >= int(digests_.size()) && !mail_.has(peer, number_, kDigestChunk);
 }
 

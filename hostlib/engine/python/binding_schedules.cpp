@@ -21,10 +21,11 @@ Span to_span(nb::handle span) {
   return {item<size_t>(span, 0), item<size_t>(span, 1), item<size_t>(span, 2)};
 }
 
-std::optional<Sequel> to_sequel(nb::handle sequel) {
-  if (sequel.is_none()) return {};
-  return Sequel{item<std::vector<std::vector<int>>>(sequel, 0), item<size_t>(sequel, 1),
-                item<size_t>(sequel, 2), item<size_t>(sequel, 3), item<size_t>(sequel, 4)};
+std::optional<DeferredPlan> to_deferred_plan(nb::handle deferred_plan) {
+  if (deferred_plan.is_none()) return {};
+  return DeferredPlan{item<std::vector<std::vector<int>>>(deferred_plan, 0),
+                      item<size_t>(deferred_plan, 1), item<size_t>(deferred_plan, 2),
+                      item<size_t>(deferred_plan, 3), item<size_t>(deferred_plan, 4)};
 }
 
 Compiled compile(nb::handle schedule) {
@@ -40,7 +41,7 @@ Compiled compile(nb::handle schedule) {
   }
   return {std::make_shared<const Schedule>(
       std::move(steps), std::move(scratches), field<size_t>(schedule, "depth"),
-      field<bool>(schedule, "all_judge"), to_sequel(schedule.attr("sequel")),
+      field<bool>(schedule, "all_to_all_check"), to_deferred_plan(schedule.attr("deferred_plan")),
       field<bool>(schedule, "narrow_lanes"))};
 }
 
@@ -85,16 +86,16 @@ nb::object stages(const Matrix& matrix, const std::vector<size_t>& hosts) {
 }
 
 // What the engine plans for a rank once it has every rank's counts. For tests and benchmarks.
-class SequelSteps {
+class DeferredSteps {
  public:
-  SequelSteps(nb::handle sequel, int rank, const Matrix& matrix) {
+  DeferredSteps(nb::handle deferred_plan, int rank, const Matrix& matrix) {
     const size_t ranks = matrix.shape(0);
     Counts counts(ranks);
     for (size_t from = 0; from < ranks; ++from) {
       counts[from].assign(&matrix(from, 0), &matrix(from, 0) + ranks);
       for (size_t to = 0; to < ranks; ++to) counts[from].push_back(matrix(to, from));
     }
-    if (const std::optional<Sequel> settings = to_sequel(sequel)) {
+    if (const std::optional<DeferredPlan> settings = to_deferred_plan(deferred_plan)) {
       const Fast fast(*settings, rank, counts);
       for (size_t chunk = 0; chunk < fast.chunks(); ++chunk) {
         for (const Step& step : fast.steps(chunk, chunk + 1)) steps_.push_back(step);
@@ -120,9 +121,9 @@ class SequelSteps {
 
 void bind_schedules(nb::module_& module) {
   nb::class_<Compiled>(module, "Compiled").def(nb::new_(&compile));
-  nb::class_<SequelSteps>(module, "SequelSteps")
+  nb::class_<DeferredSteps>(module, "DeferredSteps")
       .def(nb::init<nb::handle, int, const Matrix&>())
-      .def("tolist", &SequelSteps::tolist);
+      .def("tolist", &DeferredSteps::tolist);
   module.def("stages", &stages);
 }
 

@@ -48,11 +48,11 @@ Tensor to_tensor(nb::handle array, Dtype dtype) {
 }
 
 size_t extent(const Collective& call, size_t buffer) {
-  const std::optional<Sequel>& sequel = call.schedule->sequel();
-  if (!sequel) return call.schedule->extent(buffer);
+  const std::optional<DeferredPlan>& deferred_plan = call.schedule->deferred_plan();
+  if (!deferred_plan) return call.schedule->extent(buffer);
   const auto ranks = ptrdiff_t(call.counts.size() / 2);
   const auto first = call.counts.begin() + (buffer == kInput ? 0 : ranks);
-  return sequel->parts * std::accumulate(first, first + ranks, size_t{0});
+  return deferred_plan->parts * std::accumulate(first, first + ranks, size_t{0});
 }
 
 Collective to_collective(std::string digest, const Compiled& compiled, Dtype dtype,

@@ -21,7 +21,7 @@ from .launchers import local_rank
 LOOPBACK = "127.0.0.1"
 EVERYWHERE = ""
 
-# A card with this many IPv6 addresses still fits the note that ranks share in a split.
+# An endpoint with this many IPv6 addresses still fits the note that ranks share in a split.
 _MOST_OFFERED = 12
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._errors import BadValueError, name_ranks
 from .._planning.layout import Layout
-from .._planning.placement import Job, Seat, block_words, plan_job
+from .._planning.placement import HostInfo, Job, block_words, plan_job
 from ..wire import WORD_BYTES, Block, Kind, Placement
 from .addresses import family_of, route_to
 from .mesh import Mesh
@@ -46,7 +46,7 @@ def find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, Job | None]
     rail = next((rail for rail in rails if mesh.rank in rail), ())
     datagrams = _bind_common_port(mesh, rail)
     try:
-        seats = _take_seats(mesh, rail, datagrams, [rank for rail in rails for rank in rail])
+        seats = _greet_switches(mesh, rail, datagrams, [rank for rail in rails for rank in rail])
         words = block_words(list(seats.values()), len(mesh.hosts))
         if words < 2:
             raise NoNetworkError("the MTU is too small for a block of two words")
@@ -87,26 +87,26 @@ def _bind_common_port(mesh: Mesh, rail: Sequence[int]) -> socket.socket:
     raise NoNetworkError("no UDP port is free on all the hosts")
 
 
-def _take_seats(
+def _greet_switches(
     mesh: Mesh, rail: Sequence[int], datagrams: socket.socket, seated: Sequence[int]
-) -> dict[int, Seat]:
+) -> dict[int, HostInfo]:
     # Twice, since perhaps a link was down, and the first exchange has just waited that out.
     for _ in range(2):
-        answers = mesh.exchange(_take_seat(mesh, rail, datagrams) if rail else None)
+        answers = mesh.exchange(_greet_switch(mesh, rail, datagrams) if rail else None)
         if not (unanswered := [rank for rank in seated if answers[rank] is None]):
-            return {rank: Seat(*answers[rank]) for rank in seated}
+            return {rank: HostInfo(*answers[rank]) for rank in seated}
     first = name_ranks([min(unanswered)], mesh.global_ranks)
     raise NoNetworkError(f"no aggregating switch answered {first}")
 
 
-def _take_seat(mesh: Mesh, rail: Sequence[int], datagrams: socket.socket) -> Seat | None:
+def _greet_switch(mesh: Mesh, rail: Sequence[int], datagrams: socket.socket) -> HostInfo | None:
     neighbour = mesh.addresses[rail[(rail.index(mesh.rank) + 1) % len(rail)]]
     placement = _say_hello(datagrams, neighbour, mesh.job)
     if placement is None:
         return None
     with route_to(neighbour) as probe:
         mtu = probe.getsockopt(socket.IPPROTO_IP, _IP_MTU)
-    return Seat(
+    return HostInfo(
         address=mesh.addresses[mesh.rank],
         leaf=placement.address,
         pod=placement.pod,

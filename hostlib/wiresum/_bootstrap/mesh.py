@@ -17,7 +17,7 @@ from .addresses import Addresses, family_of, listen, source_of, with_port
 from .descriptors import is_shortage
 from .messages import Deadline, receive_message, send_message
 from .reception import Reception
-from .rendezvous import World, meet
+from .rendezvous import World, exchange_endpoints
 
 # Our messages are short, so TCP often notices a loss only by its timer: 200 ms, unless told.
 _TCP_RTO_MIN_US = 45
@@ -67,17 +67,19 @@ def _listen_beside(master_port: int, address: str) -> socket.socket:
         return listen(address, 0)
 
 
-def _dial(address: str, card: dict[str, Any], source: str | None, patience: float) -> socket.socket:
+def _dial(
+    address: str, endpoint: dict[str, Any], source: str | None, timeout: float
+) -> socket.socket:
     with contextlib.ExitStack() as stack:
         connection = stack.enter_context(socket.socket(family_of(address)))
         # The port that this takes may be the master's, where rank 0 must be able to listen again.
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         if source and family_of(source) == connection.family:
             connection.bind((source, 0))
-        if card["signed"] and not _sign(connection):
+        if endpoint["signed"] and not _sign(connection):
             raise ConnectionError("it signs its TCP segments, which this kernel cannot")
-        connection.settimeout(patience)
-        connection.connect((address, card["port"]))
+        connection.settimeout(timeout)
+        connection.connect((address, endpoint["port"]))
         stack.pop_all()
     return connection
 
@@ -106,7 +108,7 @@ class Mesh:
             signed = _wants_signatures() and _sign(far)
             near.bind("")  # to a fresh name in the network namespace, which needs no file
             near.listen(socket.SOMAXCONN)
-            card = {
+            endpoint = {
                 "addresses": own.offer(),
                 "port": far.getsockname()[1],
                 "signed": signed,
@@ -114,18 +116,18 @@ class Mesh:
                 "host": self._world.host,
                 "job": secrets.randbits(64),
             }
-            cards = meet(self._world, card, Deadline(self._timeout))
-            self.hosts = group_by_host(card["host"] for card in cards)
-            self.job = cards[0]["job"]
+            endpoints = exchange_endpoints(self._world, endpoint, Deadline(self._timeout))
+            self.hosts = group_by_host(endpoint["host"] for endpoint in endpoints)
+            self.job = endpoints[0]["job"]
 
             local = next(host for host in self.hosts if self.rank in host)
             distant = sorted(set(range(self.size)) - set(local))
             # A call within the host waits for its answer, so the others are made first.
             for peer in distant:
                 if peer < self.rank:
-                    self._call_far(peer, cards[peer], own)
+                    self._call_far(peer, endpoints[peer], own)
             for peer in local[: local.index(self.rank)]:
-                self._call_near(peer, cards[peer]["near"])
+                self._call_near(peer, endpoints[peer]["near"])
             with contextlib.closing(Reception(far, near)) as reception:
                 self._answer(reception, local)
         if distant:
@@ -162,18 +164,18 @@ class Mesh:
         for memory in self._memories.values():
             os.close(memory)
 
-    def _call_far(self, peer: int, card: dict[str, Any], own: Addresses) -> None:
+    def _call_far(self, peer: int, endpoint: dict[str, Any], own: Addresses) -> None:
         """Tries the peer's addresses in turn. One that is only silent gets another turn."""
-        deadline, ways = Deadline(self._timeout), own.ways_to(card["addresses"])
-        places = " or ".join(with_port(address, card["port"]) for address in ways)
+        deadline, ways = Deadline(self._timeout), own.ways_to(endpoint["addresses"])
+        places = " or ".join(with_port(address, endpoint["port"]) for address in ways)
         detail = f" (called at {places}; WIRESUM_SOCKET_IFNAME chooses the interface)"
         with self._blaming([peer], detail):
             turns = deque(ways)
             while peer not in self._peers:
                 address, left = turns.popleft(), deadline.left()
-                patience = min(_TURN, left / 2) if turns else left
+                timeout = min(_TURN, left / 2) if turns else left
                 try:
-                    self._adopt(peer, _dial(address, card, own.chosen, patience))
+                    self._adopt(peer, _dial(address, endpoint, own.chosen, timeout))
                 except builtins.TimeoutError:
                     turns.append(address)
                 except OSError as error:

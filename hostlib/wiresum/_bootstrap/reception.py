@@ -8,7 +8,7 @@ from typing import Any
 from .descriptors import is_shortage
 from .messages import Deadline, IncomingMessage
 
-# A greeting has at most one card.
+# A greeting has at most one endpoint.
 _LONGEST_GREETING = 1 << 14
 
 # This many callers beyond the ranks may be silent at once. Then the one that came first must go.

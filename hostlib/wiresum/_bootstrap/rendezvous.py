@@ -28,7 +28,7 @@ from .descriptors import is_shortage, make_room
 from .launchers import Launch
 from .messages import Deadline, absent, receive_message, send_message
 from .reception import Reception
-from .store import StoreMeeting, first_line
+from .store import StoreRendezvous, first_line
 
 # How long before a rank's deadline it must hear from rank 0 who is missing.
 _NOTICE = 0.2
@@ -40,7 +40,7 @@ class World:
     size: int
     master: tuple[str, int]
     host: str = field(default_factory=this_host)
-    meeting: Callable[[object, Deadline], list[Any]] | None = None  # instead of at the master's
+    rendezvous: Callable[[object, Deadline], list[Any]] | None = None  # instead of at the master's
     global_ranks: tuple[int, ...] = ()  # in a subgroup, each member's rank in the whole job
     listens_at: str = LOOPBACK  # or EVERYWHERE, since other hosts may know this one by any address
     job_name: str = ""  # set where another job could have come by the same port
@@ -57,7 +57,7 @@ class World:
             rank,
             size,
             (address_of_store(store), 0),
-            meeting=StoreMeeting(store, rank, size, global_ranks),
+            rendezvous=StoreRendezvous(store, rank, size, global_ranks),
             global_ranks=tuple(global_ranks),
             listens_at=EVERYWHERE,
         )
@@ -80,18 +80,20 @@ class World:
         )
 
 
-def meet(world: World, card: object, deadline: Deadline) -> list[Any]:
-    """Every rank's card, in rank order."""
-    if world.meeting is not None:
-        return world.meeting(card, deadline)
+def exchange_endpoints(world: World, endpoint: object, deadline: Deadline) -> list[Any]:
+    """Every rank's endpoint, in rank order."""
+    if world.rendezvous is not None:
+        return world.rendezvous(endpoint, deadline)
     if (store := _torch_store(world, deadline)) is not None:
-        return StoreMeeting(store, world.rank, world.size)(card, deadline)
-    return _host(world, card, deadline) if world.rank == 0 else _attend(world, card, deadline)
+        return StoreRendezvous(store, world.rank, world.size)(endpoint, deadline)
+    return (
+        _host(world, endpoint, deadline) if world.rank == 0 else _attend(world, endpoint, deadline)
+    )
 
 
-def _is_card(card: object) -> bool:
+def _is_endpoint(endpoint: object) -> bool:
     """Anything can be at the other end of the master's port. This is what `Mesh` writes."""
-    match card:
+    match endpoint:
         case {
             "addresses": [_, *_] as addresses,
             "port": int(port),
@@ -125,7 +127,7 @@ def _torch_store(world: World, deadline: Deadline) -> Any:
     return None
 
 
-def _host(world: World, card: object, deadline: Deadline) -> list[Any]:
+def _host(world: World, endpoint: object, deadline: Deadline) -> list[Any]:
     guests: list[socket.socket] = []
 
     def tell_guests(reply: object) -> None:
@@ -135,16 +137,16 @@ def _host(world: World, card: object, deadline: Deadline) -> list[Any]:
     try:
         # The port is free again before anyone hears back, for the next init or for torch.
         with _listen(world) as listener, contextlib.closing(Reception(listener)) as reception:
-            cards = _gather(reception, world, card, deadline, guests)
+            endpoints = _gather(reception, world, endpoint, deadline, guests)
     except Error as error:
         tell_guests({"error": str(error), "timeout": isinstance(error, TimeoutError)})
         raise
     else:
-        tell_guests({"cards": cards})
+        tell_guests({"endpoints": endpoints})
     finally:
         for guest in guests:
             guest.close()
-    return cards
+    return endpoints
 
 
 def _tell(guest: socket.socket, reply: object, seconds: float) -> None:
@@ -169,19 +171,19 @@ def _listen(world: World) -> socket.socket:
 
 
 def _gather(
-    reception: Reception, world: World, card: object, deadline: Deadline, guests: list[Any]
+    reception: Reception, world: World, endpoint: object, deadline: Deadline, guests: list[Any]
 ) -> list[Any]:
-    cards = {0: card}
+    endpoints = {0: endpoint}
     earliest = Deadline(deadline.at - time.monotonic())
-    while awaited := world.size - len(cards):
+    while awaited := world.size - len(endpoints):
         try:
             guest, greeting = reception.next_rank(
-                awaited, earliest, rank=int, size=int, job=str, card=dict, left=float
+                awaited, earliest, rank=int, size=int, job=str, endpoint=dict, left=float
             )
         except builtins.TimeoutError:
-            raise absent([r for r in range(world.size) if r not in cards], deadline) from None
+            raise absent([r for r in range(world.size) if r not in endpoints], deadline) from None
         rank, size, left = greeting["rank"], greeting["size"], greeting["left"]
-        if not (0 <= rank < size and left > 0 and _is_card(greeting["card"])):
+        if not (0 <= rank < size and left > 0 and _is_endpoint(greeting["endpoint"])):
             guest.close()
             continue
         if greeting["job"] != world.job_name:
@@ -191,15 +193,15 @@ def _gather(
         guests.append(guest)
         if size != world.size:
             raise MismatchError(f"rank {rank} has WORLD_SIZE={size}, and rank 0 has {world.size}")
-        if rank in cards:
+        if rank in endpoints:
             raise MismatchError(f"two processes have RANK={rank}")
-        cards[rank] = greeting["card"]
+        endpoints[rank] = greeting["endpoint"]
         earliest.at = min(earliest.at, time.monotonic() + left - _NOTICE)
-    return [cards[rank] for rank in range(world.size)]
+    return [endpoints[rank] for rank in range(world.size)]
 
 
-def _attend(world: World, card: object, deadline: Deadline) -> list[Any]:
-    greeting = {"rank": world.rank, "size": world.size, "job": world.job_name, "card": card}
+def _attend(world: World, endpoint: object, deadline: Deadline) -> list[Any]:
+    greeting = {"rank": world.rank, "size": world.size, "job": world.job_name, "endpoint": endpoint}
     with _call(world, deadline) as host:
         try:
             send_message(host, {**greeting, "left": deadline.left()}, deadline)
@@ -212,20 +214,22 @@ def _attend(world: World, card: object, deadline: Deadline) -> list[Any]:
     match reply:
         case {"error": str(reason), "timeout": bool(timeout)}:
             raise (TimeoutError if timeout else MismatchError)(reason)
-        case {"cards": list(cards)} if len(cards) == world.size and all(map(_is_card, cards)):
-            return cards
+        case {"endpoints": list(endpoints)} if len(endpoints) == world.size and all(
+            map(_is_endpoint, endpoints)
+        ):
+            return endpoints
     raise Error(f"what answers at {_where(world)}, is not rank 0")
 
 
 def _call(world: World, deadline: Deadline) -> socket.socket:
     """Tries until rank 0 listens."""
-    while (patience := deadline.at - time.monotonic()) > 0:
+    while (timeout := deadline.at - time.monotonic()) > 0:
         with contextlib.ExitStack() as stack, contextlib.suppress(OSError):
             connection = stack.enter_context(socket.socket(family_of(world.master[0])))
             # On rank 0's host, TCP can give this socket the master's port and connect it to itself.
             # With this option, that does not keep rank 0 from listening there.
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            connection.settimeout(patience)
+            connection.settimeout(timeout)
             connection.connect(world.master)
             if connection.getsockname() != connection.getpeername():
                 stack.pop_all()

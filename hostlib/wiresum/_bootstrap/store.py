@@ -1,12 +1,12 @@
-"""A meeting in a torch store, which may hold whatever earlier meetings left there.
+"""A rendezvous in a torch store, which may hold whatever earlier rendezvous left there.
 
-torchrun keeps one store across restarts, and a rank may have died at any point of a meeting.
+torchrun keeps one store across restarts, and a rank may have died at any point of a rendezvous.
 No counter tells the attempts apart, since each node's agent counts its own restarts. So:
 
-1. Rank 0 posts a random name for this meeting, over that of the last one.
-2. Every other rank posts its card under the name that it finds, and again if the name changes.
-3. Rank 0 posts the list of all cards under the name. They are fresh, because the name is.
-4. A rank believes only a list that has its own card, which holds a random number too.
+1. Rank 0 posts a random name for this rendezvous, over that of the last one.
+2. Every other rank posts its endpoint under the name that it finds, and again if the name changes.
+3. Rank 0 posts the list of all endpoints under the name. They are fresh, because the name is.
+4. A rank believes only a list that has its own endpoint, which holds a random number too.
 """
 
 import json
@@ -19,54 +19,56 @@ from typing import Any
 from .._errors import MismatchError, PeerLostError, TimeoutError, name_ranks
 from .messages import Deadline, absent
 
-_LATEST = "wiresum/meeting"
+_LATEST = "wiresum/rendezvous"
 
 # Seconds between looks at the store. They grow, so that a thousand waiting ranks do not swamp it.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.1
 
 
 @dataclass(frozen=True)
-class StoreMeeting:
+class StoreRendezvous:
     store: Any
     rank: int
     size: int
     global_ranks: Sequence[int] = ()
 
-    def __call__(self, card: object, deadline: Deadline) -> list[Any]:
+    def __call__(self, endpoint: object, deadline: Deadline) -> list[Any]:
         try:
-            cards = (self._host if self.rank == 0 else self._attend)(json.dumps(card), deadline)
+            endpoints = (self._host if self.rank == 0 else self._attend)(
+                json.dumps(endpoint), deadline
+            )
         except RuntimeError as error:  # the base of torch's errors
             raise PeerLostError(
                 "lost torch's store, which the job's first rank or its torchrun holds, "
                 f"during wiresum.init: {first_line(error)}"
             ) from error
-        if len(cards) != self.size:
+        if len(endpoints) != self.size:
             raise MismatchError(
                 f"{name_ranks([self.rank], self.global_ranks)} is in a group of {self.size}, "
-                f"and its rank 0 in one of {len(cards)}"
+                f"and its rank 0 in one of {len(endpoints)}"
             )
-        return [json.loads(card) for card in cards]
+        return [json.loads(endpoint) for endpoint in endpoints]
 
-    def _host(self, card: str, deadline: Deadline) -> list[str]:
+    def _host(self, endpoint: str, deadline: Deadline) -> list[str]:
         name = secrets.token_hex(8)
         keys = [_key(name, rank) for rank in range(1, self.size)]
         self.store.set(_LATEST, name)
         for _ in _looks(deadline):
             if self.store.check(keys):
-                cards = [card, *map(self._read, keys)]
-                self.store.set(_key(name, "all"), json.dumps(cards))
-                return cards
+                endpoints = [endpoint, *map(self._read, keys)]
+                self.store.set(_key(name, "all"), json.dumps(endpoints))
+                return endpoints
         raise self._absent(name, deadline)
 
-    def _attend(self, card: str, deadline: Deadline) -> list[str]:
+    def _attend(self, endpoint: str, deadline: Deadline) -> list[str]:
         name, is_over = "", True
         for _ in _looks(deadline):
             if (latest := self._read(_LATEST)) != name:
                 name, is_over = latest, False
-                self.store.set(_key(name, self.rank), card)
+                self.store.set(_key(name, self.rank), endpoint)
             if not is_over and (listed := self._read(_key(name, "all"))):
-                if card in (cards := list(json.loads(listed))):
-                    return cards
+                if endpoint in (endpoints := list(json.loads(listed))):
+                    return endpoints
                 is_over = True
         raise self._absent(name, deadline)
 

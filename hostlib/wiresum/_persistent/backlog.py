@@ -12,11 +12,11 @@ from .._engine import Engine, Queue
 _SLICE = 0.05
 
 
-def within(patience: float, wait: Callable[..., bool], *subject: object) -> bool:
+def within(timeout: float, wait: Callable[..., bool], *subject: object) -> bool:
     """Repeats `wait(*subject, seconds, seconds waited so far)` until it succeeds or time is up."""
     began, waited = time.monotonic(), 0.0
-    while not wait(*subject, max(0, min(_SLICE, patience - waited)), waited):
-        if (waited := time.monotonic() - began) >= patience:
+    while not wait(*subject, max(0, min(_SLICE, timeout - waited)), waited):
+        if (waited := time.monotonic() - began) >= timeout:
             return False
     return True
 
@@ -32,10 +32,10 @@ class Backlog:
         self.requests: set[Any] = set()  # that its steps use, or have left started
         self.kernels: dict[Any, Any] = {}
 
-    def drain(self, patience: float = math.inf) -> bool:
+    def drain(self, timeout: float = math.inf) -> bool:
         """Whether its steps are done within this time."""
         self.queue.confirm()
-        return within(patience, lambda seconds, _: self.queue.wait_idle(seconds))
+        return within(timeout, lambda seconds, _: self.queue.wait_idle(seconds))
 
     def retire(self) -> bool:
         """Ends the thread of one that is idle. Returns whether the engine is done with it too."""

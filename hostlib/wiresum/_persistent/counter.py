@@ -41,8 +41,8 @@ class Counter:
     def wait(self, value: int, timeout: float | None = None) -> None:
         """Returns once it is at least `value`."""
         value = _arguments.integer(value, "value", AMOUNTS)
-        patience = math.inf if timeout is None else timeout
-        if not within(patience, lambda each, _: not self.native_wait(self.address, value, each)):
+        seconds = math.inf if timeout is None else timeout
+        if not within(seconds, lambda each, _: not self.native_wait(self.address, value, each)):
             raise TimeoutError(f"after {timeout:g} s the counter is {self.value}, not {value}")
 
     def __repr__(self) -> str:

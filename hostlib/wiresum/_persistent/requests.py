@@ -19,8 +19,8 @@ from .._planning.planner import Plan
 from .._work import Work
 from .backlog import Backlog
 
-# A card travels under a tag that no `send` can have: this bit, the end that it is from, a side of a
-# halo, and the request's own tag.
+# A description travels under a tag that no `send` can have: this bit, the end that it is from, a
+# side of a halo, and the request's own tag.
 TAGS = range(1 << 56)
 _CARD, _FROM_SENDER, _SIDE_SHIFT = 1 << 63, 1 << 62, 56
 
@@ -66,9 +66,9 @@ class Request(abc.ABC):
     def _conclude(self) -> _engine.Request:
         """Once those have ended well. Raises MismatchError."""
 
-    def _settle(self, patience: float) -> bool:
+    def _settle(self, timeout: float) -> bool:
         """Whether the match that was under way, if any, has ended within this time."""
-        until, tickets = time.monotonic() + patience, self._handshake
+        until, tickets = time.monotonic() + timeout, self._handshake
         if not all(self._calls.wait(ticket, until - time.monotonic()) for ticket in tickets):
             return False
         if tickets:
@@ -84,7 +84,7 @@ class Request(abc.ABC):
 
 
 class Route(Request):
-    """A send or a receive. The two ends swap cards, and so reach the same verdict."""
+    """A send or a receive. The two ends swap descriptions, and so reach the same verdict."""
 
     def __init__(
         self,
@@ -99,17 +99,17 @@ class Route(Request):
         title = f"send_init to rank {peer}" if sending else f"recv_init from rank {peer}"
         super().__init__(calls, f"{title} with tag {tag}")
         self._view, self._sending, self._peer, self._tag = view, sending, peer, tag
-        self._card_tag = _CARD | side << _SIDE_SHIFT | tag
+        self._description_tag = _CARD | side << _SIDE_SHIFT | tag
         element = list(ELEMENTS).index(view.element.name)
         self._own = np.array([next(_NUMBERS), ready, view.length, element], np.int64)
         self._other = np.empty_like(self._own)
 
     def _greet(self) -> list[Ticket]:
         tickets = []
-        for card, outward in (self._own, True), (self._other, False):
-            tag = self._card_tag | _FROM_SENDER * (outward == self._sending)
-            call = Transfer("card", Dtype.int64, card, outward, self._peer, tag)
-            tickets.append(self._calls.submit(call, card))
+        for description, outward in (self._own, True), (self._other, False):
+            tag = self._description_tag | _FROM_SENDER * (outward == self._sending)
+            call = Transfer("description", Dtype.int64, description, outward, self._peer, tag)
+            tickets.append(self._calls.submit(call, description))
         return tickets
 
     def _conclude(self) -> _engine.Request:
@@ -125,8 +125,8 @@ class Route(Request):
         return _engine.Request.of_route(call, bool(sent[1]), sent[0])
 
 
-def _contents(card: list[int]) -> str:
-    return list(ELEMENTS.values())[card[3]].describe(card[2])
+def _contents(description: list[int]) -> str:
+    return list(ELEMENTS.values())[description[3]].describe(description[2])
 
 
 class Series(Request):

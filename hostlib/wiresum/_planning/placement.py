@@ -23,7 +23,7 @@ def reach_of(leaves: int) -> int:
     return max(1, (leaves - 1).bit_length() - 1)
 
 
-class Seat(NamedTuple):
+class HostInfo(NamedTuple):
     """What one host learnt from its switch and its kernel."""
 
     address: str
@@ -60,12 +60,12 @@ def _masks(hosts: int) -> int:
     return -(-hosts // (8 * MASK_BYTES))
 
 
-def block_words(seats: Sequence[Seat], hosts: int) -> int:
+def block_words(seats: Sequence[HostInfo], hosts: int) -> int:
     overhead = _IP_AND_UDP_BYTES + len(Block(masks=_masks(hosts)))
     return min(MAX_WORDS, (min(seat.mtu for seat in seats) - overhead) // WORD_BYTES)
 
 
-def plan_job(job: int, rank: int, seats: Sequence[Seat], words: int, sharing: int = 1) -> Job:
+def plan_job(job: int, rank: int, seats: Sequence[HostInfo], words: int, sharing: int = 1) -> Job:
     """`sharing` is how many such jobs of the communicator go through one NIC."""
     size, own = len(seats), seats[rank]
     on_leaf = Counter(seat.leaf for seat in seats)

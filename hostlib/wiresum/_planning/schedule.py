@@ -65,7 +65,7 @@ class Step(NamedTuple):
     stride: int  # by which spans of the input and output move on with each
 
 
-class Sequel(NamedTuple):
+class DeferredPlan(NamedTuple):
     """Has the engine plan an all-to-all's long rows, once it has every rank's counts."""
 
     hosts: tuple[tuple[int, ...], ...]
@@ -79,8 +79,8 @@ class Schedule(NamedTuple):
     steps: tuple[Step, ...]
     scratches: tuple[tuple[Dtype, int], ...]  # a dtype and a length for each
     depth: int  # chunks under way at once
-    all_judge: bool = False  # in the opening round, each rank tells all, not just rank 0
-    sequel: Sequel | None = None
+    all_to_all_check: bool = False  # in the opening round, each rank tells all, not just rank 0
+    deferred_plan: DeferredPlan | None = None
     narrow_lanes: bool = False  # floats take 16 bits in the switches
 
 

@@ -256,10 +256,10 @@ class Collectives:
         call: Call = self._comm.broadcast(movable(x), root, algorithm, async_op=True)
         return call
 
-    def _barrier(self, patience: timedelta | None = None) -> Work:
+    def _barrier(self, timeout: timedelta | None = None) -> Work:
         deliver = self._membership.delivery_of_earlier_calls()
         call = self._comm.barrier(async_op=True)
-        return Work([call], [], self._membership.resolver.in_turn, deliver, patience)
+        return Work([call], [], self._membership.resolver.in_turn, deliver, timeout)
 
     def _allgather(self, out: Tensor, x: Tensor) -> Call:
         algorithm = self._algorithms["allgather"]

@@ -12,7 +12,7 @@ from .._arguments import _LONGEST_TIMEOUT
 from .._communicator import from_store
 from ._options import Options
 from ._resolver import Call, Resolver, Task
-from ._subgroups import meeting_place
+from ._subgroups import rendezvous_store
 from ._work import Work
 
 
@@ -27,7 +27,7 @@ class Membership:
         self.timeout: timedelta = request.timeout
         self.global_ranks: tuple[int, ...] = tuple(request.global_ranks_in_group)
         rank, size, seconds = request.group_rank, request.group_size, _seconds(self.timeout)
-        with meeting_place(self.store, rank, self.global_ranks, seconds) as store:
+        with rendezvous_store(self.store, rank, self.global_ranks, seconds) as store:
             self.comm = from_store(store, rank, size, seconds, self.global_ranks)
         self.resolver = Resolver()
         self._submitting = threading.RLock()  # so that no other thread's call gets a call's timeout

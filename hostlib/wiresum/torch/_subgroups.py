@@ -34,7 +34,7 @@ class _Call(NamedTuple):
 
 
 @contextlib.contextmanager
-def meeting_place(
+def rendezvous_store(
     store: dist.Store, rank: int, members: Sequence[int], timeout: float
 ) -> Iterator[dist.Store]:
     """The store to meet in, once all have asked for this group. The default has no `members`."""

@@ -12,7 +12,7 @@ from typing import Any
 from wiresum_controller.timing import Timing
 from wiresum_topologies.graph import owner
 
-from .._cables import Harm
+from .._cables import Impairment
 from ..model.faults import CONTROLLER, Fault, Hop
 from . import network
 from .fabric import Fabric, say
@@ -20,14 +20,14 @@ from .fabric import Fabric, say
 Record = dict[str, Any]
 Signaller = Callable[[str, signal.Signals], None]
 
-_HARMS = {
-    "loss": Harm.LOSE,
-    "down": Harm.LOSE,
-    "duplicate": Harm.DUPLICATE,
-    "corrupt": Harm.CORRUPT,
-    "reorder": Harm.REORDER,
-    "delay": Harm.DELAY,
-    "rate": Harm.NONE,  # the kernel does the shaping, and the cable only counts
+_IMPAIRMENTS = {
+    "loss": Impairment.LOSE,
+    "down": Impairment.LOSE,
+    "duplicate": Impairment.DUPLICATE,
+    "corrupt": Impairment.CORRUPT,
+    "reorder": Impairment.REORDER,
+    "delay": Impairment.DELAY,
+    "rate": Impairment.NONE,  # the kernel does the shaping, and the cable only counts
 }
 REORDER_BLOCKS = 5  # a reordered packet is overtaken by up to so many full ones
 
@@ -93,7 +93,7 @@ class Injector:
         if fault.kind in ("delay", "rate"):
             chance, hold = 1, fault.value
         entries = [network.cable_end(topology, *hop) for hop in fault.hops]
-        handle = cables.apply(_HARMS[fault.kind], chance, hold, entries)
+        handle = cables.apply(_IMPAIRMENTS[fault.kind], chance, hold, entries)
         with self._reshaped(fault) if fault.kind == "rate" else contextlib.nullcontext():
             yield
         record["packets"] = cables.lift(handle)

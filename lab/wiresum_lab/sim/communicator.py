@@ -11,7 +11,7 @@ from wiresum._engine import Outcome, Status
 from wiresum._errors import Error, error_for
 from wiresum._planning.dispatcher import load_tuning
 from wiresum._planning.layout import Layout, group_by_host
-from wiresum._planning.placement import Job, Seat, block_words, plan_job
+from wiresum._planning.placement import HostInfo, Job, block_words, plan_job
 from wiresum._planning.planner import Planner
 from wiresum.wire import WORD_BYTES
 from wiresum_topologies.units import InputError
@@ -23,7 +23,7 @@ from .work import Work
 
 _TIMEOUT = 30  # seconds, as `wiresum.init` has it
 _SOCKET_BUFFER = 8 << 20  # what Linux grants for the default request
-_PORTS_A_TEAM = 128
+_PORTS_A_COMMUNICATOR = 128
 _FIRST_PORT = 10_000
 _STATS = ("blocks", "repairs", "requests", "queries", "collisions", "restorations", "discarded")
 _ROOTED = ("reduce", "broadcast", "gather", "scatter")
@@ -38,7 +38,7 @@ class Report(NamedTuple):
     outcome: Outcome
 
 
-class Team:
+class Communicator:
     def __init__(self, network: Network, number: int, hosts: Sequence[str], work: Work) -> None:
         self._network, self._number, self.work = network, number, work
         each = network.options.ranks_per_host
@@ -49,7 +49,7 @@ class Team:
             for local in range(each)
         ]
         self.choice = ""
-        self._seat_ranks()
+        self._place_ranks()
 
     def start(self, memory: Array) -> None:
         self.work.fill(memory)
@@ -73,15 +73,17 @@ class Team:
             outcome = Outcome(outcome.status, outcome.ranks, [seconds])
         return error_for(outcome)
 
-    def _seat(self, nic: str) -> Seat:
+    def _seat(self, nic: str) -> HostInfo:
         """What a welcome would tell."""
         network, topology = self._network, self._network.topology
         leaf = topology.leaf_of(nic)
         place = topology.address[nic], topology.address[leaf], topology.pod[leaf]
         timeout = network.timing.timeout(0)
-        return Seat(*place, topology.rate(nic, leaf), timeout, network.options.mtu, _SOCKET_BUFFER)
+        return HostInfo(
+            *place, topology.rate(nic, leaf), timeout, network.options.mtu, _SOCKET_BUFFER
+        )
 
-    def _seat_ranks(self) -> None:
+    def _place_ranks(self) -> None:
         network, size = self._network, len(self.hosts)
         groups, seats = group_by_host(self.hosts), [self._seat(nic) for nic in self._nics]
         rails = [[seats[rank] for rank in rail] for rail in zip(*groups, strict=True)]
@@ -93,10 +95,10 @@ class Team:
         layout = Layout(groups, [(seat.pod, seat.leaf) for seat in rails[0]], words)
         sharing = max(Counter(self._nics).values())
         identity = random.Random(f"{network.options.seed} {self._number}").getrandbits(63)
-        port = _FIRST_PORT + _PORTS_A_TEAM * (self._number % 256)
+        port = _FIRST_PORT + _PORTS_A_COMMUNICATOR * (self._number % 256)
         tuning, no_network = load_tuning(), None if words else "all ranks are on one host"
 
-        network.process.send("add_team")
+        network.process.send("add_communicator")
         for rank, nic in enumerate(self._nics):
             host, rail = divmod(rank, len(rails))
             planner = Planner(rank, layout, tuning, no_network, schedule_words)

@@ -40,9 +40,19 @@ def schedule_words(schedule: Schedule) -> bytearray:
     for action, peer, source, target, summary, combine, *rest in schedule.steps:
         steps.extend((action._value_, peer, *source, *target, *summary, combine._value_, *rest))
     scratches = [(dtype.value, length) for dtype, length in schedule.scratches]
-    sequel: tuple[Any, ...] = (False,)
-    if schedule.sequel is not None:
-        sequel = True, [list(host) for host in schedule.sequel.hosts], *schedule.sequel[1:]
-    settings = [scratches, schedule.depth, schedule.all_judge, sequel, schedule.narrow_lanes]
+    deferred_plan: tuple[Any, ...] = (False,)
+    if schedule.deferred_plan is not None:
+        deferred_plan = (
+            True,
+            [list(host) for host in schedule.deferred_plan.hosts],
+            *schedule.deferred_plan[1:],
+        )
+    settings = [
+        scratches,
+        schedule.depth,
+        schedule.all_to_all_check,
+        deferred_plan,
+        schedule.narrow_lanes,
+    ]
     encode(settings, out := bytearray(steps))
     return out

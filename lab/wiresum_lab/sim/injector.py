@@ -10,20 +10,30 @@ from wiresum_topologies.graph import owner
 
 from ..emulator.injector import REORDER_BLOCKS
 from ..model.faults import CONTROLLER, Fault
-from .communicator import Team
+from .communicator import Communicator
 from .control import Control
 from .encoding import nanoseconds
 from .network import Network
 
 # As native/link.hpp numbers them.
-_HARMS = {"rate": 0, "loss": 1, "down": 1, "duplicate": 2, "delay": 3, "reorder": 4, "corrupt": 5}
+_IMPAIRMENTS = {
+    "rate": 0,
+    "loss": 1,
+    "down": 1,
+    "duplicate": 2,
+    "delay": 3,
+    "reorder": 4,
+    "corrupt": 5,
+}
 
 
-class Strikes:
+class Injector:
     """Its clock starts when it is made."""
 
-    def __init__(self, network: Network, control: Control, teams: Sequence[Team]) -> None:
-        self._network, self._control, self._teams = network, control, teams
+    def __init__(
+        self, network: Network, control: Control, communicators: Sequence[Communicator]
+    ) -> None:
+        self._network, self._control, self._communicators = network, control, communicators
         self._origin = network.now
         self._faults = faults = network.options.faults
         self.records: list[dict[str, Any]] = [
@@ -71,7 +81,7 @@ class Strikes:
         if fault.kind in ("delay", "rate"):
             chance, hold = 1.0, network.slow_time(fault.value) if fault.kind == "delay" else 0
         links = [network.links[hop] for hop in fault.hops]
-        network.process.send("harm", number, _HARMS[fault.kind], chance, hold, links)
+        network.process.send("impair", number, _IMPAIRMENTS[fault.kind], chance, hold, links)
         self._set_rates(fault)
         yield
         self._set_rates(fault)
@@ -119,5 +129,5 @@ class Strikes:
         elif node in network.topology.switches:
             self._control.power(node, on)
         else:
-            for team in self._teams:
-                team.signal(node, *(["kill"] if kind == "kill" else ["pause", not on]))
+            for communicator in self._communicators:
+                communicator.signal(node, *(["kill"] if kind == "kill" else ["pause", not on]))

@@ -98,10 +98,10 @@ class Network:
     def switch_number(self, switch: str) -> int:
         return self.nodes[switch] - len(self.topology.nics)
 
-    def run(self, until: int, teams: int) -> list[int]:
-        """It stops early when a team finishes its call. Returns the busy ranks of each."""
+    def run(self, until: int, communicators: int) -> list[int]:
+        """It stops early when a communicator finishes its call. Returns the busy ranks of each."""
         self.process.send("run", until)
-        self.now, *busy = self.process.numbers(1 + teams)
+        self.now, *busy = self.process.numbers(1 + communicators)
         return busy
 
     def traffic(self) -> dict[Hop, list[int]]:

@@ -10,10 +10,10 @@ from wiresum_controller.session import ROUND
 from ..emulator.fabric import say
 from ..model.reports import jain_index
 from ..model.workloads import Array
-from .communicator import Team
+from .communicator import Communicator
 from .control import Control
 from .encoding import nanoseconds
-from .injector import Strikes
+from .injector import Injector
 from .network import Network
 
 # Other traffic starts so many blocks' time before the ranks, to fill the queues.
@@ -26,10 +26,10 @@ _NEVER = (1 << 63) - 1
 
 
 class _Job:
-    """What is noted of a team."""
+    """What is noted of a communicator."""
 
-    def __init__(self, team: Team) -> None:
-        self.team = team
+    def __init__(self, communicator: Communicator) -> None:
+        self.communicator = communicator
         self.began = 0
         self.calls: list[int] = []  # how long each took
         self.openings: list[int] = []
@@ -39,18 +39,23 @@ class _Job:
         self.error: str | None = None
 
 
-class Course:
+class SimulatedRun:
     def __init__(
-        self, network: Network, control: Control, teams: list[Team], memory: Array, calls: int
+        self,
+        network: Network,
+        control: Control,
+        communicators: list[Communicator],
+        memory: Array,
+        calls: int,
     ) -> None:
         self._network, self._control, self._memory, self._calls = network, control, memory, calls
-        self._jobs = [_Job(team) for team in teams]
+        self._jobs = [_Job(communicator) for communicator in communicators]
         if network.options.background:
-            network.run(nanoseconds(_HEAD_START * network.timing.block), len(teams))
+            network.run(nanoseconds(_HEAD_START * network.timing.block), len(communicators))
         self._origin = self._round_at = self._sample_at = network.now
         self._traffic, self._delivered = network.traffic(), network.delivered()
-        self._strikes = Strikes(network, control, teams)
-        self._strikes.strike_due()
+        self._injector = Injector(network, control, communicators)
+        self._injector.strike_due()
         self._most_slots = 0
         for job in self._jobs:
             self._begin(job)
@@ -64,7 +69,7 @@ class Course:
     def share_done(self) -> float:
         """Calls in the switches count by their blocks, and others only once they have ended."""
         job = self._jobs[0]
-        blocks = job.team.work.size / (self._network.settings.payload or 8192)
+        blocks = job.communicator.work.size / (self._network.settings.payload or 8192)
         return min(1, max(len(job.calls), job.progress[-1][1] / blocks) / self._calls)
 
     def step(self) -> None:
@@ -75,22 +80,22 @@ class Course:
         if network.now >= self._sample_at:
             self._sample()
             self._sample_at += nanoseconds(_SAMPLE * network.timing.block)
-        until = min(self._round_at, self._sample_at, self._strikes.next_at())
+        until = min(self._round_at, self._sample_at, self._injector.next_at())
         busy = network.run(int(until), len(self._jobs))
         for job, ranks in zip(self._jobs, busy, strict=True):
             if self._goes_on(job) and not ranks:
                 self._end(job)
-        self._strikes.strike_due()
+        self._injector.strike_due()
 
     def _goes_on(self, job: _Job) -> bool:
         return job.error is None and len(job.calls) < self._calls
 
     def _begin(self, job: _Job) -> None:
         job.began = self._network.now
-        job.team.start(self._memory)
+        job.communicator.start(self._memory)
 
     def _end(self, job: _Job) -> None:
-        reports = [job.team.report(rank) for rank in range(len(job.team.hosts))]
+        reports = [job.communicator.report(rank) for rank in range(len(job.communicator.hosts))]
         job.calls.append(max(report.ended for report in reports) - job.began)
         if sent := [report.first_block for report in reports if report.first_block != _NEVER]:
             job.openings.append(max(sent) - job.began)
@@ -98,24 +103,26 @@ class Course:
         job.stats = Counter()
         for report in reports:
             job.stats.update(report.stats)
-        if error := next(filter(None, (job.team.error(each.outcome) for each in reports)), None):
+        if error := next(
+            filter(None, (job.communicator.error(each.outcome) for each in reports)), None
+        ):
             job.error = f"{type(error).__name__}: {error}"
             say(job.error)
             return
-        job.wrong += job.team.work.wrong(self._memory)
+        job.wrong += job.communicator.work.wrong(self._memory)
         if self._goes_on(job):
             self._begin(job)
 
     def _sample(self) -> None:
         for job in filter(self._goes_on, self._jobs):
             if not job.progress or job.progress[-1][0] < self.elapsed():
-                job.progress.append((self.elapsed(), job.team.report(0).stats["blocks"]))
+                job.progress.append((self.elapsed(), job.communicator.report(0).stats["blocks"]))
         for row in self._control.counters():
             held = row["allocations"] - row["results"] - row["expirations"]
             self._most_slots = max(self._most_slots, held)
 
     def _job_report(self, job: _Job) -> dict[str, Any]:
-        real, size = self._network.real_time, job.team.work.size
+        real, size = self._network.real_time, job.communicator.work.size
         progress = dict(job.progress)
         if blocks := job.progress[-1][1]:
             summed = [(real(t), size * len(job.calls) * n / blocks) for t, n in progress.items()]
@@ -126,8 +133,8 @@ class Course:
         mean = sum(seconds) / len(seconds)
         return {
             "goodput_bits_per_second": 8 * size / mean if mean and not job.error else 0.0,
-            "ranks": len(job.team.hosts),
-            "algorithm": job.team.choice,
+            "ranks": len(job.communicator.hosts),
+            "algorithm": job.communicator.choice,
             "call_seconds": seconds,
             "opening_seconds": [real(opening) for opening in job.openings],
             "progress": summed,
@@ -154,7 +161,7 @@ class Course:
         return {
             "status": int(any(job["error"] for job in jobs)),
             "seconds": seconds,
-            "bytes": self._jobs[0].team.work.size,
+            "bytes": self._jobs[0].communicator.work.size,
             "goodput_bits_per_second": sum(rates),
             "jain_index": jain_index(rates),
             "most_slots_in_use": self._most_slots,
@@ -178,5 +185,5 @@ class Course:
             ],
             "links": links,
             "switches": self._control.counters(),
-            "faults": self._strikes.finish(),
+            "faults": self._injector.finish(),
         }

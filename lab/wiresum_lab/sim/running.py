@@ -19,10 +19,10 @@ from ..emulator.fabric import say
 from ..model.scenarios import Run
 from ..model.simulation import Settings
 from ..model.workloads import Array
-from .communicator import Team
+from .communicator import Communicator
 from .control import Control
 from .network import Network
-from .run import Course
+from .run import SimulatedRun
 from .work import Work
 
 
@@ -77,13 +77,14 @@ def simulate(run: Run, settings: Settings) -> dict[str, Any]:
         network = Network(run.options, settings, (file, memory.nbytes))
         with contextlib.closing(network.process):
             control = Control(network)
-            teams = [
-                Team(network, n, *each) for n, each in enumerate(zip(groups, works, strict=True))
+            communicators = [
+                Communicator(network, n, *each)
+                for n, each in enumerate(zip(groups, works, strict=True))
             ]
-            course = Course(network, control, teams, memory, run.calls)
-            while not course.over():
-                course.step()
-                label = f"at {network.real_time(course.elapsed()):.3g} s"
-                bar.update(task, description=label, total=1, completed=course.share_done())
+            simulated = SimulatedRun(network, control, communicators, memory, run.calls)
+            while not simulated.over():
+                simulated.step()
+                label = f"at {network.real_time(simulated.elapsed()):.3g} s"
+                bar.update(task, description=label, total=1, completed=simulated.share_done())
             network.write_captures()
-            return course.report()
+            return simulated.report()

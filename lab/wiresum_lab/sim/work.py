@@ -1,4 +1,4 @@
-"""What a team calls, its data, and what must come out."""
+"""What a communicator calls, its data, and what must come out."""
 
 import numpy as np
 

@@ -55,7 +55,7 @@ def _along(write: Callable[[trees.Form, Shape, Chunk], None], form: trees.Form) 
 def _all_to_all(write: Callable[[Shape, Draft, int], None], shape: Shape) -> Schedule:
     draft, (stride, depth) = Draft(shape.dtype), pipelines.in_pieces(shape)
     write(shape, draft, stride)
-    return draft.schedule(depth)._replace(all_judge=shape.size <= _MOST_JUDGES)
+    return draft.schedule(depth)._replace(all_to_all_check=shape.size <= _MOST_JUDGES)
 
 
 def _symmetric(

@@ -3,7 +3,7 @@
 import itertools
 
 from ..._engine import Action, size_of
-from ..schedule import INPUT, OUTPUT, Draft, Schedule, Sequel
+from ..schedule import INPUT, OUTPUT, DeferredPlan, Draft, Schedule
 from .exchanges import others
 from .shape import Shape
 
@@ -81,5 +81,5 @@ def fast(shape: Shape) -> Schedule:
     first = next(draft.chunks(1, 1))
     first.scratch(shape.dtype, stride)
     first.step(Action.AGREE)
-    sequel = Sequel(shape.layout.hosts, shape.parts, short, stride, _SECTIONS)
-    return draft.schedule(_RAIL_DEPTH)._replace(all_judge=True, sequel=sequel)
+    deferred_plan = DeferredPlan(shape.layout.hosts, shape.parts, short, stride, _SECTIONS)
+    return draft.schedule(_RAIL_DEPTH)._replace(all_to_all_check=True, deferred_plan=deferred_plan)

@@ -49,15 +49,15 @@ inline wiresum::Step step() {
           wiresum::Combine(number()), integer(), number(), number(), number()};
 }
 
-inline std::optional<wiresum::Sequel> sequel() {
+inline std::optional<wiresum::DeferredPlan> deferred_plan() {
   if (number() == 0) return {};
-  return wiresum::Sequel{list([] { return list(integer); }), number(), number(), number(),
-                         number()};
+  return wiresum::DeferredPlan{list([] { return list(integer); }), number(), number(), number(),
+                               number()};
 }
 
 inline wiresum::Schedule schedule() {
   const auto scratch = [] { return wiresum::Scratch{wiresum::Dtype(number()), number()}; };
-  return {list(step), list(scratch), number(), number() != 0, sequel(), number() != 0};
+  return {list(step), list(scratch), number(), number() != 0, deferred_plan(), number() != 0};
 }
 
 // Its tensors are offsets into the memory that both processes map.

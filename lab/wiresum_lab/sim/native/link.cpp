@@ -38,13 +38,13 @@ void Link::deliver(Packet packet) {
   for (const auto& [handle, effect] : effects) {
     if (fraction(random_) >= effect->chance) continue;
     ++effect->touched;
-    switch (effect->harm) {
-      case Harm::kNone: break;
-      case Harm::kLose: return;
-      case Harm::kDuplicate: ++copies; break;
-      case Harm::kDelay: hold += effect->hold; break;
-      case Harm::kReorder: hold += effect->hold * (0.2 + 0.8 * fraction(random_)); break;
-      case Harm::kCorrupt:
+    switch (effect->impairment) {
+      case Impairment::kNone: break;
+      case Impairment::kLose: return;
+      case Impairment::kDuplicate: ++copies; break;
+      case Impairment::kDelay: hold += effect->hold; break;
+      case Impairment::kReorder: hold += effect->hold * (0.2 + 0.8 * fraction(random_)); break;
+      case Impairment::kCorrupt:
         const size_t place = random_() % packet.size;
         if (place < packet.frame.size()) packet.frame[place] ^= 1U << random_() % 8;
         packet.damaged = true;

@@ -38,10 +38,10 @@ class Node {
   virtual void receive(uint32_t port, Packet packet) = 0;
 };
 
-enum class Harm : uint8_t { kNone, kLose, kDuplicate, kDelay, kReorder, kCorrupt };
+enum class Impairment : uint8_t { kNone, kLose, kDuplicate, kDelay, kReorder, kCorrupt };
 
 struct Effect {
-  Harm harm;
+  Impairment impairment;
   double chance;
   Time hold;
   uint64_t touched = 0;  // packets

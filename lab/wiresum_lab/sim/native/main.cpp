@@ -26,7 +26,7 @@ class World {
   void add_nic() { nics_.emplace_back(address(), random_); }
   void add_switch() { switches_.emplace_back(factory_, generator_); }
   void add_link();
-  void add_team();
+  void add_communicator();
   void add_rank();
   void add_blast();
   void add_stream();
@@ -44,7 +44,7 @@ class World {
   void kill() { rank().kill(); }
   void report();
 
-  void harm();
+  void impair();
   void lift();
   void set_rate();
   void capture();
@@ -61,7 +61,7 @@ class World {
   Switch::Generator generator_{address(), bytes(), words::time()};
   TransportSettings transport_{number(), number(), words::time()};
   TransportSettings others_transport_{number(), transport_.window, transport_.least_patience};
-  Team::Memory memory_{number(), words::time()};
+  Communicator::Memory memory_{number(), words::time()};
   Nic::Noise noise_{real(), words::time()};
   softswitch::DeviceFactory factory_ = nullptr;
   uint8_t* buffers_ = nullptr;
@@ -69,7 +69,7 @@ class World {
   std::deque<Nic> nics_;
   std::deque<Switch> switches_;
   std::vector<std::unique_ptr<Link>> links_;
-  std::deque<Team> teams_;
+  std::deque<Communicator> communicators_;
   std::map<const Rank*, wiresum::Collective> calls_;
   std::deque<Blast> blasts_;
   std::deque<Messages> streams_;
@@ -96,7 +96,7 @@ void World::obey() {
       {"add_nic", &World::add_nic},
       {"add_switch", &World::add_switch},
       {"add_link", &World::add_link},
-      {"add_team", &World::add_team},
+      {"add_communicator", &World::add_communicator},
       {"add_rank", &World::add_rank},
       {"add_blast", &World::add_blast},
       {"add_stream", &World::add_stream},
@@ -111,7 +111,7 @@ void World::obey() {
       {"pause", &World::pause},
       {"kill", &World::kill},
       {"report", &World::report},
-      {"harm", &World::harm},
+      {"impair", &World::impair},
       {"lift", &World::lift},
       {"set_rate", &World::set_rate},
       {"capture", &World::capture},
@@ -142,17 +142,18 @@ void World::add_link() {
   }
 }
 
-void World::add_team() {
-  teams_.push_back({transport_, memory_, [] { ns3::Simulator::Stop(); }, {}});
+void World::add_communicator() {
+  communicators_.push_back({transport_, memory_, [] { ns3::Simulator::Stop(); }, {}});
 }
 
-// To the latest team.
+// To the latest communicator.
 void World::add_rank() {
   const int size = integer();
   const Rank::Seat seat{nics_.at(number()), number(), uint16_t(number()), uint16_t(number())};
   const Time timeout = words::time();
   seat.nic.noise = noise_;
-  teams_.back().ranks.push_back(std::make_unique<Rank>(teams_.back(), size, seat, timeout, job()));
+  communicators_.back().ranks.push_back(
+      std::make_unique<Rank>(communicators_.back(), size, seat, timeout, job()));
 }
 
 void World::add_blast() {
@@ -214,8 +215,8 @@ void World::clock() {
 }
 
 Rank& World::rank() {
-  const Team& team = teams_.at(number());
-  return *team.ranks.at(number());
+  const Communicator& communicator = communicators_.at(number());
+  return *communicator.ranks.at(number());
 }
 
 void World::call() {
@@ -224,7 +225,7 @@ void World::call() {
 }
 
 void World::start() {
-  for (const auto& each : teams_.at(number()).ranks) each->call(calls_.at(each.get()));
+  for (const auto& each : communicators_.at(number()).ranks) each->call(calls_.at(each.get()));
 }
 
 void World::pause() {
@@ -247,9 +248,9 @@ void World::report() {
   for (const std::string& note : target.outcome.notes) put_bytes(note);
 }
 
-void World::harm() {
+void World::impair() {
   const uint64_t handle = number();
-  Effect& effect = effects_[handle] = {Harm(number()), real(), words::time()};
+  Effect& effect = effects_[handle] = {Impairment(number()), real(), words::time()};
   for (const uint64_t link : list(number)) links_.at(link)->effects[handle] = &effect;
 }
 
@@ -284,14 +285,14 @@ void World::read_background() {
   for (const auto& received : background_) put(received());
 }
 
-// Until the given time, or until a team has finished its call.
+// Until the given time, or until a communicator has finished its call.
 void World::run() {
   at(words::time(), [this, run = ++runs_] {
     if (run == runs_) ns3::Simulator::Stop();
   });
   ns3::Simulator::Run();
   put(now());
-  for (const Team& team : teams_) put(team.busy);
+  for (const Communicator& communicator : communicators_) put(communicator.busy);
 }
 
 }  // namespace

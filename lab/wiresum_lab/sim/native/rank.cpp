@@ -6,9 +6,10 @@ namespace sim {
 
 using wiresum::Frame;
 
-Rank::Rank(Team& team, int size, Seat seat, Time timeout, std::optional<wiresum::Job> job)
-    : team_(team),
-      rank_(int(team.ranks.size())),
+Rank::Rank(Communicator& communicator, int size, Seat seat, Time timeout,
+           std::optional<wiresum::Job> job)
+    : communicator_(communicator),
+      rank_(int(communicator.ranks.size())),
       seat_(seat),
       most_queued_(job ? job->most_queued : 0),
       core_(rank_, size, timeout, std::move(job)) {
@@ -24,7 +25,7 @@ Rank::Rank(Team& team, int size, Seat seat, Time timeout, std::optional<wiresum:
 void Rank::call(wiresum::Collective collective) {
   first_block = ended = kNever;
   in_call_ = true;
-  ++team_.busy;
+  ++communicator_.busy;
   if (dead_) return finish({wiresum::Status::kPeerLost, {rank_}, {"it was killed"}});
   core_.submit(0, std::move(collective), now());
   alarm_.set(now());
@@ -43,7 +44,7 @@ void Rank::pause(bool paused) {
 void Rank::kill() {
   dead_ = true;
   if (in_call_) finish({wiresum::Status::kPeerLost, {rank_}, {"it was killed"}});
-  for (const auto& peer : team_.ranks) {
+  for (const auto& peer : communicator_.ranks) {
     peer->core_.disconnected(rank_, now());
     peer->advance();
   }
@@ -78,12 +79,12 @@ void Rank::send_datagrams() {
 }
 
 void Rank::send(Frame frame) {
-  Rank& peer = *team_.ranks.at(std::exchange(frame.peer, rank_));
+  Rank& peer = *communicator_.ranks.at(std::exchange(frame.peer, rank_));
   if (peer.seat_.host == seat_.host) {
     const Time copying((sizeof(frame.header) + frame.body.size()) * 8'000'000'000 /
-                       team_.memory.rate);
+                       communicator_.memory.rate);
     memory_idle_at_ = std::max(memory_idle_at_, now()) + copying;
-    return at(memory_idle_at_ + team_.memory.delay,
+    return at(memory_idle_at_ + communicator_.memory.delay,
               [&peer, frame = std::move(frame)]() mutable { peer.take(std::move(frame)); });
   }
   auto found = transports_.find(peer.rank_);
@@ -91,7 +92,8 @@ void Rank::send(Frame frame) {
     const auto end = [](const Seat& s) { return Transport::End{s.nic, {s.nic.ip, s.tcp_port}}; };
     const auto deliver = [&peer](Frame whole) { peer.take(std::move(whole)); };
     found =
-        transports_.try_emplace(peer.rank_, end(seat_), end(peer.seat_), team_.transport, deliver)
+        transports_
+            .try_emplace(peer.rank_, end(seat_), end(peer.seat_), communicator_.transport, deliver)
             .first;
   }
   found->second.write(std::move(frame));
@@ -108,7 +110,7 @@ void Rank::finish(wiresum::Outcome result) {
   outcome = std::move(result);
   ended = now();
   in_call_ = false;
-  if (--team_.busy == 0) team_.on_done();
+  if (--communicator_.busy == 0) communicator_.on_done();
 }
 
 }  // namespace sim

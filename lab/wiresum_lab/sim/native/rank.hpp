@@ -11,7 +11,7 @@ namespace sim {
 class Rank;
 
 // The ranks of a communicator, and what they share.
-struct Team {
+struct Communicator {
   struct Memory {
     uint64_t rate;  // bits a second that a rank can copy to those on its host
     Time delay;
@@ -33,7 +33,8 @@ class Rank {
     uint16_t tcp_port;
   };
 
-  Rank(Team& team, int size, Seat seat, Time timeout, std::optional<wiresum::Job> job);
+  Rank(Communicator& communicator, int size, Seat seat, Time timeout,
+       std::optional<wiresum::Job> job);
 
   void call(wiresum::Collective collective);
   void pause(bool paused);
@@ -53,7 +54,7 @@ class Rank {
   void take(wiresum::Frame frame);
   void finish(wiresum::Outcome result);
 
-  Team& team_;
+  Communicator& communicator_;
   int rank_;
   Seat seat_;
   size_t most_queued_;
