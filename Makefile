@@ -1,5 +1,5 @@
 # make run    trains a network in Mininet; SWITCH=bmv2 or embedded, ARGS="--steps 20" for more
-# make test   runs the tests; ARGS goes to pytest
+# make test   runs the quick tests; ARGS goes to pytest. `make test-all` adds the wide matrices.
 
 SWITCH ?= auto
 BIN := .venv/bin
@@ -8,14 +8,22 @@ NATIVE := $(wildcard hostlib/engine/*.txt hostlib/engine/*/* softswitch/runtime/
     softswitch/*/compiler/include/* lab/cables/*)
 ENGINE_INCLUDES := $(addprefix -I,$(wildcard hostlib/engine/*/))
 NS3 := ns3/simulator.h:libns3-dev
+PARALLEL := -n 2 --dist loadgroup
 
-.PHONY: run test bench setup torch paper conformance ddp-step skewed schedules tuning experiments soak lint p4 traces clean
+.PHONY: run test test-wide test-all bench setup torch paper conformance ddp-step skewed schedules tuning experiments soak lint p4 traces clean
 
 run: setup
 	$(BIN)/wiresum demo --switch $(SWITCH) $(ARGS)
 
 test: setup
-	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m "not wide" $(ARGS)
+
+# What `make test` leaves out.
+test-wide: setup
+	$(BIN)/pytest $(PARALLEL) -m wide $(ARGS)
+
+test-all: setup
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 # How near the data path comes to the machine's limit; ARGS names some of the measures.
 bench: torch

@@ -8,6 +8,10 @@ settings.register_profile("repeatable", _PATIENT, max_examples=150, derandomize=
 settings.load_profile("repeatable")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "wide: part of a wide matrix, which `make test` leaves out")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """`make test` runs two tests at a time, but never two that start fabrics."""
