@@ -11,6 +11,7 @@
 
 #include <memory>
 
+#include "job.hpp"
 #include "schedule.hpp"
 
 namespace wiresum {
@@ -43,15 +44,15 @@ class WithoutGil {
   PyThreadState* state_;
 };
 
-template <typename T>
-T field(nb::handle object, const char* name) {
-  return nb::cast<T>(object.attr(name));
-}
-
 // The engine's thread may be the last to hold a schedule, so Python must not own it.
 struct Compiled {
   std::shared_ptr<const Schedule> schedule;
 };
+
+// From the named tuples of wiresum._planning. None gives nothing.
+std::optional<Job> to_job(nb::handle tuple);
+std::optional<DeferredPlan> to_deferred_plan(nb::handle tuple);
+Compiled to_schedule(nb::handle tuple);
 
 void bind_lanes(nb::module_& module);
 void bind_schedules(nb::module_& module);

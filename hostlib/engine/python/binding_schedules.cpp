@@ -1,4 +1,4 @@
-// Schedules from Python's named tuples, and the planner of the "fast" all-to-all.
+// Schedules, and the planner of the "fast" all-to-all.
 #include <nanobind/ndarray.h>
 
 #include <numeric>
@@ -10,40 +10,6 @@ namespace wiresum {
 namespace {
 
 using Matrix = nb::ndarray<const int64_t, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
-
-// By position, since an alltoallv brings a new schedule with every call.
-template <typename T>
-T item(nb::handle tuple, size_t index) {
-  return nb::cast<T>(nb::cast<nb::tuple>(tuple)[index]);
-}
-
-Span to_span(nb::handle span) {
-  return {item<size_t>(span, 0), item<size_t>(span, 1), item<size_t>(span, 2)};
-}
-
-std::optional<DeferredPlan> to_deferred_plan(nb::handle deferred_plan) {
-  if (deferred_plan.is_none()) return {};
-  return DeferredPlan{item<std::vector<std::vector<int>>>(deferred_plan, 0),
-                      item<size_t>(deferred_plan, 1), item<size_t>(deferred_plan, 2),
-                      item<size_t>(deferred_plan, 3), item<size_t>(deferred_plan, 4)};
-}
-
-Compiled compile(nb::handle schedule) {
-  std::vector<Step> steps;
-  for (const nb::handle step : schedule.attr("steps")) {
-    steps.push_back({item<Action>(step, 0), item<int>(step, 1), to_span(step[2]), to_span(step[3]),
-                     to_span(step[4]), item<Combine>(step, 5), item<int>(step, 6),
-                     item<size_t>(step, 7), item<size_t>(step, 8), item<size_t>(step, 9)});
-  }
-  std::vector<Scratch> scratches;
-  for (const nb::handle scratch : schedule.attr("scratches")) {
-    scratches.push_back({item<Dtype>(scratch, 0), item<size_t>(scratch, 1)});
-  }
-  return {std::make_shared<const Schedule>(
-      std::move(steps), std::move(scratches), field<size_t>(schedule, "depth"),
-      field<bool>(schedule, "all_to_all_check"), to_deferred_plan(schedule.attr("deferred_plan")),
-      field<bool>(schedule, "narrow_lanes"))};
-}
 
 // None if a cell is negative, or if all together pass 2^63.
 std::optional<Traffic> between_hosts(const Matrix& matrix, const std::vector<size_t>& hosts) {
@@ -120,7 +86,7 @@ class DeferredSteps {
 }  // namespace
 
 void bind_schedules(nb::module_& module) {
-  nb::class_<Compiled>(module, "Compiled").def(nb::new_(&compile));
+  nb::class_<Compiled>(module, "Compiled").def(nb::new_(&to_schedule));
   nb::class_<DeferredSteps>(module, "DeferredSteps")
       .def(nb::init<nb::handle, int, const Matrix&>())
       .def("tolist", &DeferredSteps::tolist);

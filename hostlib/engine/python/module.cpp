@@ -7,32 +7,7 @@
 namespace wiresum {
 namespace {
 
-Bytes to_bytes(const nb::bytes& bytes) {
-  const auto* data = static_cast<const uint8_t*>(bytes.data());
-  return {data, data + bytes.size()};
-}
-
 nb::bytes to_python(const Bytes& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
-
-std::optional<Job> to_job(nb::handle job) {
-  if (job.is_none()) return {};
-  std::vector<Bytes> patterns;
-  for (const nb::handle pattern : job.attr("patterns")) {
-    patterns.push_back(to_bytes(nb::cast<nb::bytes>(pattern)));
-  }
-  return Job{field<int>(job, "rank"),
-             field<std::vector<uint32_t>>(job, "addresses"),
-             std::move(patterns),
-             field<std::vector<uint32_t>>(job, "leaves"),
-             field<size_t>(job, "words"),
-             field<int>(job, "least_window"),
-             field<int>(job, "first_window"),
-             field<int>(job, "most_window"),
-             field<int>(job, "head_start"),
-             field<int>(job, "most_queued"),
-             from_seconds(field<double>(job, "target")),
-             from_seconds(field<double>(job, "flush_timeout"))};
-}
 
 // `array` is None, or a NumPy array of any dtype as wide as `dtype`. The caller keeps it alive.
 Tensor to_tensor(nb::handle array, Dtype dtype) {

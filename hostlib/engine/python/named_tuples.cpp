@@ -1,0 +1,96 @@
+// Jobs and schedules from Python's named tuples. Each field crosses by its name, so its place in
+// the tuple and in the struct does not matter.
+#include "binding.hpp"
+
+namespace wiresum {
+namespace {
+
+template <typename T>
+void convert(nb::handle value, T& to) {
+  to = nb::cast<T>(value);
+}
+
+void convert(nb::handle seconds, Time& to) { to = from_seconds(nb::cast<double>(seconds)); }
+
+void convert(nb::handle list, std::vector<Bytes>& to) {
+  for (const nb::handle item : list) {
+    const auto bytes = nb::cast<nb::bytes>(item);
+    const auto* data = static_cast<const uint8_t*>(bytes.data());
+    to.emplace_back(data, data + bytes.size());
+  }
+}
+
+void convert(nb::handle tuple, Span& span);
+
+// The name becomes a Python string only once, since an alltoallv brings new steps with every call.
+template <auto Field, typename Struct>
+void read(nb::handle tuple, const char* name, Struct& to) {
+  static const nb::handle interned = PyUnicode_InternFromString(name);
+  convert(tuple.attr(interned), to.*Field);
+}
+
+void convert(nb::handle tuple, Span& span) {
+  read<&Span::buffer>(tuple, "buffer", span);
+  read<&Span::offset>(tuple, "offset", span);
+  read<&Span::count>(tuple, "length", span);
+}
+
+void convert(nb::handle tuple, Step& step) {
+  read<&Step::action>(tuple, "action", step);
+  read<&Step::peer>(tuple, "peer", step);
+  read<&Step::source>(tuple, "source", step);
+  read<&Step::target>(tuple, "target", step);
+  read<&Step::summary>(tuple, "summary", step);
+  read<&Step::combine>(tuple, "combine", step);
+  read<&Step::divisor>(tuple, "divisor", step);
+  read<&Step::first>(tuple, "first", step);
+  read<&Step::repeat>(tuple, "repeat", step);
+  read<&Step::stride>(tuple, "stride", step);
+}
+
+}  // namespace
+
+std::optional<Job> to_job(nb::handle tuple) {
+  if (tuple.is_none()) return {};
+  Job job;
+  read<&Job::rank>(tuple, "rank", job);
+  read<&Job::addresses>(tuple, "addresses", job);
+  read<&Job::patterns>(tuple, "patterns", job);
+  read<&Job::leaves>(tuple, "leaves", job);
+  read<&Job::words>(tuple, "words", job);
+  read<&Job::least_window>(tuple, "least_window", job);
+  read<&Job::first_window>(tuple, "first_window", job);
+  read<&Job::most_window>(tuple, "most_window", job);
+  read<&Job::head_start>(tuple, "head_start", job);
+  read<&Job::most_queued>(tuple, "most_queued", job);
+  read<&Job::target>(tuple, "target", job);
+  read<&Job::flush_timeout>(tuple, "flush_timeout", job);
+  return job;
+}
+
+std::optional<DeferredPlan> to_deferred_plan(nb::handle tuple) {
+  if (tuple.is_none()) return {};
+  DeferredPlan plan{};
+  read<&DeferredPlan::hosts>(tuple, "hosts", plan);
+  read<&DeferredPlan::parts>(tuple, "parts", plan);
+  read<&DeferredPlan::longest_short>(tuple, "longest_short", plan);
+  read<&DeferredPlan::stride>(tuple, "stride", plan);
+  read<&DeferredPlan::sections>(tuple, "sections", plan);
+  return plan;
+}
+
+Compiled to_schedule(nb::handle tuple) {
+  std::vector<Step> steps;
+  for (const nb::handle step : tuple.attr("steps")) convert(step, steps.emplace_back());
+  std::vector<Scratch> scratches;
+  for (const nb::handle scratch : tuple.attr("scratches")) {
+    scratches.push_back({nb::cast<Dtype>(scratch[0]), nb::cast<size_t>(scratch[1])});
+  }
+  return {std::make_shared<const Schedule>(
+      std::move(steps), std::move(scratches), nb::cast<size_t>(tuple.attr("depth")),
+      /*all_to_all_check=*/nb::cast<bool>(tuple.attr("all_to_all_check")),
+      to_deferred_plan(tuple.attr("deferred_plan")),
+      /*narrow_lanes=*/nb::cast<bool>(tuple.attr("narrow_lanes")))};
+}
+
+}  // namespace wiresum
