@@ -8,7 +8,13 @@ NATIVE := $(wildcard hostlib/engine/*.txt hostlib/engine/*/* softswitch/runtime/
     softswitch/*/compiler/include/* lab/cables/*)
 ENGINE_INCLUDES := $(addprefix -I,$(wildcard hostlib/engine/*/))
 NS3 := ns3/simulator.h:libns3-dev
-PARALLEL := -n 2 --dist loadgroup
+
+# One more than two cores need, since many tests only wait for a timeout or a shaped link.
+WORKERS ?= 3
+PARALLEL := -n $(WORKERS) --dist loadgroup
+
+# Without bytecode on disk, each process of each fabric would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-wide test-all bench setup torch paper conformance ddp-step skewed schedules tuning experiments soak lint p4 traces clean
 

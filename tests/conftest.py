@@ -1,20 +1,40 @@
+import gc
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Tests start hundreds of processes, and in each a pool of threads would spin as NumPy loads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 # `make test` tries the same few inputs each time. `make fuzz` tries many, and new ones.
-_PATIENT = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
-settings.register_profile("fuzz", _PATIENT, max_examples=2000, derandomize=False)
-settings.register_profile("repeatable", _PATIENT, max_examples=150, derandomize=True)
+_UNTIMED = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("fuzz", _UNTIMED, max_examples=2000, derandomize=False)
+settings.register_profile("repeatable", _UNTIMED, max_examples=150, derandomize=True)
 settings.load_profile("repeatable")
+
+# One worker runs all of such a folder. So its tests share their fabrics, or the process that has
+# loaded torch, and no two of them compete for the cores.
+_IN_ONE_WORKER = ["fabric", "torch_backend"]
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "wide: part of a wide matrix, which `make test` leaves out")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the test modules import lives to the end, so the garbage collector need not visit it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`make test` runs two tests at a time, but never two that start fabrics."""
     for item in items:
-        if item.path.parent.name == "fabric":
-            item.add_marker(pytest.mark.xdist_group("fabric"))
+        if (folder := item.path.parent.name) in _IN_ONE_WORKER:
+            item.add_marker(pytest.mark.xdist_group(folder))
