@@ -1,13 +1,16 @@
-"""The packet generator beside the switches. The arguments are SECONDS INTERFACE..."""
+"""Sends a clock packet to each interface, once a period. The arguments are SECONDS INTERFACE..."""
 
 import contextlib
 import socket
+import struct
 import sys
 import time
 
-from wiresum.wire import ETHERTYPE_CLOCK, Clock
+# Room for the largest sum that a clock packet can flush: 16 masks of 8 bytes, 32 words of 256.
+_PADDING = 16 * 8 + 32 * 256
 
-FRAME = bytes(12) + ETHERTYPE_CLOCK.to_bytes(2) + bytes(Clock())
+# No MAC addresses, then the ethertype and the header as in p4src/headers.p4.
+FRAME = struct.pack(f"!12xHH{_PADDING}x", 0x88B5, _PADDING)
 
 
 def main() -> None:

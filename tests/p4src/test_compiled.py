@@ -10,6 +10,7 @@ from p4src.compile import COMPILED, STAMP, digests
 from tests.embedded import compiled
 from wiresum import wire
 from wiresum_controller import program
+from wiresum_softswitch import clock
 from wiresum_topologies import graph
 
 
@@ -37,6 +38,10 @@ def test_scapy_has_the_p4_headers(header, layer, beyond):
         if field.name not in beyond
     ]
     assert in_scapy == [(name, width) for name, width, _ in fields]
+
+
+def test_the_clock_sends_the_frame_of_the_wire_format():
+    assert bytes(12) + wire.ETHERTYPE_CLOCK.to_bytes(2) + bytes(wire.Clock()) == clock.FRAME
 
 
 def test_python_has_the_p4_constants():
