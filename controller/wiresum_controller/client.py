@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import grpc
 from grpc import StatusCode
 
-from wiresum.wire import ETHERTYPE_BEACON, ETHERTYPE_PROBE, Beacon, Probe
+from wiresum.wire import ETHERTYPE_BEACON, ETHERTYPE_PROBE, Probe
 from wiresum_p4runtime.errors import batch_errors, number_of
 from wiresum_p4runtime.messages import DEVICE_ID, election_id, election_of, p4rt
 from wiresum_p4runtime.service import stub
@@ -23,7 +23,6 @@ _T = TypeVar("_T")
 
 _ETHERNET_BYTES = 14
 _PROBE = bytes(12) + ETHERTYPE_PROBE.to_bytes(2) + bytes(Probe())
-_BEACON = bytes(12) + ETHERTYPE_BEACON.to_bytes(2) + bytes(Beacon())
 
 _PATIENCE = 10.0  # seconds for a switch to answer
 _COMPILING = 300.0  # seconds for it to take a program, which the embedded switch compiles
@@ -147,13 +146,6 @@ class SwitchClient:
             frame = None
         self._require_stream()
         return frame
-
-    def send_beacon(self) -> None:
-        self.send(_BEACON)
-
-    def next_beacon(self, patience: float) -> Beacon | None:
-        frame = self.receive(ETHERTYPE_BEACON, patience)
-        return None if frame is None else Beacon(frame[_ETHERNET_BYTES:])
 
     def counters(self) -> dict[str, dict[int, int]]:
         """Each counter's packets, by index."""

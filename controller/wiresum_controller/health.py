@@ -11,15 +11,19 @@ from wiresum_topologies.graph import Topology
 
 from .timing import Timing
 
-Hop = tuple[str, str]
+Hop = tuple[str, str]  # a sender and a receiver
+Notice = Callable[[str, str, str], None]  # takes an event, its subject and a detail
 
-# With 1% loss, four beacons in a row are lost once in 10^8 rounds.
+# Beacons in a row that must be lost to kill a link, and heard to revive it. With 1% loss, four are
+# lost once in 10^8 rounds. A link that passes only one in ten revives once in 10^3.
 _MISSES, _RECOVERIES = 4, 3
 
-# Rounds without an answer on a connection that is still open.
+# Rounds without an answer that kill a switch whose connection is still open. It is one more than a
+# link gets, since a switch is also late whenever the machine is busy.
 _UNANSWERED = 5
 
-# Rounds in which a switch has had no clock packet for far longer than the clock's period.
+# A clock has stopped if three beacons in a row find that 20 of its periods went by without a tick.
+# At 100 Mbit/s those are 53 ms, more than a busy scheduler usually keeps a process waiting.
 _CLOCKLESS, _CLOCK_PERIODS = 3, 20
 
 
@@ -40,11 +44,10 @@ class _Evidence:
 
 
 class Health:
-    """Calls `notice(event, subject, detail)` at each change."""
-
-    def __init__(self, topology: Topology, notice: Callable[[str, str, str], None]) -> None:
+    def __init__(self, topology: Topology, notice: Notice) -> None:
         self._topology = topology
         self._notice = notice
+        self._dead: frozenset[Hop] | None = None  # kept from one change to the next
         self._longest_silence = _CLOCK_PERIODS * Timing.of(topology).tick
         self._switches = {switch: _Evidence() for switch in topology.switches}
         self._clocks = {switch: _Evidence() for switch in topology.switches}
@@ -58,10 +61,10 @@ class Health:
     def reported(self, switch: str, heard: int, silence: float) -> None:
         """A switch has answered a beacon, and so has passed it on to its neighbours."""
         if self._switches[switch].observe(True, 1):
-            self._notice("switch-up", switch, "")
+            self._changed("switch-up", switch)
         ticking = silence < self._longest_silence
         if self._clocks[switch].observe(ticking, 1 if ticking else _CLOCKLESS):
-            self._notice("clock-running" if ticking else "clock-stopped", switch, "")
+            self._changed("clock-running" if ticking else "clock-stopped", switch)
         for port, peer in self._topology.trunks(switch).items():
             arrived = bool(heard >> port & 1)
             if arrived or (peer, switch) in self._sent:
@@ -71,11 +74,11 @@ class Health:
 
     def unanswered(self, switch: str) -> None:
         if self._switches[switch].observe(False, _UNANSWERED):
-            self._notice("switch-down", switch, "it does not answer")
+            self._changed("switch-down", switch, "it does not answer")
 
     def disconnected(self, switch: str) -> None:
         if self._switches[switch].observe(False, 1):
-            self._notice("switch-down", switch, "its connection ended")
+            self._changed("switch-down", switch, "its connection ended")
 
     def is_up(self, switch: str) -> bool:
         return self._switches[switch].alive
@@ -92,13 +95,18 @@ class Health:
         return "; ".join(down or silent)
 
     def dead_links(self) -> frozenset[Hop]:
-        return frozenset((a, b) for a, b in self._hops if a < b and self.trouble(a, b))
+        if self._dead is None:
+            self._dead = frozenset((a, b) for a, b in self._hops if a < b and self.trouble(a, b))
+        return self._dead
+
+    def _changed(self, event: str, subject: str, detail: str = "") -> None:
+        self._dead = None
+        self._notice(event, subject, detail)
 
     def _observe_hop(self, sender: str, receiver: str, arrived: bool) -> None:
         changed = self._hops[sender, receiver].observe(arrived, _RECOVERIES if arrived else _MISSES)
         # Results retrace contributions, so a link that works one way only is of no use.
         if changed and self._hops[receiver, sender].alive:
             name = "-".join(sorted((sender, receiver), key=self._topology.switches.index))
-            self._notice(
-                "link-up" if arrived else "link-down", name, self.trouble(sender, receiver)
-            )
+            event = "link-up" if arrived else "link-down"
+            self._changed(event, name, self.trouble(sender, receiver))

@@ -22,6 +22,8 @@ _FLOOD_GROUP = 1
 _BEACON_GROUP = 2
 _AGAIN_SESSION = 1
 
+Replicas = dict[int, list[int]]  # the ports that get a copy, by the id of a group or a session
+
 
 class Entry(NamedTuple):
     """With no `match`, it is the table's default. A prefix is always a whole address."""
@@ -56,6 +58,13 @@ def pipeline_config() -> Any:
     return p4rt.ForwardingPipelineConfig(p4info=p4info(), p4_device_config=program, cookie=cookie)
 
 
+def counter_row(switch: str, cells: Mapping[str, Iterable[int]]) -> dict[str, Any]:
+    """A switch's line in `wiresum ctl counters` and in reports, from each counter's cells."""
+    totals = {name: sum(packets) for name, packets in cells.items()}
+    traffic = {"packets_in": totals.pop("received"), "packets_out": totals.pop("sent")}
+    return {"switch": switch, **traffic, **totals}
+
+
 def _table_entity(entry: Entry) -> Any:
     table, action = _described()[entry.table], _described()[entry.action]
     message = p4rt.TableEntry(table_id=table.preamble.id, is_default_action=not entry.match)
@@ -72,16 +81,22 @@ def _table_entity(entry: Entry) -> Any:
     return p4rt.Entity(table_entry=message)
 
 
-def _replication(ports: int, trunks: Iterable[int]) -> Iterator[Any]:
-    """The multicast groups and the clone session."""
-    for kind, identity, members in (
-        ("multicast_group_entry", {"multicast_group_id": _FLOOD_GROUP}, range(ports)),
-        ("multicast_group_entry", {"multicast_group_id": _BEACON_GROUP}, [*trunks, CPU_PORT]),
-        ("clone_session_entry", {"session_id": _AGAIN_SESSION}, [CLOCK_PORT]),
+def replication(topology: Topology, switch: str) -> tuple[Replicas, Replicas]:
+    """A switch's multicast groups, and its clone sessions."""
+    every_port = [topology.port(switch, peer) for peer in topology.ports[switch]]
+    groups = {_FLOOD_GROUP: every_port, _BEACON_GROUP: [*topology.trunks(switch), CPU_PORT]}
+    return groups, {_AGAIN_SESSION: [CLOCK_PORT]}
+
+
+def _replication_entities(groups: Replicas, sessions: Replicas) -> Iterator[Any]:
+    for kind, key, members in (
+        ("multicast_group_entry", "multicast_group_id", groups),
+        ("clone_session_entry", "session_id", sessions),
     ):
-        replicas = [{"egress_port": port, "instance": 1} for port in members]
-        entry = {**identity, "replicas": replicas}
-        yield p4rt.Entity(packet_replication_engine_entry={kind: entry})
+        for number, ports in members.items():
+            replicas = [{"egress_port": port, "instance": 1} for port in ports]
+            entry = {key: number, "replicas": replicas}
+            yield p4rt.Entity(packet_replication_engine_entry={kind: entry})
 
 
 def _replication_key(entity: Any) -> tuple[int, int]:
@@ -111,7 +126,7 @@ def installation(
             type=p4rt.Update.MODIFY if _replication_key(entity) in present else p4rt.Update.INSERT,
             entity=entity,
         )
-        for entity in _replication(len(topology.ports[switch]), topology.trunks(switch))
+        for entity in _replication_entities(*replication(topology, switch))
     ]
     updates += [
         p4rt.Update(type=p4rt.Update.DELETE, entity=entity)

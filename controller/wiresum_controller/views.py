@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from .client import SwitchClient, SwitchError, in_background
 from .controller import Controller
+from .program import counter_row
 
 Row = dict[str, Any]
 _T = TypeVar("_T")
@@ -54,21 +55,16 @@ def slots(controller: Controller, names: Collection[str]) -> Iterator[Row]:
 
 def counters(controller: Controller, names: Collection[str]) -> Iterator[Row]:
     for switch, counts in _from_each(controller, names, SwitchClient.counters):
-        received, sent = counts.pop("received"), counts.pop("sent")
-        yield {
-            "switch": switch,
-            "packets_in": sum(received.values()),
-            "packets_out": sum(sent.values()),
-            **{name: cells[0] for name, cells in counts.items()},
-            "ports": {
-                peer: {"packets_in": received[port], "packets_out": sent[port]}
-                for port, peer in enumerate(controller.topology.ports[switch])
-            },
+        ports = {
+            peer: {"packets_in": counts["received"][port], "packets_out": counts["sent"][port]}
+            for port, peer in enumerate(controller.topology.ports[switch])
         }
+        cells = {name: by_index.values() for name, by_index in counts.items()}
+        yield counter_row(switch, cells) | {"ports": ports}
 
 
 def switches(controller: Controller, names: Collection[str]) -> Iterator[Row]:
-    topology, health = controller.topology, controller.health
+    topology, health = controller.topology, controller.reconciler.health
     for switch in names:
         standing = _standing(controller, switch)
         up = health.is_up(switch) and standing != "none"
@@ -81,7 +77,7 @@ def switches(controller: Controller, names: Collection[str]) -> Iterator[Row]:
             "address": topology.address[switch],
             "tier": topology.tier[switch],
             "ports": len(topology.ports[switch]),
-            "slots": controller.policy.slots,
+            "slots": controller.reconciler.policy.slots,
         }
 
 
@@ -91,7 +87,7 @@ def links(controller: Controller, names: Collection[str]) -> Iterator[Row]:
         if a in names or b in names:
             # A host has no other way, so nothing would follow from probing its link.
             probed = topology.tier[a] >= 0 and topology.tier[b] >= 0
-            trouble = controller.health.trouble(a, b) if probed else ""
+            trouble = controller.reconciler.health.trouble(a, b) if probed else ""
             state = "unprobed" if not probed else "down" if trouble else "up"
             yield {"link": f"{a}-{b}", "state": state, "bits_per_second": rate, "detail": trouble}
 
@@ -100,8 +96,8 @@ def routes(controller: Controller, names: Collection[str]) -> Iterator[Row]:
     topology = controller.topology
     node_at = {address: node for node, address in topology.address.items()}
     for switch in names:
-        session = controller.sessions[switch]
-        for entry in session.installed if session.client else ():
+        installed = controller.reconciler.switches[switch].installed
+        for entry in installed if controller.sessions[switch].client else ():
             if entry.table == "routes":
                 address = str(ipaddress.IPv4Address(entry.match["destination"]))
                 yield {

@@ -14,7 +14,7 @@ from tests.p4runtime.peers import PATIENCE, Peer, entry, group, host, prefix, ro
 from wiresum_controller.events import EventLog
 from wiresum_controller.program import p4info, pipeline_config
 from wiresum_controller.questions import ControllerError, ask
-from wiresum_controller.session import ROUND
+from wiresum_controller.reconciler import ROUND
 from wiresum_topologies.shapes import parse_topology
 
 TOPOLOGY = parse_topology("star:hosts=2").with_rate(10**8)

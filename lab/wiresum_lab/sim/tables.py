@@ -55,16 +55,9 @@ class Tables:
         return action, [entry.parameters[parameter] for parameter in parameters]
 
 
-def replication(topology: Topology, switch: str) -> tuple[list[Any], list[Any]]:
+def replication(topology: Topology, switch: str) -> tuple[list[Any], ...]:
     """The groups and the sessions, each with its id, and its replicas' ports and instances."""
-    groups: list[Any] = []
-    sessions: list[Any] = []
-    for update in program.installation(topology, switch, []):
-        engine = update.entity.packet_replication_engine_entry
-        group, session = engine.multicast_group_entry, engine.clone_session_entry
-        replicas = [(r.egress_port, r.instance) for r in group.replicas or session.replicas]
-        if group.multicast_group_id:
-            groups.append((group.multicast_group_id, replicas))
-        else:
-            sessions.append((session.session_id, replicas))
-    return groups, sessions
+    return tuple(
+        [(number, [(port, 1) for port in ports]) for number, ports in members.items()]
+        for members in program.replication(topology, switch)
+    )
