@@ -83,9 +83,8 @@ def _table_entity(entry: Entry) -> Any:
 
 def replication(topology: Topology, switch: str) -> tuple[Replicas, Replicas]:
     """A switch's multicast groups, and its clone sessions."""
-    every_port = [topology.port(switch, peer) for peer in topology.ports[switch]]
-    groups = {_FLOOD_GROUP: every_port, _BEACON_GROUP: [*topology.trunks(switch), CPU_PORT]}
-    return groups, {_AGAIN_SESSION: [CLOCK_PORT]}
+    flood, beacon = [*topology.neighbours[switch]], [*topology.trunks(switch), CPU_PORT]
+    return {_FLOOD_GROUP: flood, _BEACON_GROUP: beacon}, {_AGAIN_SESSION: [CLOCK_PORT]}
 
 
 def _replication_entities(groups: Replicas, sessions: Replicas) -> Iterator[Any]:

@@ -95,7 +95,7 @@ class _Planner:
     def _neighbours(self, switch: str) -> Iterator[Entry]:
         topology = self._topology
         uplinks = self._ports(switch, (n for n in self._live[switch] if topology.tier[n] > 0))
-        for port, peer in enumerate(topology.ports[switch]):
+        for port, peer in topology.neighbours[switch].items():
             is_host, rate = topology.tier[peer] < 0, topology.rate(switch, peer)
             per_kib = round(8 * 1024 * 1e9 / rate) if rate else 0
             link = {
@@ -140,7 +140,11 @@ class _Planner:
         return self._ports(switch, (n for n in self._live[switch] if hops[n] < hops[switch]))
 
     def _ports(self, switch: str, neighbours: Iterable[str]) -> tuple[int, ...]:
-        return tuple(sorted(self._topology.port(switch, peer) for peer in neighbours))
+        """In the order of the neighbours, so that an index means the same spine on every leaf."""
+        wanted = set(neighbours)
+        return tuple(
+            port for port, peer in self._topology.neighbours[switch].items() if peer in wanted
+        )
 
     def _default(self, switch: str, leader: int, ports: tuple[int, ...]) -> int:
         """Leaders take turns over the ports, each tier by another digit of their number."""

@@ -30,7 +30,7 @@ def _standing(controller: Controller, switch: str) -> str:
 
 def _peers(controller: Controller, switch: str, ports: int) -> list[str]:
     return [
-        peer for port, peer in enumerate(controller.topology.ports[switch]) if ports >> port & 1
+        peer for port, peer in controller.topology.neighbours[switch].items() if ports >> port & 1
     ]
 
 
@@ -57,7 +57,7 @@ def counters(controller: Controller, names: Collection[str]) -> Iterator[Row]:
     for switch, counts in _from_each(controller, names, SwitchClient.counters):
         ports = {
             peer: {"packets_in": counts["received"][port], "packets_out": counts["sent"][port]}
-            for port, peer in enumerate(controller.topology.ports[switch])
+            for port, peer in controller.topology.neighbours[switch].items()
         }
         cells = {name: by_index.values() for name, by_index in counts.items()}
         yield counter_row(switch, cells) | {"ports": ports}
@@ -103,7 +103,7 @@ def routes(controller: Controller, names: Collection[str]) -> Iterator[Row]:
                 yield {
                     "switch": switch,
                     "destination": node_at.get(address, address),
-                    "default": topology.ports[switch][entry.parameters["port"]],
+                    "default": topology.neighbours[switch][entry.parameters["port"]],
                     "candidates": _peers(controller, switch, entry.parameters["candidates"]),
                 }
 

@@ -1,8 +1,9 @@
+import dataclasses
 import ipaddress
 
 import pytest
 
-from wiresum_controller.program import changes, entry_of
+from wiresum_controller.program import CPU_PORT, changes, entry_of, replication
 from wiresum_controller.routes import Policy, plan
 from wiresum_topologies.shapes import parse_topology
 
@@ -10,8 +11,8 @@ SHAPES = ["star", "leaf-spine", "fat-tree", "topologies/uneven.toml", "topologie
 
 
 class Routes:
-    def __init__(self, shape, dead=()):
-        self.topology = parse_topology(shape).with_rate(10**8)
+    def __init__(self, shape, dead=(), **given):
+        self.topology = dataclasses.replace(parse_topology(shape).with_rate(10**8), **given)
         self.entries = plan(self.topology, Policy(), dead)
 
     def at(self, switch, node):
@@ -22,7 +23,7 @@ class Routes:
     def path(self, source, target):
         path = [self.topology.leaf_of(source)]
         while path[-1] != target and len(path) < 10:
-            path.append(self.topology.ports[path[-1]][self.at(path[-1], target)["port"]])
+            path.append(self.topology.neighbours[path[-1]][self.at(path[-1], target)["port"]])
         return path
 
 
@@ -60,6 +61,26 @@ def test_a_dead_link_is_avoided_also_by_leaves_that_cannot_see_it():
 def test_a_verdict_that_leaves_no_way_keeps_the_usual_route():
     routes = Routes("leaf-spine", dead=[("leaf0", "spine0"), ("leaf0", "spine1")])
     assert routes.path("h0", "h7") == Routes("leaf-spine").path("h0", "h7")
+
+
+def test_given_ports_and_addresses_change_the_entries_and_not_the_paths():
+    usual = Routes("leaf-spine")
+    routes = Routes(
+        "leaf-spine",
+        given_addresses={"h0": "192.0.2.1", "leaf0": "192.0.2.254"},
+        given_macs={"h0": "02:00:00:00:00:01"},
+        given_ports={"leaf0": {"spine0": 50, "spine1": 49, "h0": 7}},
+    )
+    for source in usual.topology.hosts:
+        for target in usual.topology.graph:
+            assert routes.path(source, target) == usual.path(source, target)
+    assert routes.at("leaf0", "h7")["candidates"] == 1 << 49 | 1 << 50
+    entries = {(e.table, *e.match.values()): e.parameters for e in routes.entries["leaf0"]}
+    assert entries["routes", 0xC0000201]["port"] == 7
+    assert entries["neighbours", 7]["mac"] == 0x020000000001
+    assert entries[("settings",)]["address"] == 0xC00002FE
+    groups, _ = replication(routes.topology, "leaf0")
+    assert list(groups.values()) == [[50, 49, 7, 0], [50, 49, CPU_PORT]]
 
 
 def test_changes_are_only_the_entries_that_differ():

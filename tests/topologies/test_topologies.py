@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import re
 from pathlib import Path
@@ -55,6 +56,36 @@ def test_each_nic_is_an_end_node_with_a_link_like_the_first(tmp_path):
 def test_a_stored_topology_has_one_nic_a_host_unless_it_says_more():
     stored = {"hosts": ["a"], "switches": ["s"], "links": [["a", "s", 5]]}
     assert Topology.from_json(stored).nics == ("a",)
+
+
+def test_what_is_given_is_stored_and_the_rest_is_derived():
+    usual = parse_topology("star:hosts=3")
+    assert list(usual.to_json()) == ["hosts", "switches", "links", "nics_per_host"]
+    given = dataclasses.replace(
+        usual,
+        given_addresses={"h1": "192.0.2.1"},
+        given_macs={"h0": "02:00:00:00:00:01"},
+        given_ports={"leaf0": {"h0": 49, "h2": 0}},
+    )
+    topology = Topology.from_json(json.loads(json.dumps(given.to_json())))
+    assert topology.neighbours["leaf0"] == {49: "h0", 1: "h1", 0: "h2"}
+    assert topology.interface("leaf0", "h0") == "leaf0-eth49"
+    assert topology.address == usual.address | {"h1": "192.0.2.1"}
+    macs = "02:00:00:00:00:01", "02:00:c0:00:02:01", "02:00:0a:00:01:03"
+    assert tuple(map(topology.mac, topology.hosts)) == macs
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"given_ports": {"leaf0": {"h0": 5, "h1": 5}}}, "leaf0: ports must differ"),
+        ({"given_ports": {"leaf0": {"h0": 64}}}, "be from 0 to 63"),
+        ({"given_addresses": {"h0": "10.0.1.2"}}, "h0: the address 10.0.1.2 is used twice"),
+    ],
+)
+def test_what_is_given_must_not_clash(given, words):
+    with pytest.raises(InputError, match=words):
+        dataclasses.replace(parse_topology("star"), **given)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
-"""A fabric as a graph, with the tiers, ports and addresses that follow from it."""
+"""A fabric as a graph, with its tiers, ports and addresses."""
 
 import dataclasses
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from ipaddress import IPv4Address
 from typing import Any, NamedTuple, Self
 
 import networkx as nx
@@ -48,17 +50,24 @@ class Topology:
 
     The graph's end nodes are NICs. A host's first has the host's name, and the others are h0.1,
     h0.2 and so on. To a switch, each is a host of its own.
+
+    An address, a MAC address or a port's number is derived from the graph unless it is given.
     """
 
     hosts: tuple[str, ...]
     switches: tuple[str, ...]
     links: tuple[Link, ...]
     nics_per_host: int = 1
+    given_addresses: Mapping[str, str] = field(default_factory=dict, hash=False)  # by node
+    given_macs: Mapping[str, str] = field(default_factory=dict, hash=False)  # by NIC
+    # By switch, and then by neighbour.
+    given_ports: Mapping[str, Mapping[str, int]] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         self._check_names()
         self._check_links()
         self._check_reach()
+        self._check_given()
 
     def with_rate(self, rate: int) -> Self:
         """Gives this rate to the links that have none of their own."""
@@ -83,13 +92,13 @@ class Topology:
         return dataclasses.replace(self, links=(*self.links, *further), nics_per_host=count)
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return {key: value for key, value in dataclasses.asdict(self).items() if value}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         links = tuple(Link(*link) for link in data["links"])
-        nics_per_host = data.get("nics_per_host", 1)
-        return cls(tuple(data["hosts"]), tuple(data["switches"]), links, nics_per_host)
+        optional = {f.name: data[f.name] for f in dataclasses.fields(cls)[3:] if f.name in data}
+        return cls(tuple(data["hosts"]), tuple(data["switches"]), links, **optional)
 
     @cached_property
     def nics(self) -> tuple[str, ...]:
@@ -119,28 +128,41 @@ class Topology:
 
     @cached_property
     def ports(self) -> dict[str, list[str]]:
-        """Each node's neighbours by port. Up-links come first, so leaves number them alike."""
+        """Each node's neighbours. Up-links come first, and in the same order on every leaf."""
         return {
             node: sorted(self.graph[node], key=lambda peer: (-self.tier[peer], self._order[peer]))
             for node in self.graph
         }
 
     @cached_property
+    def neighbours(self) -> dict[str, dict[int, str]]:
+        """Each switch's neighbours by port. Those without a given port take the lowest free."""
+        by_port = {}
+        for switch in self.switches:
+            given = self.given_ports.get(switch, {})
+            free = (port for port in range(MAX_PORTS) if port not in given.values())
+            by_port[switch] = {
+                given[n] if n in given else next(free): n for n in self.ports[switch]
+            }
+        return by_port
+
+    @cached_property
     def address(self) -> dict[str, str]:
-        """Switches share 10.255.0.0/16, and end in their id. A leaf's NICs share a /24."""
+        """By default, switches are in 10.255.0.0/16 by their id, and a leaf's NICs share a /24."""
         addresses = {}
         for switch in self.switches:
             high, low = divmod(self.switch_id(switch), 256)
             addresses[switch] = f"10.255.{high}.{low}"
             for number, nic in enumerate(self.nics_on(switch), 1):
                 addresses[nic] = f"10.{high}.{low}.{number}"
-        return addresses
+        return {**addresses, **self.given_addresses}
 
     def switch_id(self, switch: str) -> int:
         return int(self._order[switch]) - len(self.nics) + 1
 
     def mac(self, nic: str) -> str:
-        return "02:00:" + ":".join(f"{int(part):02x}" for part in self.address[nic].split("."))
+        derived = "02:00:" + IPv4Address(self.address[nic]).packed.hex(":")
+        return self.given_macs.get(nic, derived)
 
     def leaf_of(self, host: str) -> str:
         return self.ports[host][0]
@@ -153,13 +175,15 @@ class Topology:
 
     def trunks(self, switch: str) -> dict[int, str]:
         """The neighbouring switches, by port."""
-        return {port: peer for port, peer in enumerate(self.ports[switch]) if self.tier[peer] >= 0}
+        return {
+            port: peer for port, peer in self.neighbours[switch].items() if self.tier[peer] >= 0
+        }
 
     def port(self, node: str, neighbour: str) -> int:
         """The number that the link has on its switch, or on its host."""
         if self.tier[node] < 0:
             return self.nics_of(owner(node)).index(node)
-        return self.ports[node].index(neighbour)
+        return self._port_to[node][neighbour]
 
     def interface(self, node: str, neighbour: str) -> str:
         return f"{owner(node)}-eth{self.port(node, neighbour)}"
@@ -176,6 +200,12 @@ class Topology:
     @cached_property
     def _order(self) -> Any:
         return {node: index for index, node in enumerate(self.nics + self.switches)}
+
+    @cached_property
+    def _port_to(self) -> dict[str, dict[str, int]]:
+        return {
+            at: {peer: port for port, peer in own.items()} for at, own in self.neighbours.items()
+        }
 
     def _check_names(self) -> None:
         uses = Counter(self.hosts + self.switches)
@@ -215,3 +245,11 @@ class Topology:
             for name in names:
                 if name not in reached:
                     raise InputError(f"{key}: {name} is unreachable; no links join it to the rest")
+
+    def _check_given(self) -> None:
+        for switch, ports in self.given_ports.items():
+            if len(set(ports.values()) & set(range(MAX_PORTS))) < len(ports):
+                raise InputError(f"{switch}: ports must differ, and be from 0 to {MAX_PORTS - 1}")
+        for node, address in self.given_addresses.items():
+            if list(self.address.values()).count(address) > 1:
+                raise InputError(f"{node}: the address {address} is used twice")
