@@ -1,5 +1,6 @@
 import gc
 import os
+import socket
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -38,3 +39,16 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if (folder := item.path.parent.name) in _IN_ONE_WORKER:
             item.add_marker(pytest.mark.xdist_group(folder))
+
+
+@pytest.fixture
+def master():
+    """An address for rank 0, which stays this test's own.
+
+    The kernel gives nobody a port that is bound. But while its holder does not listen, whoever asks
+    for it by number with SO_REUSEADDR may, as rank 0 and torch's store do.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("", 0))
+        yield "127.0.0.1", holder.getsockname()[1]

@@ -1,23 +1,9 @@
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from wiresum._bootstrap.rendezvous import World
 from wiresum._communicator import Communicator
-
-
-@pytest.fixture
-def master():
-    """An address for rank 0, which stays this test's own.
-
-    The kernel gives nobody a port that is bound. But while its holder does not listen, whoever asks
-    for it by number with SO_REUSEADDR may, as rank 0 and torch's store do.
-    """
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("", 0))
-        yield "127.0.0.1", holder.getsockname()[1]
 
 
 @pytest.fixture

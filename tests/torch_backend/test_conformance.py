@@ -1,12 +1,11 @@
 """A sample of torch's own suite. `make conformance` runs all of it."""
 
-import subprocess
-import sys
-
 import pytest
 
 pytest.importorskip("torch", reason="torch is not installed")
 pytest.importorskip("expecttest", reason="expecttest, which torch's suite needs, is not installed")
+
+from tests.torch_backend.ranks import run_module
 
 SAMPLE = [
     "test_DistributedDataParallelCPU",
@@ -18,16 +17,14 @@ SAMPLE = [
 
 
 def conformance(*arguments, status):
-    command = [sys.executable, "-m", "tests.torch_backend.conformance", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=280, check=False)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done.stdout
+    return run_module("tests.torch_backend.conformance", *arguments, status=status)
 
 
 def test_a_sample_passes():
     assert f"{len(SAMPLE)} passed, 0 skipped, 0 failed" in conformance(*SAMPLE, status=0)
 
 
+@pytest.mark.wide
 def test_one_wrong_element_or_one_crashed_rank_fails():
     wrong = ["--backend=wrong", "--plugin=tests.torch_backend.wrong_backend"]
     tests = ["test_broadcast", "test_scatter", "test_gather"]

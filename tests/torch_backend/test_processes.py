@@ -3,14 +3,13 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 pytest.importorskip("torch", reason="torch is not installed")
 
-from tests.torch_backend.ranks import LOOPBACK, PATIENCE, TORCHRUN
+from tests.torch_backend.ranks import LOOPBACK, TIMEOUT, TORCHRUN, run_module
 
 # It never names the package, meets twice in torchrun's one store, and never cleans up.
 ONE_STRING = """
@@ -78,12 +77,14 @@ os._exit(0)
 """
 
 
+@pytest.mark.wide
 def test_plain_torchrun_needs_one_string():
     command = [*TORCHRUN, "--no-python", sys.executable, "-c", ONE_STRING]
-    output = subprocess.check_output(command, text=True, timeout=PATIENCE)
+    output = subprocess.check_output(command, text=True, timeout=TIMEOUT)
     assert output == "the sum is 3\n" * 2
 
 
+@pytest.mark.wide
 def test_an_uncaught_exception_ends_every_rank_with_a_traceback(tmp_path):
     ranks = [
         subprocess.Popen(
@@ -95,7 +96,7 @@ def test_an_uncaught_exception_ends_every_rank_with_a_traceback(tmp_path):
         for rank in range(2)
     ]
     try:
-        errors = [process.communicate(timeout=PATIENCE)[1] for process in ranks]
+        errors = [process.communicate(timeout=TIMEOUT)[1] for process in ranks]
     finally:
         for process in ranks:
             process.kill()
@@ -105,19 +106,19 @@ def test_an_uncaught_exception_ends_every_rank_with_a_traceback(tmp_path):
 
 
 def test_a_rank_that_gives_up_does_not_wait_for_its_calls(tmp_path):
-    command = ["timeout", str(PATIENCE), sys.executable, "-c", LEAVING, tmp_path]
+    command = ["timeout", str(TIMEOUT), sys.executable, "-c", LEAVING, tmp_path]
     output = subprocess.check_output(command, env=os.environ | LOOPBACK, text=True)
     assert "by_exit 3 lost rank 0" in output
     assert "through_finally 3 lost rank 0" in output
 
 
-def test_the_mixture_of_experts_learns_as_it_does_on_gloo(tmp_path):
+def test_the_mixture_of_experts_learns_as_it_does_on_gloo(master, tmp_path):
+    world = {"WORLD_SIZE": "2", "MASTER_PORT": str(master[1])}
+    ranks = [world | {"RANK": rank} for rank in "01"]
+
     def losses(backend):
-        example = Path(__file__).parents[2] / "examples/mixture_of_experts.py"
         flags = ["--backend", backend, "--steps", "8", "--traffic", tmp_path / "traffic.npy"]
-        output = subprocess.check_output(
-            [*TORCHRUN, example, *flags], env=os.environ | LOOPBACK, text=True, timeout=PATIENCE
-        )
+        output = run_module("examples.mixture_of_experts", *flags, environments=ranks)
         return [float(line.split()[3]) for line in output.splitlines() if line.startswith("step")]
 
     ours = losses("wiresum")
