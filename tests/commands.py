@@ -45,3 +45,12 @@ def run_workers(options, name, *arguments, target="embedded", **more):
     done = wiresum(f"run --switch {target} {options}", *worker(name, *arguments), **more)
     lines = (line[1:].split("] ", 1) for line in done.stdout.splitlines())
     return [json.loads(text) for _, text in sorted(lines, key=lambda line: int(line[0]))]
+
+
+def run_in_turn(options, *jobs, **more):
+    """Runs several jobs on one fabric. A job is a worker's name and its number of ranks.
+
+    For each job, what each of its ranks returned.
+    """
+    ranks = run_workers(options, "in_turn", *(f"{name}:{size}" for name, size in jobs), **more)
+    return {job: [rank[turn] for rank in ranks[: job[1]]] for turn, job in enumerate(jobs)}

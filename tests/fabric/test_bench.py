@@ -17,6 +17,7 @@ def bench(line, tmp_path):
     return rows, lines
 
 
+@pytest.mark.wide
 @needs_mpi
 def test_every_collective_beside_gloo_and_mpi(tmp_path):
     pytest.importorskip("torch", reason="torch is not installed")
@@ -39,6 +40,7 @@ def test_every_collective_beside_gloo_and_mpi(tmp_path):
     assert f"{min(row['speed_up'] for row in rows[::3]):.2f}, for " in lines[-1]
 
 
+@pytest.mark.wide
 def test_algorithms_side_by_side(tmp_path):
     sweep = "--algorithm network,ring -b 2M -e 2M --budget 0s"
     network, ring = bench(f"allreduce --workers h0,h1,h2,h4 {sweep}", tmp_path)[0]
@@ -47,6 +49,7 @@ def test_algorithms_side_by_side(tmp_path):
     assert 1 < network["sent_ratio"] < 1.5 < ring["sent_ratio"]
 
 
+@pytest.mark.wide
 def test_traffic_from_a_file_is_spread_over_the_nics(tmp_path):
     (path := tmp_path / "hot.csv").write_text("0,0,0,400000\n" + "0,0,0,0\n" * 3)
     fabric = "--topology star:hosts=2 --ranks-per-host 2 --nics-per-host 2 --link-rate 100Mbit"
@@ -57,6 +60,7 @@ def test_traffic_from_a_file_is_spread_over_the_nics(tmp_path):
     assert "drops" in lines[1] and min(fast["drops"], pairwise["drops"]) >= 0
 
 
+@pytest.mark.wide
 @needs_mpi
 def test_loops_in_a_queue_and_in_plain_calls(tmp_path):
     pytest.importorskip("torch", reason="torch is not installed")

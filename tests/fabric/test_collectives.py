@@ -3,20 +3,20 @@
 import json
 import os
 
+import pytest
+
 from tests.commands import on_both_targets, run_workers, wiresum
 from wiresum_lab.tune.training import read_samples
 
-TWO_BY_TWO = "leaf-spine:leaves=2,spines=2,hosts=2"
-
 
 @on_both_targets
-def test_every_collective_in_the_switches(target):
-    options = f"--topology {TWO_BY_TWO} --workers h2,h0,h3 --fault loss:all:0.5%"
-    results = run_workers(options, "in_the_switches", target=target)
+def test_every_collective_in_the_switches(under_loss, target):
+    results = under_loss(target)["in_the_switches", 3]
     assert len({digest for digest, _ in results}) == 1
     assert all(blocks > 100 for _, blocks in results)
 
 
+@pytest.mark.wide
 def test_four_ranks_put_one_tensor_on_their_hosts_wire(tmp_path):
     options = "--topology star:hosts=2 --ranks-per-host 4 --nics-per-host 2"
     size = 4 << 20
@@ -26,6 +26,7 @@ def test_four_ranks_put_one_tensor_on_their_hosts_wire(tmp_path):
         assert 0.5 < nic["bytes_sent"] / size < 0.55
 
 
+@pytest.mark.wide
 def test_workers_use_what_tune_measured(tmp_path):
     path, fabric = tmp_path / "my tuning.json", "--topology star:hosts=3"
     sweep = "--collectives broadcast -b 32K -e 512K -f 16 --budget 0s"

@@ -4,11 +4,14 @@ import json
 import re
 import sys
 
+import pytest
+
 from tests.commands import on_both_targets, run_workers, wiresum
 
 SMALL = "--switch embedded --topology star:hosts=2"
 
 
+@pytest.mark.wide
 def test_the_demo_learns(tmp_path):
     report = tmp_path / "demo.json"
     done = wiresum(f"demo --switch embedded --steps 20 --link-rate 400Mbit --report {report}")
@@ -27,6 +30,7 @@ def test_run_prefixes_output_and_passes_arguments_as_they_are():
     assert "[1] e" in done.stderr.splitlines()
 
 
+@pytest.mark.wide
 def test_run_ends_with_the_first_failure_and_stops_the_rest(tmp_path):
     report = tmp_path / "run.json"
     wiresum(
@@ -35,11 +39,13 @@ def test_run_ends_with_the_first_failure_and_stops_the_rest(tmp_path):
     assert [rank["status"] for rank in json.loads(report.read_text())["ranks"]] == [143, 7]
 
 
+@pytest.mark.wide
 def test_the_example_runs():
     done = wiresum(f"run {SMALL} -- python examples/allreduce.py")
     assert done.stdout.count("the mean of ranks 0 to 1 is 0.5") == 2
 
 
+@pytest.mark.wide
 @on_both_targets
 def test_up_gives_the_mininet_prompt(target):
     typed = "pingall\nh3 echo rank $RANK\nsh wiresum ctl counters\nexit\n"

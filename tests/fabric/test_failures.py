@@ -25,6 +25,7 @@ def test_the_controller_tells_what_died_and_routes_around_it(target):
     assert ways["leaf0", "h2"] == ways["leaf1", "h0"] == ["spine2"]
 
 
+@pytest.mark.wide
 @on_both_targets
 def test_a_new_controller_takes_over_and_mends_the_routes(target, tmp_path):
     faults = "down:leaf0-spine0@0s..2s kill:controller@1.5s..2.5s down:leaf1-spine1@2s"
@@ -37,6 +38,7 @@ def test_a_new_controller_takes_over_and_mends_the_routes(target, tmp_path):
     assert "switch-restarted" not in {event["event"] for event in events}
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     ("fault", "error"),
     [("kill:h2@6s", "PeerLostError: lost rank 2"), ("down:h2@6s", "waiting for rank 2,")],
@@ -47,6 +49,7 @@ def test_the_others_name_a_lost_worker(fault, error):
     assert {line[:3] for line in done.stderr.splitlines() if error in line} == {"[0]", "[1]"}
 
 
+@pytest.mark.wide
 def test_jobs_share_hosts_and_slots_and_ignore_strays(tmp_path):
     options = f"--topology star:hosts=3 --slots 4 --report {tmp_path}/r.json"
     assert all(min(counts) >= 3 for counts in run_workers(options, "two_jobs_and_strays"))
@@ -54,6 +57,7 @@ def test_jobs_share_hosts_and_slots_and_ignore_strays(tmp_path):
     assert switch["malformed"] == 6
 
 
+@pytest.mark.wide
 def test_a_short_soak(tmp_path):
     fabric = "--switch embedded --topology leaf-spine:leaves=2"
     done = wiresum(f"soak {fabric} --collectives 120 --report {tmp_path}/r.json")
@@ -62,6 +66,7 @@ def test_a_short_soak(tmp_path):
     assert len(report["faults"]) > 3
 
 
+@pytest.mark.wide
 def test_an_experiment(tmp_path):
     scenario = tmp_path / "scenario.toml"
     scenario.write_text("""

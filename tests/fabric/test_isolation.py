@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.commands import WIRESUM, wiresum, worker
+from tests.wide import wide
 
 SYSCTLS = ["core/rmem_max", "core/wmem_max", "core/netdev_max_backlog", "ipv4/tcp_rmem"]
 
@@ -39,16 +40,8 @@ def is_running(pid):
 def running_fabric(stop):
     """Gives the command's process and the fabric's name, once the workers are summing."""
     # A test run in the background inherits an ignored SIGINT, and would hand that on.
-    command = [
-        "env",
-        "--default-signal",
-        WIRESUM,
-        "run",
-        "--switch",
-        "embedded",
-        "--topology",
-        "star:hosts=2",
-    ]
+    command = ["env", "--default-signal", WIRESUM, "run", "--switch", "embedded"]
+    command += ["--topology", "star:hosts=2"]
     with subprocess.Popen(
         [*command, *worker("until_told", stop)],
         stdout=subprocess.PIPE,
@@ -64,7 +57,13 @@ def running_fabric(stop):
 
 @pytest.mark.parametrize(
     ("ending", "status"),
-    [("normal", 0), ("ctrl-c", 130), ("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)],
+    [
+        wide("normal", 0),
+        ("ctrl-c", 130),
+        wide("SIGINT", 130),
+        wide("SIGTERM", 143),
+        wide("SIGKILL", -9),
+    ],
 )
 def test_nothing_is_left(ending, status, tmp_path):
     before = machine()
@@ -87,6 +86,7 @@ def test_nothing_is_left(ending, status, tmp_path):
     assert not list(Path("/tmp").glob(f"wiresum-*/{name}"))
 
 
+@pytest.mark.wide
 def test_two_fabrics_run_side_by_side(tmp_path):
     stop = tmp_path / "stop"
     with running_fabric(stop) as (first, one), running_fabric(stop) as (second, other):
@@ -103,6 +103,7 @@ def test_two_fabrics_run_side_by_side(tmp_path):
         assert [first.wait(60), second.wait(60)] == [0, 0]
 
 
+@pytest.mark.wide
 def test_control_goes_only_through_an_owner_only_folder():
     script = """
 import os, pathlib

@@ -4,6 +4,8 @@ import json
 import os
 import sys
 
+import pytest
+
 from tests.commands import on_both_targets, wiresum
 
 FUNNEL = """
@@ -27,6 +29,7 @@ def burst(folder, target, count, sleeper):
     return int(done.stdout.split()[1]), lost
 
 
+@pytest.mark.wide
 @on_both_targets
 def test_a_burst_that_fits_the_queue_arrives_whole(target, tmp_path):
     arrived, lost = burst(tmp_path, target, 62, "nobody")
@@ -34,12 +37,14 @@ def test_a_burst_that_fits_the_queue_arrives_whole(target, tmp_path):
     assert set(lost.values()) == {(0, 0)}
 
 
+@pytest.mark.wide
 def test_what_finds_a_ring_or_a_queue_full_is_counted(tmp_path):
     arrived, lost = burst(tmp_path, "embedded", 600, "switch")
     assert lost["h0", "s"][1] > 0
     assert arrived + lost["h0", "s"][0] + lost["s", "h1"][0] == 600
 
 
+@pytest.mark.wide
 @on_both_targets
 def test_what_finds_a_hosts_socket_full_is_counted(target, tmp_path):
     arrived, lost = burst(tmp_path, target, 30, "host")

@@ -7,6 +7,8 @@ import resource
 import shutil
 import subprocess
 
+import pytest
+
 from tests.commands import WIRESUM, wiresum
 from wiresum_lab.emulator.sandbox import search_path
 
@@ -17,6 +19,7 @@ def with_open_files(soft, hard):
     return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))}
 
 
+@pytest.mark.wide
 def test_the_files_that_a_refusal_names_are_enough_and_fewer_than_the_pipes():
     line = "run --switch embedded --topology star:hosts=3 --ranks-per-host 64 -- sh -c"
     script = "ulimit -n; printf 'no newline' >&2"
@@ -28,6 +31,7 @@ def test_the_files_that_a_refusal_names_are_enough_and_fewer_than_the_pipes():
     assert done.stderr.count("] no newline\n") == 192
 
 
+@pytest.mark.wide
 def test_a_full_disk_stops_no_rank_and_spares_the_report(tmp_path):
     script = f'exec "$0" run {SMALL} --report {tmp_path}/r.json -- seq 100000 >/dev/full'
     done = subprocess.run(
@@ -41,6 +45,7 @@ def test_a_full_disk_stops_no_rank_and_spares_the_report(tmp_path):
     assert [rank["status"] for rank in ranks] == [0, 0]
 
 
+@pytest.mark.wide
 def test_a_kernel_without_tbf(tmp_path):
     (tc := tmp_path / "tc").write_text(
         "#!/bin/sh\n"

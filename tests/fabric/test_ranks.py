@@ -4,6 +4,8 @@ import json
 import os
 import sys
 
+import pytest
+
 from tests.commands import needs_mpi, run_workers, wiresum
 
 DOUBLED = "--topology star:hosts=2 --ranks-per-host 2 --nics-per-host 2"
@@ -18,6 +20,7 @@ print("e", file=sys.stderr)
 """
 
 
+@pytest.mark.wide
 def test_each_rank_has_a_nic_of_its_own(tmp_path):
     options = f"{DOUBLED} --fault delay:h1.1:1ms --report {tmp_path}/r.json"
     assert run_workers(options, "from_own_nic") == [
@@ -32,6 +35,7 @@ def test_each_rank_has_a_nic_of_its_own(tmp_path):
     assert report["faults"][0]["packets"] > 0
 
 
+@pytest.mark.wide
 def test_ranks_get_torchruns_variables():
     places = " ".join(f"${kind}_RANK/${kind}_WORLD_SIZE" for kind in ("GROUP", "LOCAL", "ROLE"))
     done = wiresum(
@@ -62,6 +66,7 @@ def test_mpirun_starts_each_rank_on_its_nic_and_leaves_nothing(tmp_path):
     assert not list(scratch.iterdir())
 
 
+@pytest.mark.wide
 @needs_mpi
 def test_mpirun_ends_with_the_status_of_a_killed_host(tmp_path):
     options = f"--topology star:hosts=2 --fault kill:h1 --report {tmp_path}/r.json"

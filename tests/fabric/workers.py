@@ -21,6 +21,21 @@ from tests.collectives import Trial
 from tests.tensors import FLOATS, INTEGERS, assert_sum, dtype_of, random_tensor
 from wiresum.wire import Block, Kind
 
+TIMEOUT = 120  # seconds; only a hang takes so long
+
+
+def in_turn(comm, *jobs):
+    """Each job is NAME:SIZE. It runs on that many of the first ranks, in a world of their own."""
+    results = []
+    for name, size in (job.split(":") for job in jobs):
+        result, os.environ["WORLD_SIZE"] = None, size
+        if comm.rank < int(size):
+            with wiresum.init(TIMEOUT) as own:
+                result = globals()[name](own)
+        results.append(result)
+        comm.barrier()
+    return results
+
 
 def every_dtype(comm):
     """Checks each sum, and returns a digest of all their bits."""
@@ -170,14 +185,18 @@ def disagree(comm):
 
 
 def one_never_calls(comm):
-    if comm.rank == 2:
-        time.sleep(TIMEOUT + 1)
-        return None
-    try:
-        comm.allreduce(np.ones(100_000, np.float32), algorithm="network")
-    except wiresum.TimeoutError as error:
-        return str(error)
-    return None
+    """Rank 2 keeps the communicator open until the others have timed out."""
+    message = None
+    with wiresum.init(TIMEOUT) as doomed:
+        doomed._set_timeout(2)
+        comm.barrier()
+        try:
+            if comm.rank != 2:
+                doomed.allreduce(np.ones(100_000, np.float32), algorithm="network")
+        except wiresum.TimeoutError as error:
+            message = str(error)
+        comm.barrier()
+    return message
 
 
 def end_after_each_call(comm):
@@ -272,6 +291,7 @@ def sum_until(comm, awaited):
 
 
 def sum_for_ever(comm):
+    comm._set_timeout(4)
     while True:
         comm.allreduce(np.ones(50_000, np.float32), algorithm="network")
 
@@ -305,16 +325,15 @@ def two_jobs_and_strays(comm):
 def until_told(comm, path):
     """Sums until a file appears."""
     print(json.dumps(os.environ["WIRESUM_FABRIC"]), flush=True)
-    deadline = time.monotonic() + 120
-    while not comm.allreduce(np.array([Path(path).exists() or time.monotonic() > deadline], "i4"))[
-        0
-    ]:
+    deadline = time.monotonic() + TIMEOUT
+    while True:
+        told = Path(path).exists() or time.monotonic() > deadline
+        if comm.allreduce(np.array([told], "i4"))[0]:
+            return "done"
         assert comm.allreduce(np.ones(50_000, np.float32), algorithm="network")[0] == comm.size
-    return "done"
 
 
 if __name__ == "__main__":
-    TIMEOUT = 4 if sys.argv[1] in ("one_never_calls", "sum_for_ever") else 60
     BEFORE_INIT = resident()
     with wiresum.init(TIMEOUT) as communicator:
         print(json.dumps(globals()[sys.argv[1]](communicator, *sys.argv[2:])))
