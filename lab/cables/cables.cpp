@@ -31,12 +31,11 @@ Cables::~Cables() {
   thread_.join();
 }
 
-int Cables::apply(const Effect& effect) {
+int Cables::apply(const Effect& effect, const std::vector<std::string>& entries) {
   const std::lock_guard lock(mutex_);
+  Effect& kept = effects_[handles_] = effect;
   for (End& end : ends_) {
-    if (std::count(effect.entries.begin(), effect.entries.end(), end.name) != 0) {
-      end.effects.emplace(handles_, effect);
-    }
+    if (std::count(entries.begin(), entries.end(), end.name) != 0) end.effects[handles_] = &kept;
   }
   return handles_++;
 }
@@ -44,8 +43,8 @@ int Cables::apply(const Effect& effect) {
 uint64_t Cables::lift(int handle) {
   const std::lock_guard lock(mutex_);
   for (End& end : ends_) end.effects.erase(handle);
-  const auto count = touched_.extract(handle);
-  return count ? count.mapped() : 0;
+  const auto lifted = effects_.extract(handle);
+  return lifted ? lifted.mapped().touched : 0;
 }
 
 std::map<std::string, uint64_t> Cables::overruns() {
@@ -71,33 +70,17 @@ void Cables::run() {
 }
 
 void Cables::carry(size_t entry, const uint8_t* frame, size_t size) {
-  std::uniform_real_distribution<double> fraction;
-  std::chrono::duration<double> hold{};
-  int copies = 1;
-  {
-    const std::lock_guard lock(mutex_);
-    for (const auto& [handle, effect] : ends_[entry].effects) {
-      if (fraction(random_) >= effect.chance) continue;
-      ++touched_[handle];
-      switch (effect.impairment) {
-        case Impairment::kNone: break;
-        case Impairment::kLose: return;
-        case Impairment::kDuplicate: ++copies; break;
-        case Impairment::kDelay: hold += effect.hold; break;
-        case Impairment::kReorder: hold += effect.hold * (0.2 + 0.8 * fraction(random_)); break;
-        case Impairment::kCorrupt:
-          damaged_ = std::vector(frame, frame + size);
-          damaged_[random_() % size] ^= 1U << random_() % 8;
-          frame = damaged_.data();
-          break;
-      }
-    }
+  Fate fate;
+  if (const std::lock_guard lock(mutex_); !ends_[entry].effects.empty()) {
+    impaired_.assign(frame, frame + size);
+    frame = impaired_.data();
+    fate = impair(ends_[entry].effects, impaired_, size, random_);
   }
-  for (; copies > 0; --copies) {
-    if (hold == 0s) {
+  for (int copy = 0; copy < fate.copies; ++copy) {
+    if (fate.hold == 0s) {
       ends_[entry ^ 1].interface.send(frame, size);
     } else if (held_.size() < kMostHeld) {
-      held_.emplace(Clock::now() + std::chrono::round<Clock::duration>(hold),
+      held_.emplace(Clock::now() + std::chrono::round<Clock::duration>(fate.hold),
                     Held{entry ^ 1, {frame, frame + size}});
     } else {
       ++ends_[entry].overruns;

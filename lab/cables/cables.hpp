@@ -7,23 +7,14 @@
 #include <deque>
 #include <map>
 #include <mutex>
-#include <random>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "impairments.hpp"
 #include "interface.hpp"
 
 namespace cables {
-
-enum class Impairment : uint8_t { kNone, kLose, kDuplicate, kCorrupt, kReorder, kDelay };
-
-struct Effect {
-  Impairment impairment;
-  double chance;
-  std::chrono::duration<double> hold;  // exactly, for a delay; at most, for a reordering
-  std::vector<std::string> entries;    // the interfaces whose incoming frames it meets
-};
 
 class Cables {
  public:
@@ -31,8 +22,9 @@ class Cables {
          uint64_t seed);
   ~Cables();
 
-  // Returns a handle for `lift`, which returns how many frames the effect touched.
-  int apply(const Effect& effect);
+  // The effect meets the frames that come in at the interfaces `entries`. Returns a handle for
+  // `lift`, which returns how many frames the effect touched.
+  int apply(const Effect& effect, const std::vector<std::string>& entries);
   uint64_t lift(int handle);
 
   // For each end, the frames so far that came in and found no room, in its ring or to be delayed.
@@ -47,7 +39,7 @@ class Cables {
         : name(interface_name), interface(interface_name, send_buffer) {}
     std::string name;
     softswitch::Interface interface;
-    std::map<int, Effect> effects;
+    Effects effects;
     std::atomic<uint64_t> overruns = 0;
   };
 
@@ -62,11 +54,11 @@ class Cables {
 
   std::deque<End> ends_;
   std::multimap<Clock::time_point, Held> held_;
-  std::vector<uint8_t> damaged_;
-  std::mt19937_64 random_;
+  std::vector<uint8_t> impaired_;  // a copy of the frame that effects may change
+  Random random_;
 
-  std::mutex mutex_;  // guards the effects, and these two
-  std::map<int, uint64_t> touched_;
+  std::mutex mutex_;  // guards each end's effects, and these two
+  std::map<int, Effect> effects_;
   int handles_ = 0;
 
   std::atomic<bool> stopping_ = false;

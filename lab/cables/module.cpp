@@ -23,9 +23,8 @@ NB_MODULE(_cables, module) {
       .def(nb::init<const std::vector<std::pair<std::string, std::string>>&, int, uint64_t>())
       .def("apply",
            [](Cables& self, Impairment impairment, double chance, double hold,
-              std::vector<std::string> entries) {
-             return self.apply(
-                 {impairment, chance, std::chrono::duration<double>(hold), std::move(entries)});
+              const std::vector<std::string>& entries) {
+             return self.apply({impairment, chance, std::chrono::duration<double>(hold)}, entries);
            })
       .def("lift", &Cables::lift)
       .def("overruns", &Cables::overruns);
