@@ -41,3 +41,15 @@ add_extension(_runtime wiresum_softswitch softswitch/runtime)
 target_include_directories(_runtime PRIVATE softswitch/wiresum_softswitch/compiler/include)
 add_extension(_cables wiresum_lab lab/cables softswitch/runtime/interface.cpp)
 target_include_directories(_cables PRIVATE softswitch/runtime)
+
+# Plain libraries, which the lab has its workers load.
+foreach(source IN ITEMS lab/wiresum_lab/bench/life.cpp lab/wiresum_lab/emulator/own_nic.cpp)
+  get_filename_component(name ${source} NAME_WE)
+  add_library(${name} MODULE ${source})
+  set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET default)
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  # They go into any program, also one that has no sanitizer's library.
+  target_compile_options(${name} PRIVATE ${WARNINGS} -fno-sanitize=all)
+  target_link_options(${name} PRIVATE -fno-sanitize=all)
+  install(TARGETS ${name} LIBRARY DESTINATION wiresum_lab)
+endforeach()

@@ -1,10 +1,10 @@
 """`wiresum bench pingpong` and `halo`: a loop in a queue, beside the same loop in plain calls."""
 
+from importlib.resources import files
 from pathlib import Path
 
 from wiresum_topologies.units import InputError, within
 
-from ..compiling import shared_library
 from ..emulator.fabric import Fabric
 from ..model.options import FabricOptions, require_memory
 from .collectives import check_effort, check_peers, run_workers
@@ -41,8 +41,5 @@ def _show(rows: list[Row], first: bool) -> list[Row]:
 
 def run_loops(options: FabricOptions, sweep: Sweep, report: Path | None) -> int:
     _check(sweep, options.ranks)
-    fabric = Fabric(options)
-    kernels = shared_library("bench/life.cpp", fabric.home.path)
-    return run_workers(
-        fabric, ["wiresum_lab.bench.loops_worker", str(kernels)], sweep, _show, report
-    )
+    worker = ["wiresum_lab.bench.loops_worker", str(files("wiresum_lab") / "liblife.so")]
+    return run_workers(Fabric(options), worker, sweep, _show, report)
