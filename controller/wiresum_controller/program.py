@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
-from pathlib import Path
+from importlib.resources import files
 from typing import Any, NamedTuple
 
 from google.protobuf import text_format
@@ -11,8 +11,8 @@ from google.protobuf import text_format
 from wiresum_p4runtime.messages import bytestring, p4config, p4rt
 from wiresum_topologies.graph import Topology
 
-BMV2_JSON = Path(__file__).parent / "compiled" / "wiresum.json"
-P4INFO = Path(__file__).parent / "compiled" / "wiresum.p4info.txtpb"
+BMV2_JSON = files("wiresum_controller") / "wiresum.json"
+P4INFO = files("wiresum_controller") / "wiresum.p4info.txtpb"
 
 # As in p4src/limits.p4.
 MAX_SLOTS = 4096

@@ -70,7 +70,7 @@ def test_the_files_hold_what_users_need_and_nothing_else(built):
     assert {"p4src/wiresum.p4", "topologies/dumbbell.toml", "LICENSE"} <= set(sources)
     assert not any(name.startswith((".venv", "build/", "results/")) for name in sources)
     assert all(name.startswith("wiresum") and "__pycache__" not in name for name in installed)
-    ready = {f"wiresum_topologies/ready/{path.name}" for path in CLONE.glob("topologies/*.toml")}
+    ready = {f"wiresum_topologies/{path.name}" for path in CLONE.glob("topologies/*.toml")}
     assert ready | {"wiresum_lab/inspect/wiresum.lua", "wiresum/py.typed"} <= set(installed)
 
 

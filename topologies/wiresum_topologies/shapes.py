@@ -3,6 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Callable
+from importlib.resources import files
 from pathlib import Path
 
 from .files import is_file, read_topology
@@ -58,7 +59,8 @@ _SHAPES: dict[str, Callable[..., Topology]] = {
     "leaf-spine": leaf_spine,
     "fat-tree": fat_tree,
 }
-_READY = {path.stem: path for path in sorted(Path(__file__).with_name("ready").glob("*.toml"))}
+_DATA = sorted(Path(str(each)) for each in files("wiresum_topologies").iterdir())
+_READY = {path.stem: path for path in _DATA if path.suffix == ".toml"}
 
 
 def parse_topology(text: str) -> Topology:
