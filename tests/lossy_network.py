@@ -18,8 +18,8 @@ from tests.embedded import EmbeddedSwitch
 from wiresum._device.buffers import view_of
 from wiresum._engine import Core, Status
 from wiresum._planning.dispatcher import load_tuning
-from wiresum._planning.layout import Layout, group_by_host
-from wiresum._planning.placement import HostInfo, block_words, plan_job
+from wiresum._planning.layout import group_by_host
+from wiresum._planning.placement import HostInfo, Rails
 from wiresum._planning.planner import Planner
 from wiresum_controller.program import CLOCK_PORT
 from wiresum_controller.routes import Policy, plan
@@ -91,30 +91,27 @@ class LossyNetwork:
 
     def _place_ranks(self, mtu, buffer, timeout, tuning):
         topology, size = self.topology, len(self._hosts)
-        groups = group_by_host(self._hosts)
-        seats = [
-            HostInfo(
-                topology.address[host],
-                topology.address[topology.leaf_of(host)],
-                topology.pod[host],
-                RATE,
-                self._timing.timeout(0),
-                mtu,
-                buffer,
+        infos = {
+            rank: HostInfo(
+                address=topology.address[host],
+                leaf=topology.address[topology.leaf_of(host)],
+                pod=topology.pod[host],
+                rate=RATE,
+                flush_timeout=self._timing.timeout(0),
+                mtu=mtu,
+                socket_buffer=buffer,
             )
-            for host in dict.fromkeys(self._hosts)
-        ]
-        words = block_words(seats, len(seats)) if len(seats) > 1 else 0
-        layout = Layout(groups, [(seat.pod, seat.leaf) for seat in seats], words)
-        self.jobs, self._ports = [None] * size, {}
-        for port, rail in enumerate(zip(*groups, strict=False) if words else (), PORT):
-            job = self.random.getrandbits(64)
-            for index, rank in enumerate(rail):
-                self.jobs[rank] = plan_job(job, index, seats, words, layout.rails)
-                self._ports[rank] = port
+            for rank, host in enumerate(self._hosts)
+        }
+        rails = Rails(group_by_host(self._hosts), infos, self.random.getrandbits(64))
+        layout = rails.layout
+        self.jobs = [rails.job_of(rank) for rank in range(size)]
+        self._ports = {
+            rank: PORT + layout.host_of(rank).index(rank) for rank in infos if self.jobs[rank]
+        }
         self._listeners = {(self._hosts[rank], port): rank for rank, port in self._ports.items()}
         self.cores = [Core(rank, size, timeout, job) for rank, job in enumerate(self.jobs)]
-        no_network = "one host" if size > 1 and not words else None
+        no_network = "one host" if size > 1 and not layout.block_words else None
         self._planners = [Planner(rank, layout, tuning, no_network) for rank in range(size)]
 
     def restart(self, switch):

@@ -5,13 +5,12 @@ import contextlib
 import os
 import socket
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from .._errors import BadValueError, name_ranks
 from .._planning.layout import Layout
-from .._planning.placement import HostInfo, Job, block_words, plan_job
+from .._planning.placement import HostInfo, Job, Rails, rails_of
 from ..wire import WORD_BYTES, Block, Kind, Placement
 from .addresses import family_of, route_to
 from .mesh import Mesh
@@ -19,9 +18,6 @@ from .mesh import Mesh
 _IP_MTU, _SO_NO_CHECK = 14, 11  # Linux's, which the socket module does not name
 _PORT_TRIES = 16
 _HELLO_TRIES, _HELLO_INTERVAL = 40, 0.05
-
-# Rails move in step. With ids more than a window apart, they never want the same slot.
-RAIL_SPACING = 67
 
 
 class NoNetworkError(Exception):
@@ -40,28 +36,22 @@ def find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, Job | None]
     """Each rail is a job of its own to the switches. A rank that is on none gets no socket."""
     if socket.AF_INET6 in map(family_of, mesh.addresses):
         raise NoNetworkError("the ranks reach each other by IPv6, and switches sum only in IPv4")
-    rails = list(zip(*mesh.hosts, strict=False))
+    rails = rails_of(mesh.hosts)
     if any(len({mesh.addresses[rank] for rank in rail}) < len(rail) for rail in rails):
         raise NoNetworkError("several hosts share one address, so no switch lies between them")
     rail = next((rail for rail in rails if mesh.rank in rail), ())
     datagrams = _bind_common_port(mesh, rail)
     try:
-        seats = _greet_switches(mesh, rail, datagrams, [rank for rail in rails for rank in rail])
-        words = block_words(list(seats.values()), len(mesh.hosts))
-        if words < 2:
+        infos = _greet_switches(mesh, rail, datagrams, [rank for rail in rails for rank in rail])
+        placed = Rails(mesh.hosts, infos, mesh.job)
+        if placed.layout.block_words < 2:
             raise NoNetworkError("the MTU is too small for a block of two words")
-        places = tuple((seats[rank].pod, seats[rank].leaf) for rank in rails[0])
-        layout = Layout(mesh.hosts, places, words)
-        if not rail:
+        if (job := placed.job_of(mesh.rank)) is None:
             datagrams.close()
-            return layout, None, None
-        job = (mesh.job + RAIL_SPACING * rails.index(rail)) % (1 << 64)
-        sharing = max(Counter(seat.address for seat in seats.values()).values())
-        own = [seats[rank] for rank in rail]
-        plan = plan_job(job, rail.index(mesh.rank), own, words, sharing)
-        queued = min(socket_buffer(), plan.most_queued * words * WORD_BYTES)
+            return placed.layout, None, None
+        queued = min(socket_buffer(), job.most_queued * job.words * WORD_BYTES)
         datagrams.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, queued)
-        return layout, datagrams, plan
+        return placed.layout, datagrams, job
     except BaseException:
         datagrams.close()
         raise
@@ -88,13 +78,13 @@ def _bind_common_port(mesh: Mesh, rail: Sequence[int]) -> socket.socket:
 
 
 def _greet_switches(
-    mesh: Mesh, rail: Sequence[int], datagrams: socket.socket, seated: Sequence[int]
+    mesh: Mesh, rail: Sequence[int], datagrams: socket.socket, on_rails: Sequence[int]
 ) -> dict[int, HostInfo]:
     # Twice, since perhaps a link was down, and the first exchange has just waited that out.
     for _ in range(2):
         answers = mesh.exchange(_greet_switch(mesh, rail, datagrams) if rail else None)
-        if not (unanswered := [rank for rank in seated if answers[rank] is None]):
-            return {rank: HostInfo(*answers[rank]) for rank in seated}
+        if not (unanswered := [rank for rank in on_rails if answers[rank] is None]):
+            return {rank: HostInfo(*answers[rank]) for rank in on_rails}
     first = name_ranks([min(unanswered)], mesh.global_ranks)
     raise NoNetworkError(f"no aggregating switch answered {first}")
 

@@ -1,4 +1,4 @@
-"""From a rank that knows where to meet the others, to its running engine."""
+"""From a rank that knows its rendezvous, to its running engine."""
 
 import contextlib
 

@@ -1,30 +1,53 @@
-"""From where each host stands in the fabric, what the engine needs to sum in the switches."""
+"""From where each rank stands in the fabric, the jobs that sum in the switches, and their window.
+
+The i-th ranks of all hosts form rail i, and each rail is one job to the switches. A job's window
+is how many blocks a host may have sent whose results are not back. Hosts with different windows
+would miss each other in the switches, so one host steers it for all: it grows while round trips
+stay under a target, and shrinks when they do not. The engine does the steering; this file sets its
+bounds. They count blocks of 8 KiB, and smaller blocks come in proportionally larger numbers.
+"""
 
 import functools
 import socket
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..wire import MASK_BYTES, MAX_WORDS, WORD_BYTES, Block
+from .layout import Layout
 
 _IP_AND_UDP_BYTES = 28
 
-# In blocks of 8 KiB. The largest stays below what a link queues; the least still fills it.
-_LEAST_WINDOW, _MOST_WINDOW = 4, 40
+# A block crosses up to four links to its leader, and each stores it whole before it goes on. With
+# fewer blocks under way than that, links would idle even in an empty fabric.
+_LEAST_WINDOW = 4
 
-# The round trip to aim for, in such blocks. On faster links it must still cover a late host.
+# A link queues 64 jumbo frames. A whole window may wait at one link, with room left for others.
+_MOST_WINDOW = 40
+
+# The round trip to aim for is the time to send so many blocks. It is below the largest window, so
+# a host backs off before that has all come to wait in a queue.
 _TARGET_BLOCKS = 32
+
+# Faster links count as this fast, since a busy host is late by as much on any link.
 _FASTEST_RATE = 100_000_000
+
+# A block's slot follows from its job's id plus its number, and rails move in step. With ids
+# further apart than the window of a small fabric, rails do not want the same slot at once.
+_RAIL_SPACING = 67
 
 
 def reach_of(leaves: int) -> int:
-    """By what those grow. A block waits for the worst queue of any leaf, which has a long tail."""
+    """1 for up to four leaves, and one more each time that they double.
+
+    Windows and timeouts are multiplied by this, because a block waits for the slowest of all
+    leaves, and the longest of n queues grows about as the logarithm of n.
+    """
     return max(1, (leaves - 1).bit_length() - 1)
 
 
 class HostInfo(NamedTuple):
-    """What one host learnt from its switch and its kernel."""
+    """What one rank learnt from its switch and its kernel."""
 
     address: str
     leaf: str
@@ -36,7 +59,7 @@ class HostInfo(NamedTuple):
 
 
 class Job(NamedTuple):
-    """engine/job.hpp describes the fields."""
+    """engine/aggregation/job.hpp describes the fields."""
 
     rank: int
     addresses: list[int]
@@ -52,6 +75,44 @@ class Job(NamedTuple):
     flush_timeout: float
 
 
+class Rails:
+    """The rails of a communicator. `infos` has each rank that is on one, as `rails_of` tells."""
+
+    def __init__(
+        self,
+        hosts: tuple[tuple[int, ...], ...],
+        infos: Mapping[int, HostInfo],
+        first_id: int,
+        most_words: int = MAX_WORDS,
+    ) -> None:
+        self._rails = [[infos[rank] for rank in rail] for rail in rails_of(hosts)]
+        self._places = {
+            rank: (rail, host)
+            for rail, ranks in enumerate(rails_of(hosts))
+            for host, rank in enumerate(ranks)
+        }
+        self._first_id = first_id
+        members = [info for rail in self._rails for info in rail]
+        self._rails_per_nic = max(Counter(info.address for info in members).values())
+        overhead = _IP_AND_UDP_BYTES + len(Block(masks=_masks(len(hosts))))
+        words = min(most_words, (min(info.mtu for info in members) - overhead) // WORD_BYTES)
+        leaves = tuple((info.pod, info.leaf) for info in self._rails[0])
+        self.layout = Layout(hosts, leaves, words if len(hosts) > 1 else 0)
+
+    def job_of(self, rank: int) -> Job | None:
+        """None for a rank that is on no rail, or where no switch lies between the ranks."""
+        if rank not in self._places or not (words := self.layout.block_words):
+            return None
+        rail, host = self._places[rank]
+        job_id = (self._first_id + _RAIL_SPACING * rail) % (1 << 64)
+        return _plan_job(job_id, host, self._rails[rail], words, self._rails_per_nic)
+
+
+def rails_of(hosts: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:
+    """The ranks of each. Where hosts differ, the last ranks of the fuller ones are on none."""
+    return list(zip(*hosts, strict=False))
+
+
 def _number(address: str) -> int:
     return int.from_bytes(socket.inet_aton(address))
 
@@ -60,43 +121,42 @@ def _masks(hosts: int) -> int:
     return -(-hosts // (8 * MASK_BYTES))
 
 
-def block_words(seats: Sequence[HostInfo], hosts: int) -> int:
-    overhead = _IP_AND_UDP_BYTES + len(Block(masks=_masks(hosts)))
-    return min(MAX_WORDS, (min(seat.mtu for seat in seats) - overhead) // WORD_BYTES)
-
-
-def plan_job(job: int, rank: int, seats: Sequence[HostInfo], words: int, sharing: int = 1) -> Job:
-    """`sharing` is how many such jobs of the communicator go through one NIC."""
-    size, own = len(seats), seats[rank]
-    on_leaf = Counter(seat.leaf for seat in seats)
-    in_pod = Counter(seat.pod for seat in seats)
+def _plan_job(job: int, host: int, rail: Sequence[HostInfo], words: int, rails_per_nic: int) -> Job:
+    size, own = len(rail), rail[host]
+    on_leaf = Counter(info.leaf for info in rail)
+    in_pod = Counter(info.pod for info in rail)
 
     @functools.cache  # Scapy is slow, and most leaders' pods and leaves are as full as another's
     def pattern(in_leaders_pod: int, on_leaders_leaf: int) -> bytes:
         # What can reach this host's leaf and pod, then the core, and the leader's pod and leaf.
         rising = [on_leaf[own.leaf], in_pod[own.pod]]
         falling = [size - in_leaders_pod, size - on_leaders_leaf, size - 1]
-        header = Block(job=job, masks=_masks(size), count=1, contributors=1 << rank)
+        header = Block(job=job, masks=_masks(size), count=1, contributors=1 << host)
         header.expected = rising + falling
         return bytes(header)
 
     # The kernel may charge a datagram twice its size, and a whole window can arrive at once.
-    buffered = min(seat.socket_buffer for seat in seats) // (2 * words * WORD_BYTES + 1024)
-    reach, usual = reach_of(len(on_leaf)), _MOST_WINDOW * MAX_WORDS // words // sharing
-    most = max(1, min(usual * reach, buffered))
+    buffered = min(info.socket_buffer for info in rail) // (2 * words * WORD_BYTES + 1024)
+    reach, share = reach_of(len(on_leaf)), _MOST_WINDOW * MAX_WORDS // words // rails_per_nic
+    most = max(1, min(share * reach, buffered))
     least = min(_LEAST_WINDOW * MAX_WORDS // words, most)
-    rate = min(_FASTEST_RATE, *(seat.rate or _FASTEST_RATE for seat in seats))
+    rate = min(_FASTEST_RATE, *(info.rate or _FASTEST_RATE for info in rail))
     return Job(
-        rank=rank,
-        addresses=[_number(seat.address) for seat in seats],
-        patterns=[pattern(in_pod[leader.pod], on_leaf[leader.leaf]) for leader in seats],
-        leaves=[_number(seat.leaf) for seat in seats],
+        rank=host,
+        addresses=[_number(info.address) for info in rail],
+        patterns=[pattern(in_pod[leader.pod], on_leaf[leader.leaf]) for leader in rail],
+        leaves=[_number(info.leaf) for info in rail],
         words=words,
         least_window=least,
+        # Of `most`, one part in `reach` is the window of a small fabric, which starts at a third.
+        # The other parts cover the longer wait for the slowest leaf, and count from the start.
         first_window=max(least, most * (3 * reach - 2) // (3 * reach)),
         most_window=most,
+        # In a large fabric, hosts that begin a call at different times would stay that far apart.
+        # So each sends only enough to fill the way there and back, until a result reaches all.
         head_start=most if reach == 1 else 2 * least,
-        most_queued=usual if reach == 1 else max(2, usual // 4),
+        # There too, a leader's results must not wait behind a window of its own contributions.
+        most_queued=share if reach == 1 else max(2, share // 4),
         target=reach * _TARGET_BLOCKS * 8 * MAX_WORDS * WORD_BYTES / rate,
-        flush_timeout=max(seat.flush_timeout for seat in seats),
+        flush_timeout=max(info.flush_timeout for info in rail),
     )

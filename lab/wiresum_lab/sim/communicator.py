@@ -1,19 +1,17 @@
 """A simulated communicator: where its ranks sit, and their jobs and schedules."""
 
 import random
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from wiresum._bootstrap.hello import RAIL_SPACING
 from wiresum._device.buffers import ELEMENTS
 from wiresum._engine import Outcome, Status
 from wiresum._errors import Error, error_for
 from wiresum._planning.dispatcher import load_tuning
-from wiresum._planning.layout import Layout, group_by_host
-from wiresum._planning.placement import HostInfo, Job, block_words, plan_job
+from wiresum._planning.layout import group_by_host
+from wiresum._planning.placement import HostInfo, Rails
 from wiresum._planning.planner import Planner
-from wiresum.wire import WORD_BYTES
+from wiresum.wire import MAX_WORDS, WORD_BYTES
 from wiresum_topologies.units import InputError
 
 from ..model.workloads import ROOT, Array
@@ -73,7 +71,7 @@ class Communicator:
             outcome = Outcome(outcome.status, outcome.ranks, [seconds])
         return error_for(outcome)
 
-    def _seat(self, nic: str) -> HostInfo:
+    def _host_info(self, nic: str) -> HostInfo:
         """What a welcome would tell."""
         network, topology = self._network, self._network.topology
         leaf = topology.leaf_of(nic)
@@ -85,27 +83,22 @@ class Communicator:
 
     def _place_ranks(self) -> None:
         network, size = self._network, len(self.hosts)
-        groups, seats = group_by_host(self.hosts), [self._seat(nic) for nic in self._nics]
-        rails = [[seats[rank] for rank in rail] for rail in zip(*groups, strict=True)]
-        words = block_words(seats, len(groups)) if len(groups) > 1 else 0
-        if words and (payload := network.settings.payload):
-            if payload > words * WORD_BYTES:
-                raise InputError(f"--payload: the MTU has room for {words * WORD_BYTES:,} bytes")
-            words = payload // WORD_BYTES
-        layout = Layout(groups, [(seat.pod, seat.leaf) for seat in rails[0]], words)
-        sharing = max(Counter(self._nics).values())
-        identity = random.Random(f"{network.options.seed} {self._number}").getrandbits(63)
+        infos = {rank: self._host_info(nic) for rank, nic in enumerate(self._nics)}
+        first_id = random.Random(f"{network.options.seed} {self._number}").getrandbits(63)
+        asked = (network.settings.payload or 0) // WORD_BYTES
+        rails = Rails(group_by_host(self.hosts), infos, first_id, asked or MAX_WORDS)
+        layout, words = rails.layout, rails.layout.block_words
+        if 0 < words < asked:
+            raise InputError(f"--payload: the MTU has room for {words * WORD_BYTES:,} bytes")
         port = _FIRST_PORT + _PORTS_A_COMMUNICATOR * (self._number % 256)
         tuning, no_network = load_tuning(), None if words else "all ranks are on one host"
 
         network.process.send("add_communicator")
         for rank, nic in enumerate(self._nics):
-            host, rail = divmod(rank, len(rails))
+            rail = rank % layout.rails
             planner = Planner(rank, layout, tuning, no_network, schedule_words)
             plan = self._plan(planner, rank)
-            job: Job | None = None
-            if words and plan.algorithm in ("network", "hierarchical"):
-                job = plan_job(identity + RAIL_SPACING * rail, host, rails[rail], words, sharing)
+            job = rails.job_of(rank) if plan.algorithm in ("network", "hierarchical") else None
             seat = (
                 network.nodes[nic],
                 network.nodes[self.hosts[rank]],

@@ -1,0 +1,41 @@
+"""Rails and their jobs, as workers, the simulator and the lossy network all place them."""
+
+from wiresum._planning.placement import HostInfo, Rails
+from wiresum.wire import Block
+
+
+def rails(hosts, first_id=1000, nics=1):
+    infos = {
+        rank: HostInfo(f"10.0.{host}.{local % nics}", "10.1.0.1", 0, 10**8, 0.02, 9000, 8 << 20)
+        for host, ranks in enumerate(hosts)
+        for local, rank in enumerate(ranks)
+    }
+    return Rails(hosts, infos, first_id)
+
+
+def id_of(job):
+    return Block(job.patterns[0]).job
+
+
+def test_rails_are_more_than_a_window_apart_even_where_their_ids_wrap():
+    placed = rails(((0, 2), (1, 3)), first_id=2**64 - 1, nics=2)
+    jobs = [placed.job_of(rank) for rank in range(4)]
+    assert [job.rank for job in jobs] == [0, 1, 0, 1]
+    assert id_of(jobs[0]) == id_of(jobs[1]) == 2**64 - 1
+    assert jobs[0].most_window < id_of(jobs[2]) == id_of(jobs[3]) < 4096 - jobs[0].most_window
+
+
+def test_rails_share_the_window_of_their_nic():
+    alone, shared = (rails(((0, 1), (2, 3)), nics=nics).job_of(0) for nics in (2, 1))
+    assert (alone.most_window, shared.most_window) == (40, 20)
+
+
+def test_a_rank_beyond_the_rails_has_no_job_and_takes_no_share():
+    placed = rails(((0, 1), (2,)))
+    assert placed.job_of(1) is None
+    assert placed.job_of(0).most_window == 40
+
+
+def test_one_host_has_no_jobs():
+    placed = rails(((0, 1),))
+    assert (placed.layout.block_words, placed.job_of(0)) == (0, None)
