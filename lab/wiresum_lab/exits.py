@@ -14,10 +14,9 @@ from wiresum_softswitch.compiler.cache import CompileError
 from wiresum_topologies.units import InputError
 
 from . import LabError
-from .emulator.fabric import say
-from .emulator.network import EmulationError
+from .terminal import say
 
-_EXPLAINED = InputError, LabError, CompileError, ControllerError, EmulationError, wiresum.Error
+_EXPLAINED = InputError, LabError, CompileError, ControllerError, wiresum.Error
 _DISK_FULL = errno.ENOSPC, errno.EDQUOT
 
 

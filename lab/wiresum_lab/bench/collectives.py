@@ -13,7 +13,7 @@ from wiresum._planning.algorithms.shape import PRECISIONS
 from wiresum_topologies.units import InputError, require_between, require_one_of, within
 
 from ..emulator.drops import serve_drops
-from ..emulator.fabric import Fabric, say
+from ..emulator.fabric import Fabric
 from ..emulator.launch import see_through
 from ..emulator.mpi import MpiWorkers, require_mpirun
 from ..emulator.workers import Workers
@@ -21,6 +21,7 @@ from ..model.matrices import PATTERNS, counts_of, lower_bound, mean_piece, read_
 from ..model.options import FabricOptions, require_memory
 from ..model.reports import write_report
 from ..model.workloads import COLLECTIVES, dtype_of
+from ..terminal import say
 from .peers import PEERS
 from .stopwatch import BATCH_BYTES
 from .sweep import Sweep

@@ -27,7 +27,7 @@ from ..bench.peers import PEERS
 from ..bench.queues import run_loops
 from ..bench.sweep import Sweep
 from ..emulator import sandbox
-from ..emulator.fabric import Fabric, say
+from ..emulator.fabric import Fabric
 from ..emulator.launch import Weather, no_workers, see_through
 from ..emulator.mpi import MpiWorkers, require_mpirun
 from ..emulator.workers import Workers
@@ -44,6 +44,7 @@ from ..model.scenarios import checked_run
 from ..model.simulation import KEYS
 from ..model.workloads import COLLECTIVES
 from ..sim.command import run_sim
+from ..terminal import say
 from ..tune.survey import TUNED, run_tune
 
 app = typer.Typer(

@@ -11,15 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from ..model.flows import Flow
+from ..model.flows import BYTES_PER_PEER, PACKETS_PER_PEER, Flow
 from . import network
 from .fabric import Fabric
 
 _CLONE_NEWNET = 0x40000000
 _FRAME_OVERHEAD = 42  # Ethernet, IPv4 and UDP
-
-# Before a uniform flow turns to another peer: over UDP, and over TCP.
-PACKETS_PER_PEER, BYTES_PER_PEER = 64, 1 << 20
 
 _CATCH_UP = 0.02  # seconds of lateness that a sender makes up for
 

@@ -1,6 +1,5 @@
 """A running fabric: the emulated network, its switches, their clock and their controller."""
 
-import contextlib
 import dataclasses
 import functools
 import json
@@ -26,9 +25,11 @@ from wiresum_topologies.units import within
 from .. import LabError
 from .._cables import Cables
 from ..files import write_file
+from ..model import captures
 from ..model.faults import CONTROLLER, Hop
 from ..model.options import FabricOptions
-from . import capture, kernel, network, own_nic, sandbox
+from ..terminal import say
+from . import kernel, network, own_nic, sandbox
 from .limits import allow_open_files
 from .losses import Losses, Lost
 from .switches import start_switch
@@ -36,12 +37,6 @@ from .switches import start_switch
 _MASTER_PORT = 29500
 _CAPTURE, _CLOCK = "the capture", "the clock"
 _RECOVERY = 60.0  # seconds
-
-
-def say(message: str) -> None:
-    """On stderr, since stdout belongs to the workers and to results."""
-    with contextlib.suppress(OSError):  # there is nowhere left to say that it cannot be said
-        print(f"wiresum: {message}", file=sys.stderr, flush=True)
 
 
 _say_once = functools.cache(say)
@@ -62,7 +57,7 @@ class Fabric:
         self._may_corrupt = splice_all or any(fault.kind == "corrupt" for fault in options.faults)
         if options.pcap is not None:
             with within("--pcap"):
-                capture.require_unused(options.pcap)
+                captures.require_unused(options.pcap)
         struck = {frozenset(hop) for fault in options.faults for hop in fault.hops}
         spliced = [link for link in topology.links if splice_all or frozenset(link[:2]) in struck]
         ports = sum(len(topology.ports[switch]) for switch in topology.switches)
@@ -95,7 +90,7 @@ class Fabric:
         for switch in topology.switches:
             self._await_switch(switch)
         if options.pcap is not None:
-            capture.prepare(options.pcap, topology)
+            captures.prepare(options.pcap, topology)
             self._start_service(_CAPTURE, "wiresum_lab.emulator.capture", str(options.pcap))
             self._await_service(_CAPTURE)
 

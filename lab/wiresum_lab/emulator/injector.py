@@ -14,8 +14,9 @@ from wiresum_topologies.graph import owner
 
 from .._cables import Impairment
 from ..model.faults import CONTROLLER, Fault, Hop
+from ..terminal import say
 from . import network
-from .fabric import Fabric, say
+from .fabric import Fabric
 
 Record = dict[str, Any]
 Signaller = Callable[[str, signal.Signals], None]

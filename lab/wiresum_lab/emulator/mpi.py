@@ -20,8 +20,9 @@ from typing import Any, NamedTuple
 from wiresum_topologies.units import InputError
 
 from ..files import write_file
+from ..terminal import say
 from . import sandbox
-from .fabric import Fabric, say
+from .fabric import Fabric
 from .output import LineHandler, Output
 from .workers import DEFAULTS, GRACE, TERMINATION, shell_status, summary
 

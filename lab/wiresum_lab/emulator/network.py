@@ -12,6 +12,8 @@ from typing import Any
 
 from wiresum_topologies.graph import GATEWAY, QUEUE_BYTES, ROUTER_MAC, Link, Topology, owner
 
+from .. import LabError
+
 _ETHERNET_BYTES = 14
 _FIRST_TABLE = 100  # of the routing tables, one for each NIC
 
@@ -25,10 +27,6 @@ _OFFLOADS_OFF = "rx off tx off sg off tso off gso off gro off"
 NO_IPV6 = "f=/proc/sys/net/ipv6/conf; [ ! -d $f ] || echo 1 | tee $f/{all,default}/disable_ipv6"
 
 
-class EmulationError(Exception):
-    """The kernel refused a part of the fabric."""
-
-
 def shell(script: Iterable[str], node: Any = None) -> str:
     """Runs commands in a Mininet host, or else beside the switches. Returns their output."""
     enter = [] if node is None else ["mnexec", "-a", str(node.pid)]
@@ -37,7 +35,7 @@ def shell(script: Iterable[str], node: Any = None) -> str:
         [*enter, "bash", "-e"], input=text, capture_output=True, text=True, check=False
     )
     if result.returncode != 0:
-        raise EmulationError(f"cannot set up the fabric: {result.stderr.strip()}")
+        raise LabError(f"cannot set up the fabric: {result.stderr.strip()}")
     return result.stdout
 
 

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
+from ..terminal import say
 from . import relay
-from .fabric import say
 from .limits import RANKS_PER_RELAY
 
 _LINGER = 2.0  # seconds

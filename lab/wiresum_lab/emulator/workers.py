@@ -9,7 +9,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from .fabric import Fabric, say
+from ..terminal import say
+from .fabric import Fabric
 from .output import LineHandler, Output
 
 # Once a rank has failed, the seconds that the others have to notice and say so, and then to obey.

@@ -15,7 +15,8 @@ from ..emulator.fabric import Fabric
 from ..emulator.launch import run_workers
 from ..files import naming
 from ..model.options import FabricOptions
-from ..model.reports import console, table, write_report
+from ..model.reports import write_report
+from ..terminal import console, table
 from .demo_worker import PARAMETERS
 
 _TEST_IMAGES = 360

@@ -9,10 +9,10 @@ from typing import Any
 from wiresum_topologies.units import InputError
 
 from .. import LabError
-from ..emulator.fabric import say
 from ..files import write_file
-from ..model.reports import VERSION, console, table
+from ..model.reports import VERSION
 from ..model.scenarios import read_scenario
+from ..terminal import console, say, table
 
 _DIES_WITH_US = ["setpriv", "--pdeathsig", "TERM"]
 

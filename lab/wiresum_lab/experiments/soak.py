@@ -17,7 +17,8 @@ from ..emulator.fabric import Fabric
 from ..emulator.launch import Lineup
 from ..model.faults import CONTROLLER, KINDS, parse_fault
 from ..model.options import FabricOptions
-from ..model.reports import console, table, write_report
+from ..model.reports import write_report
+from ..terminal import console, table
 
 _AT_ONCE = 3  # faults
 _MOST_GROWTH = 8 << 20  # bytes; a block leaked by every call of a thousand would pass it

@@ -14,7 +14,7 @@ from wiresum_controller.questions import ControllerError, ask
 
 from ..emulator import registry
 from ..emulator.registry import Home
-from ..model.reports import console, table
+from ..terminal import console, table
 
 TOPICS = ("slots", "switches", "links", "routes", "counters", "events")
 _WATCH_INTERVAL = 0.5  # seconds

@@ -13,8 +13,8 @@ from .. import LabError
 from ..emulator import kernel, mpi, sandbox
 from ..emulator.switches import THRIFT_FLAG, ask_bmv2
 from ..model.options import BMV2
-from ..model.reports import console, table
 from ..sim.building import has_ns3
+from ..terminal import console, table
 
 _P4LANG = "https://github.com/p4lang"
 _ROOMY_BUFFER = 1 << 20

@@ -12,8 +12,8 @@ from wiresum.wire import MAGIC, Block, Kind
 from wiresum_topologies.graph import Topology
 from wiresum_topologies.units import InputError
 
-from ..emulator.capture import captured_topology, file_for
-from ..model.reports import console, table
+from ..model.captures import captured_topology, file_for
+from ..terminal import console, table
 
 _UDP_PAYLOAD = 42
 _HEADER_BYTES = len(Block(masks=0))

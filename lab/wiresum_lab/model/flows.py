@@ -8,6 +8,9 @@ import networkx as nx
 from wiresum_topologies.graph import Topology
 from wiresum_topologies.units import InputError, parse_rate, require_one_of, within
 
+# Before a uniform flow turns to another peer: over UDP, and over TCP.
+PACKETS_PER_PEER, BYTES_PER_PEER = 64, 1 << 20
+
 
 @dataclass(frozen=True)
 class Flow:

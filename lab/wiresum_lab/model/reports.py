@@ -1,16 +1,9 @@
-"""What a run leaves behind: tables for people, and JSON for programs."""
+"""The JSON that a run leaves behind, emulated or simulated. docs/commands.md lists its keys."""
 
 import json
 import os
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from wiresum_topologies.units import InputError
 
@@ -51,28 +44,3 @@ def write_report(path: Path | None, options: FabricOptions, **results: object) -
 
 def jain_index(rates: Sequence[float]) -> float:
     return sum(rates) ** 2 / (len(rates) * sum(rate**2 for rate in rates)) if any(rates) else 1.0
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
-    """Numbers go to the right. Everything else is shown as text, never as markup."""
-    rows = list(rows)
-    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for index, heading in enumerate(headings):
-        numeric = all(isinstance(row[index], int | float) for row in rows)
-        result.add_column(Text(heading), justify="right" if numeric else "left", overflow="fold")
-    for row in rows:
-        result.add_row(*(Text(_cell(value)) for value in row))
-    return result
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, list):
-        return " ".join(map(str, value))
-    if isinstance(value, float):
-        return f"{value:,.1f}"
-    return f"{value:,}" if isinstance(value, int) else str(value)
-
-
-def console() -> Console:
-    """In a pipe, lines are as long as they need to be."""
-    return Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 10_000)

@@ -9,7 +9,7 @@ import wiresum_softswitch
 from wiresum_softswitch.compiler.cache import compile_once, compiler, folder_for, is_whole, key_of
 
 from .. import LabError
-from ..emulator.fabric import say
+from ..terminal import say
 
 _OWN = Path(__file__).with_name("native")
 _ENGINE = Path(__file__).with_name("engine")  # in a clone, a link to hostlib/engine

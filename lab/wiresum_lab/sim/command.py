@@ -8,9 +8,9 @@ from typing import Any
 
 from wiresum_topologies.units import format_duration, format_rate
 
-from ..emulator.fabric import say
 from ..model.reports import write_report
 from ..model.scenarios import Run
+from ..terminal import say
 from .running import simulate
 
 

@@ -15,11 +15,10 @@ from wiresum_controller.timing import Timing
 from wiresum_softswitch.clock import FRAME
 from wiresum_softswitch.compiler.native import library_for
 
-from ..emulator import capture
-from ..emulator.background import BYTES_PER_PEER, PACKETS_PER_PEER
 from ..files import write_file
+from ..model import captures
 from ..model.faults import Hop
-from ..model.flows import Flow
+from ..model.flows import BYTES_PER_PEER, PACKETS_PER_PEER, Flow
 from ..model.options import FabricOptions
 from ..model.simulation import Settings
 from .encoding import nanoseconds
@@ -121,10 +120,10 @@ class Network:
             self.process.number()  # it has
 
     def _capture_into(self, folder: Path) -> None:
-        capture.prepare(folder, self.options.topology)
+        captures.prepare(folder, self.options.topology)
         for hop, link in self.links.items():
-            write_file(path := capture.file_for(folder, *hop), capture.FILE_HEADER)
-            recording = bytes(path), capture.KEPT_BYTES, float(self.slowdown)
+            write_file(path := captures.file_for(folder, *hop), captures.FILE_HEADER)
+            recording = bytes(path), captures.KEPT_BYTES, float(self.slowdown)
             self.process.send("capture", link, recording)
 
     def _add_nodes(self) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 
 from wiresum_controller.session import ROUND
 
-from ..emulator.fabric import say
 from ..model.reports import jain_index
 from ..model.workloads import Array
+from ..terminal import say
 from .communicator import Communicator
 from .control import Control
 from .encoding import nanoseconds

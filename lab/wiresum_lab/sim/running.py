@@ -14,11 +14,11 @@ from rich.progress import Progress
 from wiresum_topologies.graph import QUEUE_BYTES
 from wiresum_topologies.units import InputError, within
 
-from ..emulator.capture import require_unused
-from ..emulator.fabric import say
+from ..model.captures import require_unused
 from ..model.scenarios import Run
 from ..model.simulation import Settings
 from ..model.workloads import Array
+from ..terminal import say
 from .communicator import Communicator
 from .control import Control
 from .network import Network

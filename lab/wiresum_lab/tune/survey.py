@@ -12,11 +12,11 @@ from wiresum._planning.dispatcher import Model
 from wiresum_topologies.units import InputError, within
 
 from ..bench.stopwatch import BATCH_BYTES
-from ..emulator.fabric import Fabric, say
+from ..emulator.fabric import Fabric
 from ..emulator.launch import see_through
 from ..emulator.workers import Workers
 from ..model.options import FabricOptions, require_memory
-from ..model.reports import console, table
+from ..terminal import console, say, table
 from .training import Sample, mean_regret, read_samples, regrets, train, write_tuning
 from .worker import Survey
 

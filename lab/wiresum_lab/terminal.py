@@ -1,0 +1,42 @@
+"""What the lab shows to people: remarks and tables."""
+
+import contextlib
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def say(message: str) -> None:
+    """On stderr, since stdout belongs to the workers and to results."""
+    with contextlib.suppress(OSError):  # there is nowhere left to say that it cannot be said
+        print(f"wiresum: {message}", file=sys.stderr, flush=True)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
+    """Numbers go to the right. Everything else is shown as text, never as markup."""
+    rows = list(rows)
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, heading in enumerate(headings):
+        numeric = all(isinstance(row[index], int | float) for row in rows)
+        result.add_column(Text(heading), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        result.add_row(*(Text(_cell(value)) for value in row))
+    return result
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    if isinstance(value, float):
+        return f"{value:,.1f}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def console() -> Console:
+    """In a pipe, lines are as long as they need to be."""
+    return Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 10_000)
