@@ -46,7 +46,9 @@ FIGURE_8 = {
 
 
 def goodput(report: Report) -> float:
-    return float(report["goodput_bits_per_second"] / len(report["jobs"]) / 1e9)
+    """As the paper has it: each job is timed on its own, whether or not the others still run."""
+    seconds = (statistics.mean(job["call_seconds"]) for job in report["jobs"])
+    return statistics.mean(8 * int(report["bytes"]) / float(each) for each in seconds) / 1e9
 
 
 def microseconds(report: Report) -> float:

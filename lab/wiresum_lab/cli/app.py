@@ -28,7 +28,7 @@ from ..bench.queues import run_loops
 from ..bench.sweep import Sweep
 from ..emulator import sandbox
 from ..emulator.fabric import Fabric
-from ..emulator.launch import Weather, no_workers, see_through
+from ..emulator.launch import EmulatedRun, no_workers, see_through
 from ..emulator.mpi import MpiWorkers, require_mpirun
 from ..emulator.workers import Workers
 from ..exits import run_to_exit
@@ -125,9 +125,9 @@ def up(options: FabricOptions) -> None:
         fabric.net[host].cmd(shlex.join(["export", *settings]))
     say("ready. Try `pingall`, or `sh wiresum ctl counters`; `exit` takes it all down")
     setLogLevel("output")
-    weather = Weather(fabric, no_workers)
+    emulated = EmulatedRun(fabric, no_workers)
     CLI(fabric.net)
-    raise typer.Exit(weather.finish({"status": 0})["status"])
+    raise typer.Exit(emulated.finish({"status": 0})["status"])
 
 
 @app.command()

@@ -35,32 +35,30 @@ def _socket_in(node: Any, kind: socket.SocketKind) -> socket.socket:
         return visitor.submit(make).result()
 
 
-class Traffic:
+class FlowSender:
     """One flow, from now until `finish`."""
 
     def __init__(self, fabric: Fabric, flow: Flow) -> None:
-        self._fabric, self._flow = fabric, flow
+        self._fabric, self.flow = fabric, flow
         self._over = threading.Event()
         self._arrived = dict.fromkeys(flow.destinations, 0)
-        self._started = time.monotonic()
         kind = socket.SOCK_STREAM if flow.rate is None else socket.SOCK_DGRAM
         senders = len(flow.destinations) if flow.rate is None else 1
         self._senders = [_socket_in(fabric.net[flow.source], kind) for _ in range(senders)]
         self._chooser = random.Random(f"{fabric.options.seed} {flow.source}")
         self._addresses = [self._open_sink(host, kind) for host in flow.destinations]
-        self._spawn(self._stream if flow.rate is None else self._blast)
+        self._spawn(self._send_tcp if flow.rate is None else self._send_udp)
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> int:
+        """Returns the bytes that have arrived."""
         self._over.set()
-        delivered = 8 * sum(self._arrived.values()) / (time.monotonic() - self._started)
-        flow = self._flow
-        return {"flow": flow.text, "source": flow.source, "delivered_bits_per_second": delivered}
+        return sum(self._arrived.values())
 
     def _open_sink(self, host: str, kind: socket.SocketKind) -> tuple[str, int]:
         topology, node = self._fabric.topology, self._fabric.net[host]
         address = topology.address[host]
-        if self._flow.via is not None:
-            address = self._fabric.options.policy.pinned_address(host, self._flow.via)
+        if self.flow.via is not None:
+            address = self._fabric.options.policy.pinned_address(host, self.flow.via)
             network.shell([f"ip address replace {address}/32 dev lo"], node)
         sink = _socket_in(node, kind)
         sink.bind((address, 0))
@@ -76,7 +74,7 @@ class Traffic:
         self._spawn(drain)
         return address, sink.getsockname()[1]
 
-    def _stream(self) -> None:
+    def _send_tcp(self) -> None:
         with contextlib.ExitStack() as stack:
             for sender, address in zip(self._senders, self._addresses, strict=True):
                 stack.enter_context(sender).connect(address)
@@ -85,12 +83,12 @@ class Traffic:
                 for _ in range(BYTES_PER_PEER >> 16):
                     sender.sendall(bytes(1 << 16))
 
-    def _blast(self) -> None:
+    def _send_udp(self) -> None:
         """The rate counts whole frames, as the links' shaping does."""
-        assert self._flow.rate is not None
+        assert self.flow.rate is not None
         options = self._fabric.options
         payload = bytes(options.mtu - 28)
-        interval = 8 * (len(payload) + _FRAME_OVERHEAD) / self._flow.rate
+        interval = 8 * (len(payload) + _FRAME_OVERHEAD) / self.flow.rate
         due = time.monotonic()
         while not self._over.is_set():
             address = self._chooser.choice(self._addresses)

@@ -8,9 +8,7 @@ import select
 import shutil
 import subprocess
 import sys
-import threading
 import time
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +30,7 @@ from ..terminal import say
 from . import kernel, network, own_nic, sandbox
 from .limits import allow_open_files
 from .losses import Losses, Lost
-from .switches import start_switch
+from .switches import TARGETS, start_switch
 
 _MASTER_PORT = 29500
 _CAPTURE, _CLOCK = "the capture", "the clock"
@@ -51,9 +49,7 @@ class Fabric:
         """With `splice_all` every link can suffer faults, not only those that the options name."""
         self.options = options
         self.topology = topology = options.topology
-        # BMv2 sends from one blocking thread, through sockets that hold less than a link's queue.
-        # So it gets unshaped ports, and cables carry its frames on to the links.
-        self._patched = options.switch == "bmv2"
+        self._patched = TARGETS[options.switch].needs_patch_cables
         self._may_corrupt = splice_all or any(fault.kind == "corrupt" for fault in options.faults)
         if options.pcap is not None:
             with within("--pcap"):
@@ -73,9 +69,8 @@ class Fabric:
         say(f"starting {self.home.name}: {options.describe()}")
         sandbox.name_hosts(self.home, {host: topology.address[host] for host in topology.hosts})
 
-        self._lock = threading.Lock()
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._killed: Counter[str] = Counter()  # by how many faults
+        self._killed: set[str] = set()  # by faults
         # These two load while the network is built. Both wait for what is not there yet.
         period = str(Timing.of(topology, options.policy.flush_timeout).tick)
         generators = (f"{switch}-gen" for switch in topology.switches)
@@ -129,7 +124,7 @@ class Fabric:
 
     def counters(self) -> list[dict[str, Any]]:
         """Of the switches that are alive. For the end of a run: it revives a killed controller."""
-        while self._killed[CONTROLLER]:
+        if CONTROLLER in self._killed:
             self.revive(CONTROLLER)
         self.await_all_switches()
         return ask(self.home.control_socket, "counters")
@@ -141,7 +136,7 @@ class Fabric:
             self._require_alive()
             rows = ask(self.home.control_socket, "switches")
             wrong = [
-                r["switch"] for r in rows if (r["state"] == "up") == bool(self._killed[r["switch"]])
+                r["switch"] for r in rows if (r["state"] == "up") == (r["switch"] in self._killed)
             ]
             if not wrong:
                 return
@@ -177,25 +172,19 @@ class Fabric:
         """A switch, or the controller."""
         if name != CONTROLLER:
             self._collect_overruns(name)
-        with self._lock:
-            self._killed[name] += 1
-            process = self._processes.pop(name, None)
-        if process is not None:
-            process.kill()
-            process.wait()
+        self._killed.add(name)
+        process = self._processes.pop(name)
+        process.kill()
+        process.wait()
 
     def revive(self, name: str) -> None:
-        """Once for each `kill`. Returns when it runs again, unless another fault holds it dead."""
-        with self._lock:
-            self._killed[name] -= 1
-            if self._killed[name]:
-                return
-            if name != CONTROLLER:
-                self._start_switch(name)
-            else:
-                self._start_controller()
-                self._await_service(CONTROLLER)
-        if name != CONTROLLER:
+        """Returns when it runs again."""
+        self._killed.remove(name)
+        if name == CONTROLLER:
+            self._start_controller()
+            self._await_service(CONTROLLER)
+        else:
+            self._start_switch(name)
             self._await_switch(name)
 
     def stop_capture(self) -> int:
@@ -218,7 +207,7 @@ class Fabric:
 
     def _require_alive(self) -> None:
         for name, process in list(self._processes.items()):
-            if process.poll() is not None and not self._killed[name]:
+            if process.poll() is not None and name not in self._killed:
                 log = self.home.log(name).read_text(errors="replace").strip()[-2000:]
                 if shutil.disk_usage(self.home.path).free == 0:
                     log = f"{self.home.path}: No space left on device. {log}".strip()
@@ -269,16 +258,13 @@ class Fabric:
         self._start_service(CONTROLLER, "wiresum_controller", str(path))
 
     def _start_service(self, name: str, module: str, *arguments: str) -> None:
-        with self.home.log(name).open("ab") as log:
-            self._processes[name] = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                pass_fds=[self._events_file],
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # NumPy's would spin as it loads
-                start_new_session=True,
-            )
+        self._processes[name] = self.home.start(
+            name,
+            [sys.executable, "-P", "-m", module, *arguments],
+            stdout=subprocess.PIPE,
+            pass_fds=[self._events_file],
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # NumPy's would spin as it loads
+        )
 
     def _await_service(self, name: str) -> None:
         """Until it has printed its first line."""

@@ -9,7 +9,8 @@ from typing import Any
 from wiresum_topologies.graph import owner
 
 from ..model.faults import Hop
-from .background import Traffic
+from ..model.reports import fabric_report
+from .background import FlowSender
 from .fabric import Fabric
 from .injector import Injector, Signaller
 from .mpi import MpiWorkers
@@ -17,7 +18,7 @@ from .output import LineHandler
 from .workers import Workers
 
 
-class Weather:
+class EmulatedRun:
     """The options' faults and background traffic, timed from now."""
 
     def __init__(self, fabric: Fabric, signal_host: Signaller) -> None:
@@ -26,35 +27,26 @@ class Weather:
         self.injector = Injector(fabric, signal_host)
         for fault in fabric.options.faults:
             self.injector.inject(fault)
-        self._traffic = [Traffic(fabric, flow) for flow in fabric.options.background]
+        self._background = [FlowSender(fabric, flow) for flow in fabric.options.background]
 
     def finish(self, outcome: Mapping[str, Any]) -> dict[str, Any]:
         """Adds to the workers' outcome what every report has. Times are seconds since the start."""
-        seconds, started = self.injector.elapsed(), self.injector.started
-        background = [traffic.finish() for traffic in self._traffic]
-        carried = {
-            hop: size - self._before[hop][1] for hop, (_, size) in self._fabric.traffic().items()
-        }
-        lost = self._fabric.losses()
-        links = [
-            {"from": a, "to": b, "bits_per_second": 8 * size / seconds, **lost[a, b]._asdict()}
-            for (a, b), size in carried.items()
-        ]
-        events = [
-            {"at": event.pop("time") - started, **event} for event in self._fabric.events.read()
-        ]
+        fabric, seconds, started = self._fabric, self.injector.elapsed(), self.injector.started
+        background = [(sender.flow, sender.finish()) for sender in self._background]
+        carried = {hop: size - self._before[hop][1] for hop, (_, size) in fabric.traffic().items()}
+        lost = fabric.losses()
+        links = {hop: (size, lost[hop]._asdict()) for hop, size in carried.items()}
+        events = [{"at": event.pop("time") - started, **event} for event in fabric.events.read()]
         faults = self.injector.finish()
-        lost_captures = self._fabric.stop_capture()
+        lost_captures = fabric.stop_capture()
         return {
             **outcome,
+            **fabric_report(seconds, links, background),
             "status": outcome["status"] or lost_captures,
-            "seconds": seconds,
             "faults": faults,
-            "background": background,
             "events": events,
-            "links": links,
-            "interfaces": [self._interface(nic, carried) for nic in self._fabric.topology.nics],
-            "switches": self._fabric.counters(),
+            "interfaces": [self._interface(nic, carried) for nic in fabric.topology.nics],
+            "switches": fabric.counters(),
         }
 
     def _interface(self, nic: str, carried: Mapping[Hop, int]) -> dict[str, Any]:
@@ -78,13 +70,13 @@ def run_workers(
 
 
 def see_through(fabric: Fabric, workers: Workers | MpiWorkers) -> dict[str, Any]:
-    """From the workers' start to their end, in the fabric's weather."""
-    weather = Weather(fabric, workers.signal_host)
-    return weather.finish(workers.wait())
+    """From the workers' start to their end, with the options' faults and background traffic."""
+    run = EmulatedRun(fabric, workers.signal_host)
+    return run.finish(workers.wait())
 
 
-class Lineup:
-    """Workers of our own, whose weather begins only once they have all said that they are ready.
+class StartBarrier:
+    """Workers of our own, which start together with the faults once all have said they are ready.
 
     Their first argument is a file. They wait for it to appear.
     """
@@ -98,8 +90,8 @@ class Lineup:
         self.workers = Workers(fabric, command, self.last_lines.__setitem__, jobs)
         while not all(self.last_lines) and not self.workers.any_ended():
             time.sleep(0.01)
-        self.weather = Weather(fabric, self.workers.signal_host)
+        self.run = EmulatedRun(fabric, self.workers.signal_host)
         start.touch()
 
     def finish(self) -> dict[str, Any]:
-        return self.weather.finish(self.workers.wait())
+        return self.run.finish(self.workers.wait())

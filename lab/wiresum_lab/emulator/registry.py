@@ -6,9 +6,11 @@ import os
 import secrets
 import shutil
 import stat
+import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .. import LabError
 
@@ -37,6 +39,12 @@ class Home:
 
     def endpoint(self, switch: str) -> str:
         return f"unix:{self.switch_socket(switch)}"
+
+    def start(self, name: str, command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        """A process that writes to its log here, and that Ctrl-C does not reach."""
+        with self.log(name).open("ab") as log:
+            options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **options}
+            return subprocess.Popen(command, start_new_session=True, **options)
 
     def log(self, process: str) -> Path:
         return self.path / f"{process}.log"

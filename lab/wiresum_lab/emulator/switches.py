@@ -1,9 +1,11 @@
-"""Starts a switch of either target. From then on, both speak only P4Runtime."""
+"""The switch targets, and how each is started. From then on, all speak only P4Runtime."""
 
+import abc
 import functools
 import subprocess
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 from wiresum._bootstrap.hello import socket_buffer
 from wiresum_controller.program import CPU_PORT
@@ -26,28 +28,39 @@ def ask_bmv2(flag: str) -> str:
     return done.stdout.strip()
 
 
-def _own_addresses(name: str, home: Home) -> list[str]:
-    """By default every BMv2 binds one TCP port and one path in /tmp, and the second ends."""
-    flags = {
-        THRIFT_FLAG: "0",  # the kernel picks a free port, in the fabric's own namespace
-        _NANOMSG_FLAG: f"ipc://{home.path / name}.nn",
-    }
-    return [f"{flag}={value}" for flag, value in flags.items() if flag in ask_bmv2("--help")]
+class Target(abc.ABC):
+    # Whether it gets unshaped ports, from which cables carry its frames on to the links.
+    needs_patch_cables = False
+
+    @abc.abstractmethod
+    def command(self, ports: list[str], service: list[str], own: Path) -> list[str]:
+        """The first two are flags as BMv2 has them. `own` is a stem for any files that it needs."""
+
+
+class Embedded(Target):
+    def command(self, ports: list[str], service: list[str], own: Path) -> list[str]:
+        buffer = ["--send-buffer", str(socket_buffer())]
+        return [sys.executable, "-P", "-m", "wiresum_softswitch", *ports, *service, *buffer]
+
+
+class Bmv2(Target):
+    # It sends from one blocking thread, through sockets that hold less than a link's queue.
+    needs_patch_cables = True
+
+    def command(self, ports: list[str], service: list[str], own: Path) -> list[str]:
+        # By default every BMv2 binds one TCP port and one path in /tmp, and the second ends.
+        # Given port 0, the kernel picks a free one, in the fabric's own namespace.
+        wanted = {THRIFT_FLAG: "0", _NANOMSG_FLAG: f"ipc://{own}.nn"}
+        flags = [f"{flag}={value}" for flag, value in wanted.items() if flag in ask_bmv2("--help")]
+        return [BMV2, *ports, *flags, "--no-p4", "--", *service]
+
+
+TARGETS: dict[str, Target] = {"embedded": Embedded(), "bmv2": Bmv2()}
 
 
 def start_switch(
     target: str, name: str, interfaces: Mapping[int, str], home: Home
 ) -> subprocess.Popen[bytes]:
-    ports = [
-        part for port, interface in interfaces.items() for part in ("-i", f"{port}@{interface}")
-    ]
+    ports = [part for port, each in interfaces.items() for part in ("-i", f"{port}@{each}")]
     service = ["--grpc-server-addr", home.endpoint(name), "--cpu-port", str(CPU_PORT)]
-    if target == "bmv2":
-        command = [BMV2, *ports, *_own_addresses(name, home), "--no-p4", "--", *service]
-    else:
-        buffer = ["--send-buffer", str(socket_buffer())]
-        command = [sys.executable, "-P", "-m", "wiresum_softswitch", *ports, *service, *buffer]
-    with home.log(name).open("ab") as log:
-        return subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-        )
+    return home.start(name, TARGETS[target].command(ports, service, home.path / name))

@@ -14,7 +14,7 @@ from wiresum_controller.timing import Timing
 from wiresum_topologies.units import InputError
 
 from ..emulator.fabric import Fabric
-from ..emulator.launch import Lineup
+from ..emulator.launch import StartBarrier
 from ..model.faults import CONTROLLER, KINDS, parse_fault
 from ..model.options import FabricOptions
 from ..model.reports import write_report
@@ -55,10 +55,10 @@ def run_soak(options: FabricOptions, collectives: int, report: Path | None) -> i
     if len(options.workers) < 2:
         raise InputError("--workers: a soak needs at least two")
     fabric = Fabric(options, splice_all=True)
-    lineup = Lineup(
+    barrier = StartBarrier(
         fabric, "wiresum_lab.experiments.soak_worker", [str(collectives), str(options.seed)]
     )
-    injector, kinds = lineup.weather.injector, Counter[str]()
+    injector, kinds = barrier.run.injector, Counter[str]()
 
     def inject(text: str) -> threading.Thread:
         fault = parse_fault(text, options.topology, options.workers)
@@ -66,8 +66,8 @@ def run_soak(options: FabricOptions, collectives: int, report: Path | None) -> i
         return injector.inject(fault)
 
     def summing() -> bool:
-        waiting = any(line.startswith(b"ready") for line in lineup.last_lines)
-        return waiting and not lineup.workers.any_ended()
+        waiting = any(line.startswith(b"ready") for line in barrier.last_lines)
+        return waiting and not barrier.workers.any_ended()
 
     raging: list[threading.Thread] = []
     for text, seconds in itertools.takewhile(lambda _: summing(), _storm(options)):
@@ -87,9 +87,9 @@ def run_soak(options: FabricOptions, collectives: int, report: Path | None) -> i
     live = ask(fabric.home.control_socket, "slots")
     inject(f"kill:{options.workers[-1]}")
     survivors = options.rank_hosts.index(options.workers[-1])
-    outcome = lineup.finish()
+    outcome = barrier.finish()
 
-    ranks = [json.loads(line) for line in lineup.last_lines if line.startswith(b"{")]
+    ranks = [json.loads(line) for line in barrier.last_lines if line.startswith(b"{")]
     losses = [f"lost rank {victim}:" for victim in range(survivors, options.ranks)]
     named = sum(any(loss in rank.get("error", "") for loss in losses) for rank in ranks[:survivors])
     growth = max((rank["growth"] for rank in ranks), default=0)

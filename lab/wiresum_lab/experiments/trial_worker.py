@@ -53,9 +53,7 @@ def main() -> None:
         stats = comm.stats()
         if progress[-1][1] != stats["blocks"]:
             progress.append((time.time(), stats["blocks"]))
-    per_block = calls * size / max(1, stats["blocks"])
-    summed = [(moment, blocks * per_block) for moment, blocks in progress]
-    print(json.dumps({"progress": summed, "calls": durations, "wrong": wrong, "stats": stats}))
+    print(json.dumps({"progress": progress, "calls": durations, "wrong": wrong, "stats": stats}))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Faults as users write them: KIND:TARGET[:VALUE][@START[..END]]."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from wiresum_topologies.graph import Topology, owner
@@ -57,6 +57,11 @@ def parse_fault(text: str, topology: Topology, workers: Collection[str]) -> Faul
         if end != math.inf and (kind == "restart" or (kind == "kill" and target in workers)):
             raise InputError(f"this {kind} happens once, so it takes no end")
         return Fault(text, kind, target, hops, _value(kind, target, value), start, end)
+
+
+def packets_to(node: str, traffic: Mapping[Hop, Sequence[int]]) -> int:
+    """On all its links. Each hop's counts begin with its packets."""
+    return sum(counts[0] for (_, to), counts in traffic.items() if owner(to) == node)
 
 
 def _nodes(kind: str, topology: Topology, workers: Collection[str]) -> tuple[str, ...]:

@@ -1,16 +1,26 @@
 """The JSON that a run leaves behind, emulated or simulated. docs/commands.md lists its keys."""
 
+import itertools
 import json
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from wiresum_topologies.units import InputError
 
 from ..files import write_file
+from .faults import Hop
+from .flows import Flow
 from .options import FabricOptions
 
 VERSION = 1
+
+# Those of `comm.stats()` that a job's report sums over its ranks.
+JOB_COUNTS = ("blocks", "repairs", "requests", "queries", "collisions", "restorations", "discarded")
 
 
 def require_writable(path: Path | None, flag: str = "--report") -> None:
@@ -42,5 +52,58 @@ def write_report(path: Path | None, options: FabricOptions, **results: object) -
     write_file(path, json.dumps({"version": VERSION, "fabric": fabric, **results}, indent=2) + "\n")
 
 
-def jain_index(rates: Sequence[float]) -> float:
-    return sum(rates) ** 2 / (len(rates) * sum(rate**2 for rate in rates)) if any(rates) else 1.0
+def fabric_report(
+    seconds: float,
+    links: Mapping[Hop, tuple[int, Mapping[str, int]]],
+    background: Iterable[tuple[Flow, int]],
+) -> dict[str, Any]:
+    """Each link has the bytes that it carried and its lost frames; each flow, the bytes arrived."""
+    return {
+        "seconds": seconds,
+        "links": [
+            {"from": a, "to": b, "bits_per_second": 8 * size / seconds, **lost}
+            for (a, b), (size, lost) in links.items()
+        ],
+        "background": [
+            {"flow": f.text, "source": f.source, "delivered_bits_per_second": 8 * size / seconds}
+            for f, size in background
+        ],
+    }
+
+
+def job_report(
+    size: int,
+    call_seconds: Sequence[float],
+    blocks: Sequence[tuple[float, int]],
+    wrong: int,
+    stats: Iterable[Mapping[str, int]],
+) -> dict[str, Any]:
+    """`blocks` has moments, with rank 0's results by then. `stats` has each rank's counts."""
+    if total := blocks[-1][1]:
+        progress = [(at, size * len(call_seconds) * count / total) for at, count in blocks]
+    else:  # a call on the hosts shows no progress until it ends
+        ends = itertools.accumulate(call_seconds, initial=0.0)
+        progress = [(end, size * number) for number, end in enumerate(ends)]
+    counts: Counter[str] = Counter()
+    for each in stats:
+        counts.update({key: each[key] for key in JOB_COUNTS})
+    return {"call_seconds": list(call_seconds), "progress": progress, "wrong": wrong, **counts}
+
+
+def jobs_report(size: int, jobs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Gives each job its goodput. A job alone is timed inside its calls.
+
+    Several are timed while all of them run, pauses included, since one's pause is another's gain.
+    """
+    begin = max((job["progress"][0][0] for job in jobs), default=0)
+    end = min((job["progress"][-1][0] for job in jobs), default=0)
+    for job in jobs:
+        summed, seconds = size * len(job["call_seconds"]), sum(job["call_seconds"])
+        if len(jobs) > 1:
+            before, after = np.interp([begin, end], *np.array(job["progress"]).T).tolist()
+            summed, seconds = after - before, end - begin
+        counts = seconds > 0 and not job.get("error")
+        job["goodput_bits_per_second"] = 8 * summed / seconds if counts else 0.0
+    rates = [job["goodput_bits_per_second"] for job in jobs]
+    jain = sum(rates) ** 2 / (len(rates) * sum(rate**2 for rate in rates)) if any(rates) else 1.0
+    return {"bytes": size, "goodput_bits_per_second": sum(rates), "jain_index": jain, "jobs": jobs}

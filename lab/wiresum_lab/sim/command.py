@@ -17,8 +17,6 @@ from .running import simulate
 def simulate_to(report: Path | None, run: Run) -> dict[str, Any]:
     assert run.simulation is not None
     results = simulate(run, run.simulation)
-    for fault in (fault for fault in results["faults"] if fault["struck_at"] is None):
-        say(f"{fault['fault']} never struck: the run took {format_duration(results['seconds'])}")
     simulated = dataclasses.asdict(run.simulation)
     write_report(report, run.options, name=run.name, simulation=simulated, **results)
     return results

@@ -1,124 +1,70 @@
-"""Faults in simulated time."""
+"""Plays faults in simulated time."""
 
-import contextlib
+import heapq
+import itertools
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from wiresum_topologies.graph import owner
-
-from ..emulator.injector import REORDER_BLOCKS
-from ..model.faults import CONTROLLER, Fault
+from ..model.faults import CONTROLLER, Hop, packets_to
+from ..model.timeline import Record, Timeline
 from .communicator import Communicator
 from .control import Control
 from .encoding import nanoseconds
 from .network import Network
 
 # As native/link.hpp numbers them.
-_IMPAIRMENTS = {
-    "rate": 0,
-    "loss": 1,
-    "down": 1,
-    "duplicate": 2,
-    "delay": 3,
-    "reorder": 4,
-    "corrupt": 5,
-}
+_IMPAIRMENTS = ["none", "lose", "duplicate", "delay", "reorder", "corrupt"]
 
 
 class Injector:
-    """Its clock starts when it is made."""
+    """The timeline's target. Its clock starts when it is made."""
 
     def __init__(
         self, network: Network, control: Control, communicators: Sequence[Communicator]
     ) -> None:
         self._network, self._control, self._communicators = network, control, communicators
-        self._origin = network.now
-        self._faults = faults = network.options.faults
-        self.records: list[dict[str, Any]] = [
-            {"fault": fault.text, "struck_at": None, "lifted_at": None, "packets": 0}
-            for fault in faults
-        ]
-        self._agenda = sorted(
-            (self._origin + network.slow_time(moment), lifts, number)
-            for number, fault in enumerate(faults)
-            for lifts, moment in enumerate(
-                (fault.start, fault.start if fault.kind == "restart" else fault.end)
-            )
-            if moment != math.inf
-        )
-        self._in_force: dict[int, contextlib.ExitStack] = {}
-        self._holds: Counter[tuple[str, str]] = Counter()  # faults that overlap on a node
-        self._over = False
+        self._origin, self._handles = network.now, itertools.count()
+        self._timeline = Timeline(self, network.timing.block / network.slowdown)
+        self._scripts = [self._timeline.script(fault) for fault in network.options.faults]
+        # A heap of when a script goes on, its steps so far, and its number. So a fault that
+        # begins just as another ends comes first, and a node between the two stays off.
+        self._due = [(self._origin, 0, number) for number in range(len(self._scripts))]
+        self.play_due()
 
     def next_at(self) -> float:
-        return self._agenda[0][0] if self._agenda else math.inf
+        return self._due[0][0] if self._due else math.inf
 
-    def strike_due(self) -> None:
+    def play_due(self) -> None:
         while self.next_at() <= self._network.now:
-            moment, lifts, number = self._agenda.pop(0)
-            record, fault = self.records[number], self._faults[number]
-            record["lifted_at" if lifts else "struck_at"] = self._network.real_time(
-                moment - self._origin
-            )
-            if lifts:
-                self._in_force.pop(number).close()
-            else:
-                stack = self._in_force[number] = contextlib.ExitStack()
-                stack.enter_context((self._on_links if fault.hops else self._on_node)(number))
+            _, steps, number = heapq.heappop(self._due)
+            if (moment := next(self._scripts[number], math.inf)) != math.inf:
+                at = self._origin + self._network.slow_time(moment)
+                heapq.heappush(self._due, (at, steps + 1, number))
 
-    def finish(self) -> list[dict[str, Any]]:
-        self._over = True
-        while self._in_force:
-            self._in_force.popitem()[1].close()
-        return self.records
+    def finish(self) -> list[Record]:
+        for script in self._scripts:
+            script.close()
+        return self._timeline.records()
 
-    @contextlib.contextmanager
-    def _on_links(self, number: int) -> Iterator[None]:
-        network, fault = self._network, self._faults[number]
-        chance, hold = float(fault.value), nanoseconds(REORDER_BLOCKS * network.timing.block)
-        if fault.kind in ("delay", "rate"):
-            chance, hold = 1.0, network.slow_time(fault.value) if fault.kind == "delay" else 0
-        links = [network.links[hop] for hop in fault.hops]
-        network.process.send("impair", number, _IMPAIRMENTS[fault.kind], chance, hold, links)
-        self._set_rates(fault)
-        yield
-        self._set_rates(fault)
-        network.process.send("lift", number)
-        self.records[number]["packets"] = network.process.number()
+    def elapsed(self) -> float:
+        return self._network.real_time(self._network.now - self._origin)
 
-    def _set_rates(self, fault: Fault) -> None:
-        """Where rate faults overlap, the latest holds."""
-        network, active = self._network, [self._faults[number] for number in self._in_force]
-        for hop in fault.hops if fault.kind == "rate" else ():
-            rates = [
-                network.slow_rate(f.value) for f in active if f.kind == "rate" and hop in f.hops
-            ]
-            rate = rates[-1] if rates else network.topology.rate(*hop)
-            network.process.send("set_rate", network.links[hop], rate)
+    def impair(self, hops: tuple[Hop, ...], impairment: str, chance: float, hold: float) -> int:
+        network, handle = self._network, next(self._handles)
+        effect = _IMPAIRMENTS.index(impairment), float(chance), network.slow_time(hold)
+        network.process.send("impair", handle, effect, [network.links[hop] for hop in hops])
+        return handle
 
-    @contextlib.contextmanager
-    def _on_node(self, number: int) -> Iterator[None]:
-        """The packets that it touches are those sent to the node meanwhile."""
-        fault = self._faults[number]
-        key = fault.target, "kill" if fault.kind == "restart" else fault.kind
+    def lift(self, handle: int) -> int:
+        self._network.process.send("lift", handle)
+        return self._network.process.number()
 
-        def arrivals() -> int:
-            hops = self._network.traffic().items()
-            return sum(counts[0] for (_, to), counts in hops if owner(to) == fault.target)
+    def set_rate(self, hop: Hop, rate: int | None) -> None:
+        network = self._network
+        slow = network.topology.rate(*hop) if rate is None else network.slow_rate(rate)
+        network.process.send("set_rate", network.links[hop], slow)
 
-        before = arrivals()
-        self._holds[key] += 1
-        if self._holds[key] == 1:
-            self._turn(*key, on=False)
-        yield
-        self._holds[key] -= 1
-        if not (self._holds[key] or self._over):
-            self._turn(*key, on=True)
-        self.records[number]["packets"] = arrivals() - before
-
-    def _turn(self, node: str, kind: str, on: bool) -> None:
+    def turn(self, node: str, kind: str, on: bool) -> None:
         network = self._network
         if node == CONTROLLER and on:
             self._control.resume()
@@ -131,3 +77,8 @@ class Injector:
         else:
             for communicator in self._communicators:
                 communicator.signal(node, *(["kill"] if kind == "kill" else ["pause", not on]))
+
+    def packets_for(self, node: str, kind: str) -> int:
+        if kind == "stop-clock":
+            return self._network.now // nanoseconds(self._network.timing.tick)
+        return packets_to(node, self._network.traffic())

@@ -1,13 +1,10 @@
 """A run as it goes: calls begin and end, faults strike, and all of it is noted for the report."""
 
-from collections import Counter
 from typing import Any
-
-import numpy as np
 
 from wiresum_controller.session import ROUND
 
-from ..model.reports import jain_index
+from ..model.reports import fabric_report, job_report, jobs_report
 from ..model.workloads import Array
 from ..terminal import say
 from .communicator import Communicator
@@ -35,7 +32,7 @@ class _Job:
         self.openings: list[int] = []
         self.progress: list[tuple[int, int]] = []  # a time, and rank 0's results by then
         self.wrong = 0
-        self.stats: Counter[str] = Counter()
+        self.stats: list[dict[str, int]] = []  # of each rank
         self.error: str | None = None
 
 
@@ -55,7 +52,6 @@ class SimulatedRun:
         self._origin = self._round_at = self._sample_at = network.now
         self._traffic, self._delivered = network.traffic(), network.delivered()
         self._injector = Injector(network, control, communicators)
-        self._injector.strike_due()
         self._most_slots = 0
         for job in self._jobs:
             self._begin(job)
@@ -85,7 +81,7 @@ class SimulatedRun:
         for job, ranks in zip(self._jobs, busy, strict=True):
             if self._goes_on(job) and not ranks:
                 self._end(job)
-        self._injector.strike_due()
+        self._injector.play_due()
 
     def _goes_on(self, job: _Job) -> bool:
         return job.error is None and len(job.calls) < self._calls
@@ -100,9 +96,7 @@ class SimulatedRun:
         if sent := [report.first_block for report in reports if report.first_block != _NEVER]:
             job.openings.append(max(sent) - job.began)
         job.progress.append((self.elapsed(), reports[0].stats["blocks"]))
-        job.stats = Counter()
-        for report in reports:
-            job.stats.update(report.stats)
+        job.stats = [report.stats for report in reports]
         if error := next(
             filter(None, (job.communicator.error(each.outcome) for each in reports)), None
         ):
@@ -122,68 +116,37 @@ class SimulatedRun:
             self._most_slots = max(self._most_slots, held)
 
     def _job_report(self, job: _Job) -> dict[str, Any]:
-        real, size = self._network.real_time, job.communicator.work.size
-        progress = dict(job.progress)
-        if blocks := job.progress[-1][1]:
-            summed = [(real(t), size * len(job.calls) * n / blocks) for t, n in progress.items()]
-        else:
-            ends = np.cumsum([0, *job.calls]).tolist()
-            summed = [(real(end), size * number) for number, end in enumerate(ends)]
-        seconds = [real(call) for call in job.calls]
-        mean = sum(seconds) / len(seconds)
+        real, communicator = self._network.real_time, job.communicator
+        calls = [real(call) for call in job.calls]
+        blocks = [(real(at), count) for at, count in dict(job.progress).items()]
         return {
-            "goodput_bits_per_second": 8 * size / mean if mean and not job.error else 0.0,
-            "ranks": len(job.communicator.hosts),
-            "algorithm": job.communicator.choice,
-            "call_seconds": seconds,
+            **job_report(communicator.work.size, calls, blocks, job.wrong, job.stats),
+            "ranks": len(communicator.hosts),
+            "algorithm": communicator.choice,
             "opening_seconds": [real(opening) for opening in job.openings],
-            "progress": summed,
-            "wrong": job.wrong,
             "error": job.error,
-            **job.stats,
         }
 
     def report(self) -> dict[str, Any]:
         network, real = self._network, self._network.real_time
-        seconds = real(max(1, self.elapsed()))
         jobs = [self._job_report(job) for job in self._jobs]
-        rates = [job["goodput_bits_per_second"] for job in jobs]
-        links = [
-            {
-                "from": a,
-                "to": b,
-                "bits_per_second": 8 * (size - self._traffic[a, b][1]) / seconds,
-                "drops": drops - self._traffic[a, b][2],
-            }
-            for (a, b), (_, size, drops) in network.traffic().items()
-        ]
-        flows = zip(network.options.background, self._delivered, network.delivered(), strict=True)
+        links = {
+            hop: (size - self._traffic[hop][1], {"drops": drops - self._traffic[hop][2]})
+            for hop, (_, size, drops) in network.traffic().items()
+        }
+        arrived = (
+            now - then for now, then in zip(network.delivered(), self._delivered, strict=True)
+        )
+        background = zip(network.options.background, arrived, strict=True)
         return {
             "status": int(any(job["error"] for job in jobs)),
-            "seconds": seconds,
-            "bytes": self._jobs[0].communicator.work.size,
-            "goodput_bits_per_second": sum(rates),
-            "jain_index": jain_index(rates),
+            **fabric_report(real(max(1, self.elapsed())), links, background),
+            **jobs_report(self._jobs[0].communicator.work.size, jobs),
             "most_slots_in_use": self._most_slots,
-            "jobs": jobs,
-            "background": [
-                {
-                    "flow": f.text,
-                    "source": f.source,
-                    "delivered_bits_per_second": 8 * (b - a) / seconds,
-                }
-                for f, a, b in flows
-            ],
             "events": [
-                {
-                    "at": real(at - self._origin),
-                    "event": event,
-                    "subject": subject,
-                    "detail": detail,
-                }
-                for at, event, subject, detail in self._control.events
+                {"at": real(at - self._origin), "event": event, "subject": who, "detail": detail}
+                for at, event, who, detail in self._control.events
             ],
-            "links": links,
             "switches": self._control.counters(),
             "faults": self._injector.finish(),
         }
