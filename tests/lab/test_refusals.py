@@ -170,3 +170,19 @@ def test_without_the_lab_extra():
         [sys.executable, "-c", script], capture_output=True, text=True, check=False
     )
     assert 'pip install ".[lab]"' in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "unwanted"),
+    [
+        ("--help", ["wiresum_lab.model", "wiresum_lab.emulator", "wiresum_lab.sim", "networkx"]),
+        ("ctl --help", ["wiresum_lab.model", "wiresum_lab.emulator.fabric", "scapy", "networkx"]),
+        ("sim --help", ["wiresum_lab.emulator", "wiresum_lab.bench", "mininet", "grpc"]),
+        ("run --help", ["wiresum_lab.sim", "wiresum_lab.bench", "sklearn", "matplotlib"]),
+    ],
+)
+def test_a_command_loads_only_what_it_uses(line, unwanted):
+    timings = wiresum(line, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    loaded = {row.rpartition("|")[2].strip() for row in timings.splitlines()}
+    assert "wiresum_lab.cli" in loaded
+    assert loaded.isdisjoint(unwanted)

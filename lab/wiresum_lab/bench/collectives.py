@@ -33,17 +33,6 @@ _PACKAGES = {"gloo": "torch", "mpi": "mpi4py"}
 _BUFFERS = 6
 
 
-def sizes_between(least: int, most: int, factor: int) -> list[int]:
-    with within("-f"):
-        require_between(2, factor, 1 << 30)
-    if not 0 < least <= most:
-        raise InputError(f"-b must be above 0 and at most -e, but they are {least:,} and {most:,}")
-    sizes = [least]
-    while sizes[-1] * factor <= most:
-        sizes.append(sizes[-1] * factor)
-    return sizes
-
-
 def size_of_traffic(traffic: str, ranks: int, dtype: str) -> int | None:
     """The size at which a file's counts stay as they are. None for a pattern."""
     if traffic in PATTERNS:

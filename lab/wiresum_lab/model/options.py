@@ -1,11 +1,8 @@
 """The options that describe a fabric: parsed and checked once, then passed whole."""
 
-import functools
-import inspect
 import os
 import random
 import shutil
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -151,31 +148,6 @@ def parse_options(
     return FabricOptions(
         topology, graph, target, mtu, policy, hosts, ranks_per_host, seed, faults, flows, pcap
     )
-
-
-def takes_fabric_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Replaces a command's first parameter with the flags that it is parsed from."""
-    return _with_flags(command, {})
-
-
-def takes_simulated_fabric(command: Callable[..., None]) -> Callable[..., None]:
-    return _with_flags(command, {"switch": SIMULATED})
-
-
-def _with_flags(command: Callable[..., None], fixed: dict[str, Any]) -> Callable[..., None]:
-    flags = {n: p for n, p in inspect.signature(parse_options).parameters.items() if n not in fixed}
-    own = list(inspect.signature(command).parameters.values())[1:]
-
-    @functools.wraps(command)
-    def with_flags(**arguments: Any) -> None:
-        if arguments.get("switch") == SIMULATED:
-            raise InputError("--switch: only `wiresum sim` and scenarios can be simulated")
-        command(parse_options(**{n: arguments.pop(n) for n in flags}, **fixed), **arguments)
-
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *flags.values())]
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_flags
 
 
 def require_memory(needed: int) -> None:
