@@ -9,8 +9,25 @@ import pytest
 
 from tests.commands import wiresum
 from tests.pages import CLONE
+from wiresum_lab.cli.app import run_command_line
 from wiresum_lab.model.options import parse_options
 from wiresum_topologies.units import InputError
+
+
+@pytest.fixture
+def refusal(monkeypatch, capfd):
+    """What a command says as it refuses. It runs in this process, which has loaded the lab."""
+    monkeypatch.setattr(os, "_exit", sys.exit)
+    monkeypatch.setattr("wiresum_lab.emulator.sandbox.enter", lambda _: pytest.fail("it started"))
+
+    def run(line, status):
+        monkeypatch.setattr(sys, "argv", ["wiresum", *line.split()])
+        with pytest.raises(SystemExit) as ending:
+            run_command_line()
+        assert ending.value.code == status
+        return capfd.readouterr().err
+
+    return run
 
 
 @pytest.mark.parametrize(
@@ -98,11 +115,11 @@ def test_a_share_of_workers_follows_the_seed():
         ("up --fault kill:h0", "starts no workers"),
         ("tree docs", "docs is not a folder that --pcap wrote"),
         ("demo --steps 0", "--steps"),
-        ("ctl weather", "'weather' is not one of slots"),
+        ("ctl jobs", "'jobs' is not one of slots"),
     ],
 )
-def test_commands(line, words):
-    message = wiresum(line, status=2).stderr
+def test_commands(line, words, refusal):
+    message = refusal(line, status=2)
     assert words in message
     assert len(message.splitlines()) == 1
 
@@ -116,8 +133,8 @@ def test_commands(line, words):
         ("demo --report", 1),
     ],
 )
-def test_a_name_too_long_for_a_file(line, status):
-    (message,) = wiresum(line, "x" * 300, status=status).stderr.splitlines()
+def test_a_name_too_long_for_a_file(line, status, refusal):
+    (message,) = refusal(f"{line} {'x' * 300}", status).splitlines()
     assert "x" * 300 in message
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from wiresum_controller.session import ROUND
+from wiresum_controller.reconciler import ROUND
 
 from ..model.reports import fabric_report, job_report, jobs_report
 from ..model.workloads import Array
