@@ -6,9 +6,9 @@ from typing import Self
 from wiresum._planning.placement import reach_of
 from wiresum_topologies.graph import Topology
 
-_BLOCK_BITS = 8 * 8298  # on the wire
+_BLOCK_BITS = 8 * (8192 + 106)  # the words, and the headers with one mask of contributors
 
-# On faster links, hosts are still late by what their scheduler makes them.
+# Times shrink no further on faster links, where hosts are as late as their scheduler makes them.
 _FASTEST_RATE = 100_000_000
 
 
@@ -16,7 +16,7 @@ _FASTEST_RATE = 100_000_000
 class Timing:
     """In seconds."""
 
-    block: float
+    block: float  # to send one over the slowest host's link
     leaf_timeout: float
     upper_timeout: float
 
@@ -25,26 +25,37 @@ class Timing:
         block = _BLOCK_BITS / min(topology.host_rate() or _FASTEST_RATE, _FASTEST_RATE)
         if leaf_timeout:
             return cls(block, leaf_timeout, leaf_timeout / 2)
-        # A leaf has all that it expects unless a packet is lost, so it can afford to wait for the
-        # slowest of many. Above it, paths split, and then every block pays the timeout.
+        # Above the leaves, every block pays the timeout once paths split, so it is short: at 8
+        # blocks, most of a spine's slots timed out on a quiet fabric, because hosts drift apart.
+        # A leaf pays it only for a late packet. The leader's must outwait a spine's timeout and
+        # the slowest of all leaves, so leaves get twice as long, times the reach.
         leaves = sum(topology.tier[switch] == 0 for switch in topology.switches)
         return cls(block, 32 * reach_of(leaves) * block, 16 * block)
 
     def timeout(self, tier: int) -> float:
-        """Hosts drift apart by much of a window, and a leaf also waits for the tiers above."""
         return self.leaf_timeout if tier == 0 else self.upper_timeout
 
     @property
     def tick(self) -> float:
-        """From one clock packet to the next."""
+        """The clock's period: an eighth of a leaf's timeout, but from one to four blocks.
+
+        A flush is up to a period late, and a clock packet is as long as a block.
+        """
         return min(4 * self.block, max(self.block, self.leaf_timeout / 8))
 
     @property
     def lifetime(self) -> float:
-        """Several round trips, but less than a job takes to come round the default table."""
+        """How long a slot is safe from other blocks: 250 ms at 100 Mbit/s.
+
+        That is several round trips, so its result comes in time. It is less than the 1,024 blocks
+        of the default table, so a slot whose result was lost is free when its job is round again.
+        """
         return max(376 * self.block, 4 * self.leaf_timeout)
 
     @property
     def busy(self) -> float:
-        """The backlog beyond which a packet leaves its default port."""
+        """The backlog beyond which a packet leaves its default port.
+
+        Hosts shrink their windows at a delay of 32 blocks, and packets must turn aside well before.
+        """
         return 12 * self.block
