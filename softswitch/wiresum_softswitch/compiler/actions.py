@@ -2,30 +2,10 @@
 
 from collections.abc import Iterator
 
-from .expressions import Expressions
-from .layout import Field, Json, Layout, UnsupportedError, identifier, limbs, serialize
+from .expressions import Expressions, operand
+from .layout import Field, Json, Layout, UnsupportedError, identifier, serialize
 
 _ALGORITHMS = {"identity", "csum16", "crc16", "crc32"}
-
-
-def _calculation(spec: Json, layout: Layout) -> str:
-    """An expression for the hash."""
-    if spec["algo"] not in _ALGORITHMS:
-        raise UnsupportedError(f"the hash algorithm '{spec['algo']}'")
-    fields = []
-    for part in spec["input"]:
-        if part["type"] == "field":
-            fields.append(layout.field(part["value"]))
-        elif part["type"] == "hexstr":
-            fields.append(
-                Field(Expressions(layout).stored(part, part["bitwidth"]), part["bitwidth"])
-            )
-        else:
-            raise UnsupportedError(f"a hash over '{part['type']}'")
-    size = -(-sum(field.width for field in fields) // 8)
-    written = " ".join(serialize(fields, "bytes"))
-    digest = f"hashes::{spec['algo']}(bytes, {size})"
-    return f"[&] {{ uint8_t bytes[{size}]; {written} return {digest}; }}()"
 
 
 class Actions:
@@ -48,17 +28,28 @@ class Actions:
             yield self.statement(primitive, expressions)
 
     def digest(self, name: str) -> str:
-        return _calculation(self._calculations[name], self._layout)
+        """An expression for a calculation's hash."""
+        spec, expressions = self._calculations[name], Expressions(self._layout)
+        if spec["algo"] not in _ALGORITHMS:
+            raise UnsupportedError(f"the hash algorithm '{spec['algo']}'")
+        fields = []
+        for part in spec["input"]:
+            if part["type"] not in ("field", "hexstr"):
+                raise UnsupportedError(f"a hash over '{part['type']}'")
+            width = part.get("bitwidth") or int(expressions.bits(part))
+            fields.append(Field(expressions.stored(part, width), width))
+        size = -(-sum(field.width for field in fields) // 8)
+        digest = f"hashes::{spec['algo']}(bytes, {size})"
+        return f"[&] {{ uint8_t bytes[{size}]; {' '.join(serialize(fields))} return {digest}; }}()"
 
     def statement(self, primitive: Json, expressions: Expressions) -> str:
         headers, index = self._layout.headers, expressions.index
         match primitive["op"], primitive["parameters"]:
             case "assign" | "set", [target, source]:
-                field = self._target(target)
-                return f"{field.code} = {expressions.stored(source, field.width)};"
+                return expressions.assignment(target, source)
             case "register_read", [target, register, at]:
                 name, width = self._register(register)
-                read = self._assign(target, Field(f"{name}[i]", width))
+                read = expressions.assignment(target, operand(f"{name}[i]", width))
                 return f"if (const uint64_t i = {index(at)}; {name}.has(i)) {read}"
             case "register_write", [register, at, source]:
                 name, width = self._register(register)
@@ -69,7 +60,7 @@ class Actions:
             case "modify_field_with_hash_based_offset", [target, base, function, size]:
                 digest = self.digest(function["value"])
                 code = f"({index(base)} + {digest} % std::max<uint64_t>({index(size)}, 1))"
-                return self._assign(target, Field(code, 64))
+                return expressions.assignment(target, operand(code, 64))
             case "add_header", [header]:
                 added = headers[header["value"]]
                 return f"if (!{added.valid}) {{ {added.code} = {{}}; {added.valid} = true; }}"
@@ -86,23 +77,8 @@ class Actions:
                 return f"pass.recirculate_list = {index(kept)};"
             case "exit", _:
                 return "return;"
-            case name, _:
-                raise UnsupportedError(f"the primitive '{name}'")
-        raise AssertionError
-
-    def _target(self, node: Json) -> Field:
-        if node["type"] != "field":
-            raise UnsupportedError(f"an assignment to '{node['type']}'")
-        return self._layout.field(node["value"])
+        raise UnsupportedError(f"the primitive '{primitive['op']}'")
 
     def _register(self, node: Json) -> tuple[str, int]:
         spec = self._registers[node["value"]]
         return f"register{spec['id']}", spec["bitwidth"]
-
-    def _assign(self, target: Json, source: Field) -> str:
-        field = self._target(target)
-        if field.width == source.width:
-            return f"{field.code} = {source.code};"
-        size = limbs(field.width)
-        mask = f"shift_right(~Limbs<{size}>{{}}, {64 * size - field.width})"
-        return f"{field.code} = resize<{size}>({source.code}) & {mask};"

@@ -31,6 +31,11 @@ def literal(value: int, size: int) -> str:
     return f"Limbs<{size}>{{{parts}}}"
 
 
+def operand(code: str, width: int) -> Json:
+    """A node for a value that is C++ already."""
+    return {"type": "translated", "value": (code, width)}
+
+
 def _resized(code: str, size: int, wanted: int) -> str:
     return code if size == wanted else f"resize<{wanted}>({code})"
 
@@ -41,6 +46,12 @@ class Expressions:
     def __init__(self, layout: Layout, parameters: Sequence[int] = ()) -> None:
         self._layout = layout
         self._parameters = parameters
+
+    def assignment(self, target: Json, source: Json) -> str:
+        if target["type"] != "field":
+            raise UnsupportedError(f"an assignment to '{target['type']}'")
+        field = self._layout.field(target["value"])
+        return f"{field.code} = {self.stored(source, field.width)};"
 
     def stored(self, node: Json, width: int) -> str:
         """The value as a field of this width holds it."""
@@ -146,6 +157,8 @@ class Expressions:
         match node.get("type"):
             case None | "bool":
                 return None
+            case "translated":
+                return Field(*node["value"])
             case "field":
                 return self._layout.field(node["value"])
             case "runtime_data" | "local":

@@ -1,13 +1,12 @@
 """Where a program's headers and fields lie in the generated C++."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from .usage import SCALARS, Usage
-
-Json = dict[str, Any]
+from .usage import Json as Json
 
 # The standard metadata that include/v1model.hpp fills in or acts on. The rest is about queues,
 # and a frame meets none until it has left the pipeline.
@@ -66,12 +65,15 @@ class Stack:
     elements: list[Header]
 
 
-def serialize(fields: Sequence[Field], buffer: str) -> Iterator[str]:
-    """Statements that write fields one after another, big-endian."""
-    offset = 0
-    for field in fields:
-        yield f"put_bits<{offset}, {field.width}>({buffer}, {field.code});"
-        offset += field.width
+def _placed(fields: Sequence[Field]) -> Iterator[tuple[str, str]]:
+    """Each field's code, and its offset and width as a template's arguments."""
+    offsets = itertools.accumulate((field.width for field in fields), initial=0)
+    return ((f.code, f"<{at}, {f.width}>") for f, at in zip(fields, offsets, strict=False))
+
+
+def serialize(fields: Sequence[Field]) -> Iterator[str]:
+    """Statements that write fields into `bytes`, one after another, big-endian."""
+    return (f"put_bits{place}(bytes, {code});" for code, place in _placed(fields))
 
 
 class Layout:
@@ -133,9 +135,6 @@ class Layout:
             return Field(f"own_{member.code}", member.width)
         return Field(f"{header.code}.{member.code}", member.width)
 
-    def on_wire(self) -> list[Header]:
-        return [header for header in self.headers.values() if not header.is_metadata]
-
     def changing_late(self) -> list[Header]:
         """Those on the wire that egress or a checksum may write."""
         named = (self.headers[name] for name in sorted(self._usage.late_headers))
@@ -149,19 +148,14 @@ class Layout:
         """A struct for each header type, and `Fields`, which holds every header."""
         for header in {header.struct: header for header in self.headers.values()}.values():
             yield from self._struct(header)
-
-        def members(is_metadata: bool) -> Iterator[str]:
-            for header in self._loose:
-                if header.is_metadata == is_metadata:
-                    yield f"{header.struct} {header.code.rpartition('.')[2]};"
-
+        members = [(h.is_metadata, f"{h.struct} {h.code.rpartition('.')[2]};") for h in self._loose]
         yield "struct Metadata {"
-        yield from members(is_metadata=True)
+        yield from (member for is_metadata, member in members if is_metadata)
         yield "};"
         yield "struct Fields {"
         yield "Metadata metadata;"
         yield f"std::array<bool, {len(self.headers)}> valid;"
-        yield from members(is_metadata=False)
+        yield from (member for is_metadata, member in members if not is_metadata)
         for stack in self.stacks.values():
             yield f"{stack.elements[0].struct} {stack.code[2:]}[{len(stack.elements)}];"
         yield f"auto& standard() {{ return {self.headers['standard_metadata'].code[2:]}; }}"
@@ -174,13 +168,10 @@ class Layout:
         yield from (f"Limbs<{limbs(field.width)}> {field.code};" for field in fields)
         if not header.is_metadata:
             yield "void read(const uint8_t* bytes) {"
-            offset = 0
-            for field in fields:
-                yield f"{field.code} = get_bits<{offset}, {field.width}>(bytes);"
-                offset += field.width
+            yield from (f"{code} = get_bits{place}(bytes);" for code, place in _placed(fields))
             yield "}"
             yield "uint8_t* write(uint8_t* bytes) const {"
-            yield from serialize(fields, "bytes")
+            yield from serialize(fields)
             yield f"return bytes + {header.size};"
             yield "}"
         yield "};"

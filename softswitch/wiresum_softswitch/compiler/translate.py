@@ -82,7 +82,7 @@ def _copies(program: Json, layout: Layout) -> Iterator[str]:
 
 
 def _checksums(program: Json, layout: Layout, actions: Actions) -> Iterator[str]:
-    verifications, updates = [], []
+    checks, updates = [], []
     for spec in program["checksums"]:
         if spec["type"] != "generic":
             raise UnsupportedError(f"a checksum of type '{spec['type']}'")
@@ -90,13 +90,8 @@ def _checksums(program: Json, layout: Layout, actions: Actions) -> Iterator[str]
         field = layout.field(spec["target"])
         digest = f"({actions.digest(spec['calculation'])} & {(1 << field.width) - 1}U)"
         if spec["verify"]:
-            verifications.append(f"if ({applies} && {field.code} != {digest}) return false;")
+            checks.append(f"if ({applies} && {field.code} != {digest}) return false;")
         if spec["update"]:
             updates.append(f"if ({applies}) {field.code} = {digest};")
-    yield from [
-        "static bool checksums_hold(const Fields& f) {",
-        *verifications,
-        "return true;",
-        "}",
-    ]
+    yield from ["static bool checksums_hold(const Fields& f) {", *checks, "return true;", "}"]
     yield from ["static void update_checksums(Fields& f) {", *updates, "}"]
