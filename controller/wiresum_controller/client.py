@@ -5,26 +5,23 @@ import queue
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import grpc
 from grpc import StatusCode
 
 from wiresum.wire import ETHERTYPE_BEACON, ETHERTYPE_PROBE, Probe
 from wiresum_p4runtime.errors import batch_errors, number_of
-from wiresum_p4runtime.messages import DEVICE_ID, election_id, election_of, p4rt
+from wiresum_p4runtime.messages import DEVICE_ID, REPLICATION, election_id, election_of, p4rt
 from wiresum_p4runtime.service import stub
 
 from .program import p4info, pipeline_config
 
-_T = TypeVar("_T")
-
 _ETHERNET_BYTES = 14
 _PROBE = bytes(12) + ETHERTYPE_PROBE.to_bytes(2) + bytes(Probe())
 
-_PATIENCE = 10.0  # seconds for a switch to answer
+_TIMEOUT = 10.0  # seconds for a switch to answer
 _COMPILING = 300.0  # seconds for it to take a program, which the embedded switch compiles
 
 # Our election ids start here, far above the ids that people type and that tools default to, so
@@ -56,25 +53,15 @@ class DeposedError(RefusedError):
     """It has said no because another client is its primary."""
 
 
-def in_background(task: Callable[..., _T], *arguments: object) -> Future[_T]:
-    """Runs the task on a daemon thread, which an executor's are not."""
-    future: Future[_T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(task(*arguments))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
+def silence_of(switch: str) -> SwitchError:
+    return SwitchError(f"{switch} does not answer P4Runtime")
 
 
 class SwitchClient:
     """It is the switch's primary client whenever no client with a higher election id is there."""
 
-    def __init__(self, name: str, endpoint: str, patience: float) -> None:
-        """`patience` is how many seconds the switch has to start listening."""
+    def __init__(self, name: str, endpoint: str, timeout: float) -> None:
+        """`timeout` is how many seconds the switch has to start listening."""
         self.name = name
         self.is_primary = False
         self._election = _LEAST_ELECTION + time.time_ns()  # a later controller outbids an earlier
@@ -89,7 +76,7 @@ class SwitchClient:
         self._channel = grpc.insecure_channel(endpoint, _CHANNEL_OPTIONS)
         self._stub = stub(self._channel)
         try:
-            self._connect(patience)
+            self._connect(timeout)
         except SwitchError:
             self.close()
             raise
@@ -111,7 +98,7 @@ class SwitchClient:
         )
         # Where the specification has an empty answer for no program, BMv2 refuses the request.
         with contextlib.suppress(RefusedError), self._reporting():
-            config = self._stub.GetForwardingPipelineConfig(request, timeout=_PATIENCE).config
+            config = self._stub.GetForwardingPipelineConfig(request, timeout=_TIMEOUT).config
             return bool(config.cookie == pipeline_config().cookie)
         return False
 
@@ -126,22 +113,20 @@ class SwitchClient:
         """If some are refused, the others have still taken effect."""
         request = p4rt.WriteRequest(**self._credentials(), updates=updates)
         with self._reporting():
-            self._stub.Write(request, timeout=_PATIENCE)
+            self._stub.Write(request, timeout=_TIMEOUT)
 
     def entities(self) -> list[Any]:
         """The table entries, multicast groups and clone sessions that the switch holds."""
-        engines: list[Any] = [{"multicast_group_entry": {}}, {"clone_session_entry": {}}]
-        return self._read(
-            [{"table_entry": {}}, *({"packet_replication_engine_entry": e} for e in engines)]
-        )
+        groups: list[Any] = [{"packet_replication_engine_entry": {k: {}}} for k in REPLICATION]
+        return self._read([{"table_entry": {}}, *groups])
 
     def send(self, frame: bytes) -> None:
         self._outgoing.put(p4rt.StreamMessageRequest(packet={"payload": frame}))
 
-    def receive(self, ethertype: int, patience: float) -> bytes | None:
+    def receive(self, ethertype: int, timeout: float) -> bytes | None:
         self._require_stream()
         try:
-            frame = self._frames[ethertype].get(timeout=patience)
+            frame = self._frames[ethertype].get(timeout=timeout)
         except queue.Empty:
             frame = None
         self._require_stream()
@@ -165,19 +150,20 @@ class SwitchClient:
                 pass
             self.send(_PROBE)
             while not reports or not reports[-1].last:
-                if (frame := self.receive(ETHERTYPE_PROBE, _PATIENCE)) is None:
+                if (frame := self.receive(ETHERTYPE_PROBE, _TIMEOUT)) is None:
                     raise SwitchError(f"{self.name} does not answer probes")
                 reports.append(Probe(frame[_ETHERNET_BYTES:]))
         return [report for report in reports if report.state]
 
-    def _connect(self, patience: float) -> None:
+    def _connect(self, timeout: float) -> None:
         # The stream then fails at once if nobody listens, but waits for a switch that is only slow.
         with contextlib.suppress(grpc.FutureTimeoutError):
-            grpc.channel_ready_future(self._channel).result(patience)
+            grpc.channel_ready_future(self._channel).result(timeout)
         self._bid()
-        in_background(self._listen, self._stub.StreamChannel(iter(self._outgoing.get, None)))
-        if not self._arbitrated.wait(_PATIENCE):
-            raise SwitchError(f"{self.name} does not answer P4Runtime")
+        stream = self._stub.StreamChannel(iter(self._outgoing.get, None))
+        threading.Thread(target=self._listen, args=(stream,), daemon=True).start()
+        if not self._arbitrated.wait(_TIMEOUT):
+            raise silence_of(self.name)
         self._require_stream()
 
     def _credentials(self) -> dict[str, Any]:
@@ -193,11 +179,8 @@ class SwitchClient:
                     self._note(message.arbitration)
                 elif frames := self._frames.get(int.from_bytes(message.packet.payload[12:14])):
                     frames.put(message.packet.payload)
-        self._ended = (
-            self._error_for(stream)
-            if stream.code() in _TURNED_AWAY
-            else SwitchError(f"{self.name} does not answer P4Runtime")
-        )
+        turned_away = stream.code() in _TURNED_AWAY
+        self._ended = self._error_for(stream) if turned_away else silence_of(self.name)
         self._arbitrated.set()
         for frames in self._frames.values():
             frames.put(None)
@@ -217,11 +200,11 @@ class SwitchClient:
         if self._ended:
             raise self._ended
 
-    def _read(self, wanted: list[dict[str, Any]]) -> list[Any]:
+    def _read(self, wanted: list[Any]) -> list[Any]:
         self._require_stream()
         request = p4rt.ReadRequest(device_id=DEVICE_ID, entities=wanted)
         with self._reporting():
-            responses = self._stub.Read(request, timeout=_PATIENCE)
+            responses = self._stub.Read(request, timeout=_TIMEOUT)
             return [entity for response in responses for entity in response.entities]
 
     @contextlib.contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from wiresum_topologies.graph import Topology
 
-from .client import RefusedError, SwitchError
+from .client import RefusedError, silence_of
 from .events import EventLog
 from .reconciler import ROUND, Reconciler
 from .routes import Policy
@@ -36,5 +36,5 @@ class Controller:
                 if state.refusal:
                     raise RefusedError(state.refusal)
             if time.monotonic() > deadline:
-                raise SwitchError(f"{late[0]} does not answer P4Runtime")
+                raise silence_of(late[0])
             time.sleep(ROUND)

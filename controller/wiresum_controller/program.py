@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf import text_format
 
-from wiresum_p4runtime.messages import bytestring, p4config, p4rt
+from wiresum_p4runtime.messages import REPLICATION, bytestring, p4config, p4rt
 from wiresum_topologies.graph import Topology
 
 BMV2_JSON = files("wiresum_controller") / "wiresum.json"
@@ -87,14 +87,10 @@ def replication(topology: Topology, switch: str) -> tuple[Replicas, Replicas]:
     return {_FLOOD_GROUP: flood, _BEACON_GROUP: beacon}, {_AGAIN_SESSION: [CLOCK_PORT]}
 
 
-def _replication_entities(groups: Replicas, sessions: Replicas) -> Iterator[Any]:
-    for kind, key, members in (
-        ("multicast_group_entry", "multicast_group_id", groups),
-        ("clone_session_entry", "session_id", sessions),
-    ):
-        for number, ports in members.items():
-            replicas = [{"egress_port": port, "instance": 1} for port in ports]
-            entry = {key: number, "replicas": replicas}
+def _replication_entities(topology: Topology, switch: str) -> Iterator[Any]:
+    for (kind, key), own in zip(REPLICATION.items(), replication(topology, switch), strict=True):
+        for number, ports in own.items():
+            entry = {key: number, "replicas": [{"egress_port": p, "instance": 1} for p in ports]}
             yield p4rt.Entity(packet_replication_engine_entry={kind: entry})
 
 
@@ -120,18 +116,13 @@ def installation(
 ) -> list[Any]:
     """The updates that give these entries to a switch that holds the entities in `held`."""
     present = {_replication_key(entity) for entity in held}
-    updates = [
-        p4rt.Update(
-            type=p4rt.Update.MODIFY if _replication_key(entity) in present else p4rt.Update.INSERT,
-            entity=entity,
-        )
-        for entity in _replication_entities(*replication(topology, switch))
-    ]
-    updates += [
-        p4rt.Update(type=p4rt.Update.DELETE, entity=entity)
-        for entity in held
-        if entity.HasField("table_entry") and not _is_whole(entity.table_entry)
-    ]
+    updates = []
+    for entity in _replication_entities(topology, switch):
+        kind = p4rt.Update.MODIFY if _replication_key(entity) in present else p4rt.Update.INSERT
+        updates.append(p4rt.Update(type=kind, entity=entity))
+    for entity in held:
+        if entity.HasField("table_entry") and not _is_whole(entity.table_entry):
+            updates.append(p4rt.Update(type=p4rt.Update.DELETE, entity=entity))
     return [*updates, *changes(entries_among(held), entries)]
 
 

@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 from typing import Any
 
-_PATIENCE = 30.0  # seconds
+_TIMEOUT = 30.0  # seconds
 
 
 class ControllerError(Exception):
@@ -15,7 +15,7 @@ class ControllerError(Exception):
 def ask(path: Path, topic: str, switch: str | None = None) -> list[dict[str, Any]]:
     try:
         with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rw") as stream:
-            connection.settimeout(_PATIENCE)
+            connection.settimeout(_TIMEOUT)
             connection.connect(str(path))
             print(json.dumps({"topic": topic, "switch": switch}), file=stream, flush=True)
             answer = json.loads(stream.readline())

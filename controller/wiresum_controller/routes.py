@@ -55,9 +55,12 @@ class _Planner:
         self._topology = topology
         self._policy = policy
         self._timing = Timing.of(topology, policy.flush_timeout)
-        self._live = topology.graph.subgraph(topology.switches).copy()
-        self._live.remove_edges_from(dead)
-        self._hops = dict(nx.all_pairs_shortest_path_length(self._live))
+        live = topology.graph.subgraph(topology.switches).copy()
+        live.remove_edges_from(dead)
+        self._hops = dict(nx.all_pairs_shortest_path_length(live))
+        self._live_trunks = {
+            at: {port: n for port, n in topology.trunks(at).items() if n in live[at]} for at in live
+        }
         self._leaves = [switch for switch in topology.switches if topology.tier[switch] == 0]
         self._number = {nic: number for number, nic in enumerate(topology.nics)}
 
@@ -94,7 +97,9 @@ class _Planner:
 
     def _neighbours(self, switch: str) -> Iterator[Entry]:
         topology = self._topology
-        uplinks = self._ports(switch, (n for n in self._live[switch] if topology.tier[n] > 0))
+        uplinks = tuple(
+            port for port, n in self._live_trunks[switch].items() if topology.tier[n] > 0
+        )
         for port, peer in topology.neighbours[switch].items():
             is_host, rate = topology.tier[peer] < 0, topology.rate(switch, peer)
             per_kib = round(8 * 1024 * 1e9 / rate) if rate else 0
@@ -136,18 +141,12 @@ class _Planner:
             yield Entry("routes", {"destination": address}, "forward", forward)
 
     def _ports_towards(self, switch: str, target: str) -> tuple[int, ...]:
-        hops = self._hops[target]
-        return self._ports(switch, (n for n in self._live[switch] if hops[n] < hops[switch]))
-
-    def _ports(self, switch: str, neighbours: Iterable[str]) -> tuple[int, ...]:
         """In the order of the neighbours, so that an index means the same spine on every leaf."""
-        wanted = set(neighbours)
-        return tuple(
-            port for port, peer in self._topology.neighbours[switch].items() if peer in wanted
-        )
+        hops, live = self._hops[target], self._live_trunks[switch]
+        return tuple(port for port, neighbour in live.items() if hops[neighbour] < hops[switch])
 
     def _default(self, switch: str, leader: int, ports: tuple[int, ...]) -> int:
-        """Leaders take turns over the ports, each tier by another digit of their number."""
+        """Leaders take turns over the ports. Those that share a spine take turns again above it."""
         topology = self._topology
         if topology.tier[switch] > 0:
             leaf = self._leaves[0]

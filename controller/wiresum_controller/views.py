@@ -2,9 +2,10 @@
 
 import ipaddress
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from .client import SwitchClient, SwitchError, in_background
+from .client import SwitchClient, SwitchError
 from .controller import Controller
 from .program import counter_row
 
@@ -16,11 +17,11 @@ def _from_each(
     controller: Controller, names: Collection[str], question: Callable[[SwitchClient], _T]
 ) -> Iterator[tuple[str, _T]]:
     """Switches that are down are left out, unless only one was asked for."""
-    clients = {name: controller.sessions[name].client for name in names}
-    answers = {name: in_background(question, client) for name, client in clients.items() if client}
-    if len(names) == 1 and not answers and len(controller.sessions) > 1:
+    clients = {name: client for name in names if (client := controller.sessions[name].client)}
+    if len(names) == 1 and not clients and len(controller.sessions) > 1:
         raise SwitchError(f"{', '.join(names)} is down")
-    return ((name, answer.result()) for name, answer in answers.items())
+    with ThreadPoolExecutor(len(controller.sessions)) as pool:
+        return zip(clients, pool.map(question, clients.values()), strict=True)
 
 
 def _standing(controller: Controller, switch: str) -> str:
@@ -28,10 +29,9 @@ def _standing(controller: Controller, switch: str) -> str:
     return "none" if client is None else "primary" if client.is_primary else "backup"
 
 
-def _peers(controller: Controller, switch: str, ports: int) -> list[str]:
-    return [
-        peer for port, peer in controller.topology.neighbours[switch].items() if ports >> port & 1
-    ]
+def _neighbours_on(controller: Controller, switch: str, ports: int) -> list[str]:
+    neighbours = controller.topology.neighbours[switch]
+    return [neighbour for port, neighbour in neighbours.items() if ports >> port & 1]
 
 
 def slots(controller: Controller, names: Collection[str]) -> Iterator[Row]:
@@ -48,7 +48,7 @@ def slots(controller: Controller, names: Collection[str]) -> Iterator[Row]:
                 "block": report.sequence,
                 "leader": node_at.get(report.leader, report.leader),
                 "count": report.count,
-                "children": _peers(controller, switch, report.children),
+                "children": _neighbours_on(controller, switch, report.children),
                 "age_ms": report.age / 1000,
             }
 
@@ -104,7 +104,9 @@ def routes(controller: Controller, names: Collection[str]) -> Iterator[Row]:
                     "switch": switch,
                     "destination": node_at.get(address, address),
                     "default": topology.neighbours[switch][entry.parameters["port"]],
-                    "candidates": _peers(controller, switch, entry.parameters["candidates"]),
+                    "candidates": _neighbours_on(
+                        controller, switch, entry.parameters["candidates"]
+                    ),
                 }
 
 

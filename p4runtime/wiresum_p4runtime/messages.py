@@ -17,6 +17,9 @@ from google.rpc import status_pb2
 # Each switch is a server of its own, so all have the id that BMv2 takes by default.
 DEVICE_ID = 0
 
+# The kinds of entry in a packet replication engine, and the field that holds each one's id.
+REPLICATION = {"multicast_group_entry": "multicast_group_id", "clone_session_entry": "session_id"}
+
 # The first form is protobuf 3's, and the second that of later versions.
 _DESCRIPTOR = re.compile(r"(?:serialized_pb=|AddSerializedFile\()(b'.*')")
 

@@ -58,9 +58,9 @@ void Ports::packet_out(const uint8_t* frame, size_t size) {
   in_batch([&](auto process) { process(cpu_port_, frame, size); });
 }
 
-std::optional<std::vector<uint8_t>> Ports::packet_in(std::chrono::milliseconds patience) {
+std::optional<std::vector<uint8_t>> Ports::packet_in(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
-  if (!arrived_.wait_for(lock, patience, [this] { return !packets_in_.empty(); })) return {};
+  if (!arrived_.wait_for(lock, timeout, [this] { return !packets_in_.empty(); })) return {};
   std::vector<uint8_t> frame = std::move(packets_in_.front());
   packets_in_.pop_front();
   return frame;

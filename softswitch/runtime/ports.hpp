@@ -21,7 +21,7 @@ class Ports : private Output {
   void use(std::shared_ptr<Pipeline> pipeline);
 
   void packet_out(const uint8_t* frame, size_t size);
-  std::optional<std::vector<uint8_t>> packet_in(std::chrono::milliseconds patience);
+  std::optional<std::vector<uint8_t>> packet_in(std::chrono::milliseconds timeout);
 
  private:
   struct Port {

@@ -9,6 +9,8 @@ from grpc import StatusCode
 from wiresum_p4runtime.errors import RequestError, number_of
 from wiresum_p4runtime.messages import DEVICE_ID, election_id, election_of, p4rt
 
+from .updates import invalid
+
 # Each open stream takes one of the server's threads.
 MOST_STREAMS = 64
 
@@ -22,10 +24,12 @@ class Client:
     election: int | None = None  # a client without one is never the primary
 
 
-def require_device(request: Any) -> None:
+def require_device(request: Any, role: object = None) -> None:
     if request.device_id != DEVICE_ID:
         message = f"there is no device {request.device_id}; this switch is device {DEVICE_ID}"
         raise RequestError(StatusCode.NOT_FOUND, message)
+    if role:
+        raise RequestError(StatusCode.NOT_FOUND, "there is only the default role")
 
 
 class Arbitration:
@@ -67,9 +71,7 @@ class Arbitration:
             self._notify([client])
 
     def require_primary(self, request: Any) -> None:
-        require_device(request)
-        if request.role_id or request.role:
-            raise RequestError(StatusCode.NOT_FOUND, "there is only the default role")
+        require_device(request, role=request.role_id or request.role)
         if self.primary is None or self.primary.election != election_of(request):
             raise RequestError(StatusCode.PERMISSION_DENIED, "not the primary client")
 
@@ -81,10 +83,10 @@ class Arbitration:
         if has_role:
             raise RequestError(StatusCode.UNIMPLEMENTED, "there is only the default role")
         if bid.role.HasField("config"):
-            raise RequestError(StatusCode.INVALID_ARGUMENT, "the default role takes no config")
+            raise invalid("the default role takes no config")
         taken = {other.election for other in self._clients if other is not client} - {None}
         if election_of(bid) in taken:
-            raise RequestError(StatusCode.INVALID_ARGUMENT, "another client has this election id")
+            raise invalid("another client has this election id")
 
     def _notify(self, clients: list[Client]) -> None:
         highest = None if self._highest is None else election_id(self._highest)

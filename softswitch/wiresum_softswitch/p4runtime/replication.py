@@ -6,15 +6,12 @@ from typing import Any
 from grpc import StatusCode
 
 from wiresum_p4runtime.errors import RequestError
-from wiresum_p4runtime.messages import p4rt
+from wiresum_p4runtime.messages import REPLICATION, p4rt
 
 from .updates import invalid, number, require_applicable, select
 
 # The widths of v1model's mcast_grp, egress_port and egress_rid. A session's id is as a group's.
 _ID_BITS, _PORT_BITS, _INSTANCE_BITS = 16, 9, 16
-
-# The kinds of entry, and the field that holds each one's id.
-_KINDS = {"multicast_group_entry": "multicast_group_id", "clone_session_entry": "session_id"}
 
 Replicas = list[tuple[int, int]]  # each a port and an instance
 
@@ -24,7 +21,7 @@ def _parts(engine: Any) -> tuple[str, int, Any]:
     if (kind := engine.WhichOneof("type")) is None:
         raise invalid("the entry is neither a multicast group nor a clone session")
     entry = getattr(engine, kind)
-    return kind, getattr(entry, _KINDS[kind]), entry
+    return kind, getattr(entry, REPLICATION[kind]), entry
 
 
 def _replicas(entry: Any) -> Replicas:
@@ -48,7 +45,7 @@ def _require_supported(entry: Any) -> None:
 
 class Replication:
     def __init__(self) -> None:
-        self._entries: dict[str, dict[int, tuple[Replicas, Any]]] = {kind: {} for kind in _KINDS}
+        self._entries: dict[str, dict[int, tuple[Replicas, Any]]] = {k: {} for k in REPLICATION}
 
     def groups_and_sessions(self) -> Iterator[dict[int, Replicas]]:
         for entries in self._entries.values():
@@ -58,7 +55,7 @@ class Replication:
         kind, entry_id, entry = _parts(engine)
         entries = self._entries[kind]
         if not 0 < entry_id < 1 << _ID_BITS:
-            raise invalid(f"a {_KINDS[kind]} is from 1 to {(1 << _ID_BITS) - 1}")
+            raise invalid(f"a {REPLICATION[kind]} is from 1 to {(1 << _ID_BITS) - 1}")
         require_applicable(update, entry_id, entries)
         if update == p4rt.Update.DELETE:
             del entries[entry_id]

@@ -17,6 +17,7 @@ from ..compiler.layout import UnsupportedError
 from ..compiler.native import library_for
 from .arbitration import Arbitration, Client, require_device
 from .switch import Switch
+from .updates import invalid
 
 _Set = p4rt.SetForwardingPipelineConfigRequest
 _Get = p4rt.GetForwardingPipelineConfigRequest
@@ -44,15 +45,14 @@ def _offer(client: Client, **message: Any) -> None:
 
 def _realized(config: Any) -> Switch:
     if not (config.HasField("p4info") and config.p4_device_config):
-        raise RequestError(StatusCode.INVALID_ARGUMENT, "a config needs a P4Info and a program")
+        raise invalid("a config needs a P4Info and a program")
     try:
         program = json.loads(config.p4_device_config)
         return Switch(program, config.p4info, library_for(program))
     except (UnsupportedError, CompileError) as error:
-        raise RequestError(StatusCode.INVALID_ARGUMENT, str(error)) from error
+        raise invalid(str(error)) from error
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        message = f"not a BMv2 program with its P4Info: {error!r}"
-        raise RequestError(StatusCode.INVALID_ARGUMENT, message) from error
+        raise invalid(f"not a BMv2 program with its P4Info: {error!r}") from error
 
 
 class Service:
@@ -80,7 +80,7 @@ class Service:
             with self._lock:
                 self._arbitration.require_primary(request)
             if request.action == _Set.UNSPECIFIED:
-                raise RequestError(StatusCode.INVALID_ARGUMENT, "the request names no action")
+                raise invalid("the request names no action")
             if request.action not in (_Set.VERIFY, _Set.VERIFY_AND_COMMIT):
                 raise RequestError(StatusCode.UNIMPLEMENTED, "only VERIFY and VERIFY_AND_COMMIT")
             switch = _realized(request.config)
@@ -96,7 +96,7 @@ class Service:
         with _refusing(context):
             require_device(request)
             if request.response_type not in _Get.ResponseType.values():
-                raise RequestError(StatusCode.INVALID_ARGUMENT, "there is no such response type")
+                raise invalid("there is no such response type")
         response = p4rt.GetForwardingPipelineConfigResponse(config=self._config)
         if response.HasField("config"):
             if request.response_type in (_Get.COOKIE_ONLY, _Get.P4INFO_AND_COOKIE):
@@ -118,9 +118,7 @@ class Service:
 
     def Read(self, request: Any, context: ServicerContext) -> Iterator[Any]:
         with _refusing(context), self._lock:
-            require_device(request)
-            if request.role:
-                raise RequestError(StatusCode.NOT_FOUND, "there is only the default role")
+            require_device(request, role=request.role)
             found, errors = self._programmed().read(request.entities)
         # Even an empty result is one response, since some clients wait for one.
         for start in range(0, len(found) or 1, _RESPONSE_ENTITIES):
@@ -153,24 +151,23 @@ class Service:
             client.outgoing.put(refusal)
 
     def _take(self, client: Client, request: Any) -> None:
-        def reject(code: StatusCode, message: str) -> None:
-            about = {"packet": "packet_out", "digest_ack": "digest_list_ack"}.get(kind, "other")
-            _offer(client, error={"canonical_code": number_of(code), "message": message, about: {}})
-
-        kind = request.WhichOneof("update")
-        if kind == "arbitration":
+        """An error in arbitration ends the stream. Any other is only told."""
+        if (kind := request.WhichOneof("update")) == "arbitration":
             with self._lock:
-                self._arbitration.update(client, request.arbitration)
-        elif client is not self._arbitration.primary:
-            reject(StatusCode.PERMISSION_DENIED, "not the primary client")
-        elif kind != "packet":
-            reject(StatusCode.INVALID_ARGUMENT, "only arbitration and packets are taken")
-        elif request.packet.metadata:
-            reject(StatusCode.INVALID_ARGUMENT, "the program has no packet metadata")
-        elif self._switch is None:
-            reject(StatusCode.FAILED_PRECONDITION, "no program has been pushed")
-        else:
+                return self._arbitration.update(client, request.arbitration)
+        try:
+            if client is not self._arbitration.primary:
+                raise RequestError(StatusCode.PERMISSION_DENIED, "not the primary client")
+            if kind != "packet":
+                raise invalid("only arbitration and packets are taken")
+            if request.packet.metadata:
+                raise invalid("the program has no packet metadata")
+            self._programmed()
             self._ports.packet_out(request.packet.payload)
+        except RequestError as error:
+            about = {"packet": "packet_out", "digest_ack": "digest_list_ack"}.get(kind, "other")
+            code = number_of(error.code)
+            _offer(client, error={"canonical_code": code, "message": str(error), about: {}})
 
     def _programmed(self) -> Switch:
         if self._switch is None:

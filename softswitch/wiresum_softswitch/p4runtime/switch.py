@@ -58,15 +58,10 @@ class Switch:
             for info in p4info.tables
         }
         controlled = {table.id: table for table in self._controlled.values()}
-        self._tables = {
-            spec["name"]: controlled.get(spec["id"]) or Table(spec, layout)
-            for spec in tables_of(program)
-        }
+        self._tables = [controlled.get(s["id"]) or Table(s, layout) for s in tables_of(program)]
         counters = {spec["name"]: spec["id"] for spec in program["counter_arrays"]}
-        self._counters = {
-            info.preamble.id: (info.preamble.id, counters[info.preamble.name])
-            for info in p4info.counters
-        }
+        named = (info.preamble for info in p4info.counters)
+        self._counters = {each.id: (each.id, counters[each.name]) for each in named}
         self._replication = Replication()
         self._commit()
 
@@ -130,6 +125,6 @@ class Switch:
                 raise _cannot("write", kind)
 
     def _commit(self) -> None:
-        for table in self._tables.values():
-            self.pipeline.set_table(table.id, table.entries(), table.fallback)
+        for table in self._tables:
+            table.commit(self.pipeline)
         self.pipeline.set_replication(*self._replication.groups_and_sessions())

@@ -8,6 +8,7 @@ from grpc import StatusCode
 from wiresum_p4runtime.errors import RequestError
 from wiresum_p4runtime.messages import bytestring, p4rt
 
+from .._runtime import Pipeline
 from ..compiler.layout import Json, Layout
 from .keys import Key, Match, programmed_matches
 from .updates import invalid, number, require_applicable
@@ -19,12 +20,6 @@ class _Row(NamedTuple):
     call: Call
     controller_metadata: int = 0  # these two mean something only to the client that wrote them
     metadata: bytes = b""
-
-
-class _Action(NamedTuple):
-    id: int  # in the JSON
-    info: Any
-    reference: Any  # the table's, which tells where the action may be used
 
 
 def _programmed_row(spec: Json) -> _Row:
@@ -41,12 +36,9 @@ class Table:
         for match, action in programmed_matches(spec, layout):
             self._rows.setdefault(match, _programmed_row(action))
 
-    @property
-    def fallback(self) -> Call:
-        return self._default.call
-
-    def entries(self) -> list[tuple[tuple[int, ...], tuple[int, ...], int, Call]]:
-        return [(*match, row.call) for match, row in self._rows.items()]
+    def commit(self, pipeline: Pipeline) -> None:
+        entries = [(*match, row.call) for match, row in self._rows.items()]
+        pipeline.set_table(self.id, entries, self._default.call)
 
 
 class ControlledTable(Table):
@@ -59,11 +51,10 @@ class ControlledTable(Table):
         self._key = Key(spec, info, layout)
         self._initial = self._default
         ids = dict(zip(spec["actions"], spec["action_ids"], strict=True))
-        self._actions = {
-            ref.id: _Action(ids[actions[ref.id].preamble.name], actions[ref.id], ref)
-            for ref in info.action_refs
-        }
-        self._infos = {action.id: action.info for action in self._actions.values()}
+        # An action has one id in the P4Info, and another in the JSON.
+        self._references = {reference.id: reference for reference in info.action_refs}
+        self._json_ids = {each: ids[actions[each].preamble.name] for each in self._references}
+        self._infos = {in_json: actions[each] for each, in_json in self._json_ids.items()}
         if any(row.call[0] not in self._infos for row in (self._default, *self._rows.values())):
             raise ValueError(f"the P4Info lacks an action of {self._name}")
 
@@ -132,19 +123,18 @@ class ControlledTable(Table):
 
     def _call(self, entry: Any) -> Call:
         given = entry.action.action
-        if (action := self._actions.get(given.action_id)) is None:
+        if (reference := self._references.get(given.action_id)) is None:
             raise invalid(f"the entry needs one of the actions of {self._name}")
-        name, reference = action.info.preamble.name, action.reference
+        action = self._json_ids[given.action_id]
+        name, params = self._infos[action].preamble.name, self._infos[action].params
         barred = reference.TABLE_ONLY if entry.is_default_action else reference.DEFAULT_ONLY
         if reference.scope == barred:
             message = f"{name} is {reference.Scope.Name(barred)} in {self._name}"
             raise RequestError(StatusCode.PERMISSION_DENIED, message)
-        if sorted(p.param_id for p in given.params) != sorted(p.id for p in action.info.params):
+        if sorted(p.param_id for p in given.params) != sorted(p.id for p in params):
             raise invalid(f"{name} needs each of its parameters once, and no other")
         values = {param.param_id: param.value for param in given.params}
-        return action.id, tuple(
-            number(values[param.id], param.bitwidth, param.name) for param in action.info.params
-        )
+        return action, tuple(number(values[p.id], p.bitwidth, p.name) for p in params)
 
     def _describe(self, row: _Row, entry: Any) -> None:
         """Completes an entry that has only its key."""
