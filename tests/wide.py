@@ -5,9 +5,9 @@ import itertools
 import pytest
 
 
-def wide(*values):
+def wide(*values, **options):
     """One case of a parametrized test that `make test` leaves out."""
-    return pytest.param(*values, marks=pytest.mark.wide)
+    return pytest.param(*values, marks=pytest.mark.wide, **options)
 
 
 def matrix(names, *axes):

@@ -9,6 +9,7 @@ import pytest
 
 import wiresum
 from tests.collectives import IN_PLACE, ROOTED, Trial
+from tests.wide import matrix
 from wiresum._communicator import algorithms_of
 from wiresum._planning.algorithms import ALGORITHMS
 
@@ -20,8 +21,7 @@ def succeed(results):
     return results
 
 
-@pytest.mark.parametrize("hosts", ["aaaa", "abc", "abaab"])
-@pytest.mark.parametrize("collective", ALGORITHMS)
+@matrix("collective, hosts", ALGORITHMS, ["abc", "abaab", "aaaa"])
 def test_every_algorithm_with_many_calls_under_way(on_ranks, collective, hosts):
     names = [name for name in ("auto", *algorithms_of(collective)) if name != "network"]
     long = 1_500_001 // (1 if collective in IN_PLACE else len(hosts))
@@ -112,8 +112,7 @@ def test_nan_wins_a_comparison_wherever_it_stands(on_ranks, op, dtype):
         np.testing.assert_array_equal(x, [np.nan, np.nan, np.nan, 0 if op == "min" else 2])
 
 
-@pytest.mark.parametrize(("count", "odd_rank"), [(4, 2), (3000, 0), (400_000, 2)])
-@pytest.mark.parametrize("collective", ALGORITHMS)
+@matrix("collective, count, odd_rank", ALGORITHMS, [(4, 2), (3000, 0), (400_000, 2)])
 def test_disagreement_changes_no_buffer_and_breaks_nothing(on_ranks, collective, count, odd_rank):
     other = "broadcast" if collective == "reduce" else "reduce"
     deviations = [(other, count, "int32", 0), (collective, count, "float32", 0)]

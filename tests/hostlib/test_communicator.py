@@ -11,14 +11,14 @@ import pytest
 
 import wiresum
 from tests.tensors import assert_sum, random_tensor
+from tests.wide import matrix
 
 
 def inputs_of(size, count=3000, dtype="float32"):
     return [random_tensor(dtype, count, rank) for rank in range(size)]
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 5])
-@pytest.mark.parametrize("count", [0, 1, 256, 3000, 700_001])
+@matrix("count, size", [0, 1, 256, 700_001, 3000], [1, 3, 5, 2])
 def test_auto_picks_one_host_algorithm_on_all_ranks(on_ranks, size, count):
     inputs = inputs_of(size, count)
 

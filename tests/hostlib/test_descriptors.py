@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.wide import wide
+
 # Jobs of forked ranks, in which rank 1 has ever more descriptors to spare, until they are enough.
 PROGRAM = """
 import json, multiprocessing, os, resource, sys
@@ -56,7 +58,7 @@ print(json.dumps(outcomes))
 """
 
 
-@pytest.mark.parametrize("hosts", ["aaaaa", "abab"])
+@pytest.mark.parametrize("hosts", ["aaaaa", wide("abab")])
 def test_a_rank_raises_its_soft_limit_and_names_its_hard_one(master, hosts):
     command = [sys.executable, "-c", PROGRAM, str(master[1]), hosts]
     soft, *refused, enough = json.loads(subprocess.check_output(command, timeout=200))

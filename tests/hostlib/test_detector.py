@@ -119,7 +119,7 @@ def test_a_rank_that_fails_after_a_collective_lets_the_others_finish_it():
     job.network.slow_frames[0, 2] = 100 * MILLISECOND
     *_, slow = (job.call(0, rank, _BARRIER) for rank in range(3))
     later = job.call(0, 2, _BARRIER)
-    for millisecond in range(10, 15):  # rank 1 has no patience for a message from rank 0
+    for millisecond in range(10, 15):  # rank 1 waits a millisecond for a message from rank 0
         job.at(millisecond, 1, lambda core, now: core.watch(0, 0, MILLISECOND, now))
     assert job.outcome(slow) == (Status.DONE, [], 100)
     assert job.outcome(later) == (Status.TIMEOUT, [0], 100)

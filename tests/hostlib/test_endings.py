@@ -209,10 +209,10 @@ def test_a_closed_communicator_keeps_no_thread_or_descriptor(on_ranks):
 @contextlib.contextmanager
 def interrupt_at(point):
     """Python runs a signal handler as a function starts, or once a builtin has returned."""
-    points = itertools.count()
+    points, package = itertools.count(), f"{Path(wiresum.__file__).parent}/"
 
     def profile(frame, event, _):
-        inside = "wiresum" in Path(frame.f_code.co_filename).parts[-2:-1]
+        inside = frame.f_code.co_filename.startswith(package)
         if inside and event in ("call", "c_return") and next(points) == point:
             raise KeyboardInterrupt
 

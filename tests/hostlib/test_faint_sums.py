@@ -11,6 +11,7 @@ from benchmarks.range_worker import ORDINARY, WIDE
 from tests.collectives import Trial
 from tests.lossy_network import Faults, LossyNetwork
 from tests.tensors import FLOATS, assert_sum, dtype_of, limits_of, random_tensor
+from tests.wide import wide
 from wiresum._planning.dispatcher import Case, Duel, Model, Tuning
 from wiresum_lab.experiments.demo_worker import PARAMETERS
 
@@ -152,9 +153,9 @@ def test_nan_and_infinities_beside_faint_sums(dtype):
 def test_the_bits_do_not_depend_on_loss_or_timing(fabric):
     quiet = network_of(fabric)
     inputs = wide_tensors("float32", len(quiet.cores), 30_000, 1)
-    stormy = fresh_network(fabric, faults=Faults(0.03, 0.05, 0.2, 0.01), seed=5)
-    assert in_switches(stormy, inputs).tobytes() == in_switches(quiet, inputs).tobytes()
-    assert stormy.total("repairs") > 0
+    lossy = fresh_network(fabric, faults=Faults(0.03, 0.05, 0.2, 0.01), seed=5)
+    assert in_switches(lossy, inputs).tobytes() == in_switches(quiet, inputs).tobytes()
+    assert lossy.total("repairs") > 0
 
 
 def test_more_chunks_than_are_ever_under_way_and_strided_tensors():
@@ -172,7 +173,9 @@ def test_more_chunks_than_are_ever_under_way_and_strided_tensors():
         np.testing.assert_array_equal(result, expected)
 
 
-@pytest.mark.parametrize("kind", [*ORDINARY, "a mask"])
+@pytest.mark.parametrize(
+    "kind", [*(wide(kind) if kind == "real gradients" else kind for kind in ORDINARY), "a mask"]
+)
 def test_ordinary_data_take_under_3_percent_more_bytes(kind):
     generator = np.random.default_rng(0)
     count = PARAMETERS if kind == "real gradients" else 100_000

@@ -156,6 +156,7 @@ def test_even_traffic_needs_no_detour_inside_a_host():
     assert len(network.frame_bytes) == 30 and len(set(network.frame_bytes.values())) == 1
 
 
+@pytest.mark.wide
 def test_a_count_above_two_to_the_31(on_ranks):
     count = (1 << 31) + 12_345
     marks = np.random.default_rng(0).integers(count, size=200)

@@ -132,6 +132,7 @@ def test_a_worker_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
+@pytest.mark.wide
 def test_after_torch_has_taken_the_port(master):
     pytest.importorskip("torch", reason="torch is not installed")
     body = (
@@ -140,6 +141,7 @@ def test_after_torch_has_taken_the_port(master):
     assert all("3" in text.splitlines() for text in run_processes(master, 2, body))
 
 
+@pytest.mark.wide
 def test_under_torchrun(master):
     pytest.importorskip("torch", reason="torch is not installed")
     launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={master[1]}"]

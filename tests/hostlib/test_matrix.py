@@ -8,6 +8,7 @@ import pytest
 
 from tests.collectives import REDUCING, Trial
 from tests.lossy_network import LossyNetwork
+from tests.wide import matrix, wide
 from wiresum._communicator import algorithms_of
 from wiresum._device.buffers import ELEMENTS
 from wiresum._planning.algorithms import ALGORITHMS
@@ -45,20 +46,22 @@ def run(hosts, algorithm, trial):
     assert in_switches or algorithm != "network" or trial.count == 0 or len(hosts) == 1
 
 
+@pytest.mark.parametrize("diagonal", [pytest.param(True, id="diagonal"), wide(False, id="rest")])
 @pytest.mark.parametrize(("collective", "algorithm"), CASES)
-def test_every_dtype_and_op(collective, algorithm):
+def test_every_dtype_and_op(collective, algorithm, diagonal):
+    """The diagonal has each dtype and op once, on a number of ranks that changes with them."""
     chance = random.Random(collective + algorithm)
-    for element, size in itertools.product(ELEMENTS.values(), range(1, 10)):
-        for op in element.ops if collective in REDUCING else [""]:
+    for (row, element), size in itertools.product(enumerate(ELEMENTS.values()), range(1, 10)):
+        for column, op in enumerate(element.ops if collective in REDUCING else [""]):
             alone = "hierarchical" not in algorithm and chance.random() < 0.6
             hosts = "012345678"[:size] if alone else SHARED[size - 1]
             count, root = chance.choice(COUNTS), chance.randrange(size)
             seed = chance.getrandbits(32)
-            run(hosts, algorithm, Trial(collective, size, count, element.name, op, root, seed))
+            if ((row + column) % 9 == size - 1) == diagonal:
+                run(hosts, algorithm, Trial(collective, size, count, element.name, op, root, seed))
 
 
-@pytest.mark.parametrize(("collective", "algorithm"), CASES)
-@pytest.mark.parametrize("hosts", ["012", "01001"])
+@matrix("hosts, collective, algorithm", ["012", "01001"], CASES)
 def test_many_chunks_and_a_short_last_one(collective, algorithm, hosts):
     rows = 1 if collective in ("allreduce", "reduce", "broadcast") else len(hosts)
     trial = Trial(collective, len(hosts), 700_001 // rows, "int64", root=2)

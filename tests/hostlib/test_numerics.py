@@ -7,6 +7,7 @@ import pytest
 
 from tests.lossy_network import LossyNetwork
 from tests.tensors import FLOATS, INTEGERS, assert_sum, dtype_of, limits_of, random_tensor
+from tests.wide import matrix
 
 ALGORITHMS = ["network", "ring", "recursive", "opening"]
 
@@ -32,14 +33,12 @@ def test_random_tensors(dtype, op, algorithm):
         check([random_tensor(dtype, count, [size, rank]) for rank in range(size)], op, algorithm)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS[:3])
-@pytest.mark.parametrize("count", [262_143, 262_144, 262_145, 1_400_000])
+@matrix("count, algorithm", [1_400_000, 262_143, 262_144, 262_145], ALGORITHMS[:3])
 def test_the_edges_of_chunks_and_segments(count, algorithm):
     check([random_tensor("float32", count, rank) for rank in range(3)], algorithm=algorithm)
 
 
-@pytest.mark.parametrize("size", [2, 3, 8])
-@pytest.mark.parametrize("dtype", INTEGERS)
+@matrix("dtype, size", INTEGERS, [2, 3, 8])
 def test_integers_at_the_edge_of_every_lane_width(dtype, size):
     limits = np.iinfo(dtype)
     for bits in range(limits.bits + 1):

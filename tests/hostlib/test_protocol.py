@@ -1,12 +1,13 @@
 """The protocol's state machine against the real switch code: the sum may be late, never wrong."""
 
 import pytest
-from hypothesis import Phase, example, given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.collectives import Trial
 from tests.lossy_network import HEADER_BYTES, MILLISECOND, Faults, LossyNetwork, blocks_of
 from tests.tensors import FLOATS, INTEGERS, assert_sum, random_tensor
+from tests.wide import batches
 from wiresum._engine import HORIZON
 from wiresum.wire import Block, Kind
 
@@ -25,23 +26,18 @@ KIND = HEADER_BYTES + 4
 chances = st.sampled_from([0, 0, 0.01, 0.05, 0.15])
 
 
-@settings(
-    max_examples=120,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    phases=[Phase.explicit, Phase.generate],
-)
-# So much loss that whole windows wait for repairs: their round trips must not feed on themselves.
-@example(
-    shape="star:hosts=2",
-    faults=Faults(0.05, 0, 0, 0.15),
-    slots=1,
-    trees=0,
-    mtu=1280,
-    calls=[("int64", 19649)],
-    seed=0,
-)
+def assert_the_bits_of_a_quiet_star(network, calls, seed):
+    size = len(network.cores)
+    quiet = LossyNetwork(f"star:hosts={size}")
+    for dtype, count in calls:
+        inputs = [random_tensor(dtype, count, [seed, rank]) for rank in range(size)]
+        result = network.allreduce(inputs)
+        assert_sum(result, inputs)
+        assert result.tobytes() == quiet.allreduce(inputs).tobytes()
+
+
+@batches(4)
+@settings(max_examples=32, derandomize=True, phases=[Phase.generate])
 @given(
     shape=st.sampled_from(SHAPES),
     faults=st.builds(Faults, chances, chances, chances, chances),
@@ -55,18 +51,21 @@ chances = st.sampled_from([0, 0, 0.01, 0.05, 0.15])
     ),
     seed=st.integers(0, 2**32),
 )
-def test_any_faults_give_the_bits_of_a_quiet_star(shape, faults, slots, trees, mtu, calls, seed):
+def test_any_faults_give_the_bits_of_a_quiet_star(
+    batch, shape, faults, slots, trees, mtu, calls, seed
+):
     network = LossyNetwork(shape, faults=faults, seed=seed, mtu=mtu, slots=slots, trees=trees)
-    size = len(network.cores)
-    quiet = LossyNetwork(f"star:hosts={size}")
-    for dtype, count in calls:
-        inputs = [random_tensor(dtype, count, [seed, rank]) for rank in range(size)]
-        result = network.allreduce(inputs)
-        assert_sum(result, inputs)
-        assert result.tobytes() == quiet.allreduce(inputs).tobytes()
+    assert_the_bits_of_a_quiet_star(network, calls, seed)
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+def test_round_trips_do_not_feed_on_themselves_when_whole_windows_wait_for_repairs():
+    faults = Faults(0.05, 0, 0, 0.15)
+    network = LossyNetwork("star:hosts=2", faults=faults, seed=0, mtu=1280, slots=1, trees=0)
+    assert_the_bits_of_a_quiet_star(network, [("int64", 19649)], 0)
+
+
+@batches(2)
+@settings(max_examples=51, derandomize=True, phases=[Phase.generate])
 @given(
     shape=st.sampled_from(["star:hosts=3", "leaf-spine:leaves=3,spines=2,hosts=1"]),
     placement=st.sampled_from([[0, 1], [0, 1, 2], [2, 0, 1, 1, 0, 2, 2]]),
@@ -79,7 +78,7 @@ def test_any_faults_give_the_bits_of_a_quiet_star(shape, faults, slots, trees, m
     ),
     seed=st.integers(0, 2**32),
 )
-def test_the_other_collectives_bear_any_faults(shape, placement, faults, slots, calls, seed):
+def test_the_other_collectives_bear_any_faults(batch, shape, placement, faults, slots, calls, seed):
     network = LossyNetwork(
         shape, faults=faults, seed=seed, mtu=1500, slots=slots, placement=placement
     )

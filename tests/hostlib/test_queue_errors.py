@@ -15,7 +15,7 @@ import wiresum
 from tests.hostlib.test_queues import LIBC, exchange
 
 
-def end_of_route(comm, x, **options):
+def send_or_receive(comm, x, **options):
     """Rank 0 sends to rank 1."""
     return comm.recv_init(x, 0) if comm.rank else comm.send_init(x, 1, **options)
 
@@ -93,8 +93,8 @@ def test_refusals(on_ranks, call, words):
 )
 def test_ends_that_differ_fail_to_match_on_both_ranks(on_ranks, y, expects):
     def work(comm):
-        odd = end_of_route(comm, y if comm.rank else np.ones(1024, "f4"))
-        fine = end_of_route(comm, np.ones(2))
+        odd = send_or_receive(comm, y if comm.rank else np.ones(1024, "f4"))
+        fine = send_or_receive(comm, np.ones(2))
         with pytest.raises(wiresum.MismatchError) as refusal:
             comm.match([odd, fine])
         comm.barrier()
@@ -119,7 +119,7 @@ def test_collectives_that_differ_fail_to_match_on_every_rank(on_ranks):
 def test_a_ready_send_without_its_receive_fails_at_both_ends(on_ranks, count):
     def work(comm):
         x, queue = np.full(count, 1 - comm.rank), comm.queue()
-        request = end_of_route(comm, x, ready=True)
+        request = send_or_receive(comm, x, ready=True)
         comm.match(request)
         if comm.rank:
             comm.barrier()
@@ -147,7 +147,7 @@ def test_a_ready_send_without_its_receive_fails_at_both_ends(on_ranks, count):
 
 def test_a_ready_send_is_confirmed_after_its_receiver_has_closed(on_ranks):
     def work(comm):
-        request, queue = end_of_route(comm, np.zeros(1), ready=True), comm.queue()
+        request, queue = send_or_receive(comm, np.zeros(1), ready=True), comm.queue()
         comm.match(request)
         if comm.rank:
             queue.enqueue_start(request)
@@ -258,7 +258,7 @@ def test_a_counter_that_nobody_raises_times_out(on_ranks):
 
 
 def test_a_request_without_a_partner_is_named(on_ranks):
-    errors = on_ranks(2, lambda comm: comm.match(end_of_route(comm, np.zeros(1), tag=4)), 0.5)
+    errors = on_ranks(2, lambda comm: comm.match(send_or_receive(comm, np.zeros(1), tag=4)), 0.5)
     assert "the send_init to rank 1 with tag 4 found no match" in str(errors[0])
     assert "the recv_init from rank 0 with tag 0 found no match" in str(errors[1])
 

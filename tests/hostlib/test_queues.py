@@ -2,9 +2,9 @@
 
 import ctypes
 import gc
+import importlib.util
 import platform
 import re
-import runpy
 import threading
 import time
 import weakref
@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 
 import wiresum
+from examples import life
 from tests.tensors import random_tensor
+from tests.wide import matrix
 
 LIBC = ctypes.CDLL(None)
 
@@ -83,8 +85,7 @@ def test_a_short_send_runs_ahead_of_its_receive_and_a_long_one_waits(on_ranks):
     assert on_ranks(2, work) == [(list(range(200)), False)] * 2
 
 
-@pytest.mark.parametrize("algorithm", ["auto", "ring", "tree", "hierarchical"])
-@pytest.mark.parametrize("count", [0, 7, 1_500_001])
+@matrix("count, algorithm", [7, 1_500_001, 0], ["auto", "ring", "tree", "hierarchical"])
 def test_allreduce_gives_the_bits_of_the_plain_call(on_ranks, algorithm, count):
     turns = 2 if count > 7 else 300
     inputs = [[random_tensor("float32", count, [r, t]) for r in range(4)] for t in range(turns)]
@@ -134,16 +135,16 @@ def test_a_start_sends_no_digest(on_ranks):
             exchange(queue, requests)
         queue.wait()
         sent = comm.stats()["bytes_sent"] - before
-        meeting.wait()
+        together.wait()
         return sent
 
-    meeting, frame = threading.Barrier(2, timeout=20), 32 + 8
+    together, frame = threading.Barrier(2, timeout=20), 32 + 8
     assert on_ranks(2, work, hosts="ab") == [20 * frame, 10 * frame]
 
 
 def test_a_thousand_exchanges_while_the_gil_is_held(on_ranks):
     """The ranks are threads of this interpreter, so one call that keeps the GIL stops them all."""
-    go, done, meeting = wiresum.Counter(), wiresum.Counter(), threading.Barrier(2, timeout=20)
+    go, done, together = wiresum.Counter(), wiresum.Counter(), threading.Barrier(2, timeout=20)
     prototype = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_double)
     wait_with_gil = ctypes.cast(wiresum.Counter.native_wait, prototype)
 
@@ -164,7 +165,7 @@ def test_a_thousand_exchanges_while_the_gil_is_held(on_ranks):
             exchange(queue, pairs[turn % 2])
             queue.enqueue_compute(LIBC.sched_yield)
         queue.enqueue_add(done)
-        meeting.wait()
+        together.wait()
         if comm.rank == 0:
             add_with_gil = ctypes.cast(
                 wiresum.Counter.native_add,
@@ -172,7 +173,7 @@ def test_a_thousand_exchanges_while_the_gil_is_held(on_ranks):
             )
             assert done.value == 0
             assert (add_with_gil(go.address, 1), wait_with_gil(done.address, 2, 20)) == (1, 0)
-        meeting.wait()
+        together.wait()
         queue.wait()
         return int(numbers[1, 0])
 
@@ -350,9 +351,11 @@ def test_a_rounding_mode_that_a_kernel_sets_changes_no_sum(on_ranks):
     assert on_ranks(2, work) == [(1, [upward])] * 2
 
 
-def test_the_game_of_life_equals_a_single_process(on_ranks, capsys):
-    play = runpy.run_path("examples/life.py")["play"]
-    assert on_ranks(6, lambda comm: play(comm, 20, 1000), hosts="aabbcc") == [None] * 6
+@pytest.mark.wide
+def test_the_game_of_life_equals_a_single_process(on_ranks, capsys, monkeypatch):
+    if importlib.util.find_spec("numba"):  # Each of the six ranks would take seconds to compile.
+        monkeypatch.setattr(life, "compiled", {(22, 22): life.compiled((22, 22))}.get)
+    assert on_ranks(6, lambda comm: life.play(comm, 20, 1000), hosts="aabbcc") == [None] * 6
     assert re.search(
         r"[1-9][\d,]* cells live after 1,000 generations, as in", capsys.readouterr().out
     )

@@ -7,6 +7,7 @@ import pytest
 
 from tests import schedules
 from tests.schedules import FLAT, TWO_LEVELS, DeadlockError, check, layout_of
+from tests.wide import wide
 from wiresum._engine import Action, Combine, Compiled, Dtype
 from wiresum._planning.algorithms import ALGORITHMS
 from wiresum._planning.layout import Layout, group_by_host
@@ -15,9 +16,10 @@ from wiresum._planning.schedule import INPUT, OUTPUT, Draft
 EVERY = [(name, algorithm) for name in ALGORITHMS for algorithm in ALGORITHMS[name]]
 
 
+@pytest.mark.parametrize("sizes", [range(2, 18), wide([31, 64, 100])], ids=["few", "many"])
 @pytest.mark.parametrize(("collective", "algorithm"), FLAT)
-def test_the_stated_costs(collective, algorithm):
-    for size in [*range(2, 18), 31, 64, 100]:
+def test_the_stated_costs(collective, algorithm, sizes):
+    for size in sizes:
         schedules.check_costs(collective, algorithm, size)
 
 

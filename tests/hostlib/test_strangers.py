@@ -80,7 +80,7 @@ def test_stray_datagrams_are_not_taken_for_a_switchs_answer():
 
 
 @pytest.mark.parametrize("ranks", [[0, 1, 2], [0, 1], [1, 2], [0, 1, 1]])
-def test_a_meeting_leaves_no_descriptor_or_thread(on_ranks, monkeypatch, ranks):
+def test_a_rendezvous_leaves_no_descriptor_or_thread(on_ranks, monkeypatch, ranks):
     """Errors are kept, as a caller may keep them, and with them every frame of the rendezvous."""
     opened, make = [], socket.socket.__init__
 
