@@ -203,9 +203,13 @@ def requests_of_kind(comm, kind):
 @pytest.mark.parametrize("kind", ["send", "receive", "allreduce"])
 @pytest.mark.parametrize("abruptly", [False, True])
 def test_a_lost_peer_comes_out_of_wait(on_ranks, kind, abruptly):
+    # Short sends run ahead, so rank 1 could otherwise be gone while rank 0 is still in its match.
+    matched = threading.Barrier(2, timeout=20)
+
     def work(comm):
         request, queue, steps = requests_of_kind(comm, kind), comm.queue(), wiresum.Counter()
         comm.match(request)
+        matched.wait()
         for _ in range(3 if comm.rank else 1000):
             exchange(queue, request)
             queue.enqueue_add(steps)
