@@ -9,14 +9,14 @@ NATIVE := $(wildcard hostlib/engine/*.txt hostlib/engine/*/* softswitch/runtime/
 ENGINE_INCLUDES := $(addprefix -I,$(wildcard hostlib/engine/*/))
 NS3 := ns3/simulator.h:libns3-dev
 
-# One more than two cores need, since many tests only wait for a timeout or a shaped link.
-WORKERS ?= 3
-PARALLEL := -n $(WORKERS) --dist loadgroup
+# One worker more than two cores need, since many tests only wait for a timeout or a shaped link.
+PARALLEL := -n 3 --dist loadgroup
 
 # Without bytecode on disk, each process of each fabric would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-wide test-all bench setup torch paper conformance ddp-step skewed schedules tuning experiments soak lint p4 traces clean
+.PHONY: run test test-wide test-all bench setup torch paper conformance ddp-step skewed schedules
+.PHONY: tuning experiments soak lint lint-python lint-cpp p4 traces clean
 
 run: setup
 	$(BIN)/wiresum demo --switch $(SWITCH) $(ARGS)
@@ -99,12 +99,16 @@ $(BUILT): $(BIN)/pip pyproject.toml CMakeLists.txt $(NATIVE)
 	    --config-settings=cmake.define.WIRESUM_WERROR=$(if $(CI),ON,OFF) --editable ".[dev]"
 	touch $@
 
-lint: setup
-	@scripts/system-packages clang-tidy $(NS3)
+lint: lint-python lint-cpp
+
+lint-python: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-cpp: setup
+	@scripts/system-packages clang-tidy $(NS3)
 	printf '%s\n' $(filter %.cpp,$(NATIVE)) | xargs -P "$$(nproc)" -n 1 clang-tidy -p build --quiet
 	clang-tidy --quiet lab/wiresum_lab/*/*.cpp benchmarks/native/*.cpp -- -std=c++17 -Wall -Wextra -Werror
 	printf '%s\n' lab/wiresum_lab/sim/native/*.cpp | xargs -P "$$(nproc)" -I FILE \

@@ -14,13 +14,14 @@ SANITIZED_TESTS = -m pytest -n 2 --dist loadgroup -p no:cacheprovider --capture=
     -k "not (torch or numba or game_of_life or bmv2)" $(ARGS)
 THREADED := $(patsubst %,tests/hostlib/test_%.py,communicator detector transfers queues queue_errors)
 
+# The longest tests come first, so that neither worker is left with one at the end.
 sanitize-address: build/address/installed
 	scripts/without-reports build/address/reports env $(call PRELOADED,libasan.so) \
 	    CXX="c++ -fsanitize=$(SANITIZERS_address) -fno-sanitize-recover=all" \
-	    build/address/venv/bin/python $(SANITIZED_TESTS) $(THREADED) \
-	    $(patsubst %,tests/hostlib/test_%.py,damage faint_sums numerics protocol) tests/fuzz \
-	    tests/p4src/test_traces.py tests/p4runtime/test_entities.py \
-	    tests/fabric/test_sums.py::test_the_bits_are_the_same_under_faults_and_traffic
+	    build/address/venv/bin/python $(SANITIZED_TESTS) \
+	    tests/fabric/test_sums.py::test_the_bits_are_the_same_under_faults_and_traffic \
+	    $(patsubst %,tests/hostlib/test_%.py,protocol damage faint_sums numerics) $(THREADED) \
+	    tests/fuzz tests/p4src/test_traces.py tests/p4runtime/test_entities.py
 
 # An older TSan cannot start where addresses are as random as a newer kernel makes them.
 sanitize-thread: build/thread/installed
