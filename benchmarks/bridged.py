@@ -1,6 +1,6 @@
-"""gloo's allreduce on a kernel bridge with every offload, where no switch takes a core from it.
+"""Allreduce of 8 hosts on a kernel bridge with every offload, which stands for ordinary Ethernet.
 
-It takes a size in bytes, and prints the seconds of a call.
+It takes a size in bytes and an MTU, and prints the seconds of wiresum's call and of gloo's.
 """
 
 import dataclasses
@@ -27,15 +27,15 @@ def bridge(fabric: Fabric) -> None:
 
 
 def main() -> None:
-    fabric = Fabric(parse_options("star:hosts=8", "unshaped", switch="embedded"))
+    fabric = Fabric(parse_options("star:hosts=8", "unshaped", int(sys.argv[2]), switch="embedded"))
     bridge(fabric)
 
     def show(rank: int, line: bytes) -> None:
-        for row in json.loads(line)["rows"] if line.startswith(b"{") else ():
-            if row["library"] == "gloo" and not row["wrong"]:
-                print(row["seconds"])
+        rows = json.loads(line)["rows"] if line.startswith(b"{") else []
+        if rows and not any(row["wrong"] for row in rows):
+            print([row["seconds"] for row in rows])
 
-    what = ["allreduce"], [int(sys.argv[1])], "float32", "sum", ["ring"]
+    what = ["allreduce"], [int(sys.argv[1])], "float32", "sum", ["auto"]
     sweep = dataclasses.asdict(Sweep(*what, 5, 1, 0, ["gloo"], 0, "zipf"))
     command = [sys.executable, "-m", "wiresum_lab.bench.worker", json.dumps(sweep)]
     sys.exit(Workers(fabric, command, show).wait()["status"])

@@ -63,7 +63,7 @@ def unshaped() -> Figures:
     ours, gloo = (
         row["seconds"] for row in bench(64 * MIB, "--link-rate unshaped -n 5 -w 1 --against gloo")
     )
-    bridged = last_line(HERE / "bridged.py", 64 * MIB)
+    _, bridged = last_line(HERE / "bridged.py", 64 * MIB, 9000)
     for name, theirs in ("", gloo), (" on a bridge", bridged):
         source = f"{theirs:.3f} and {ours:.3f} s for 64 MiB"
         yield f"unshaped: gloo's time{name} over ours", theirs / ours, source

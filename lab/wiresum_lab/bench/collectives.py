@@ -12,9 +12,9 @@ from wiresum._device.buffers import DTYPES
 from wiresum._planning.algorithms.shape import PRECISIONS
 from wiresum_topologies.units import InputError, require_between, require_one_of, within
 
+from ..emulator import launch
 from ..emulator.drops import serve_drops
 from ..emulator.fabric import Fabric
-from ..emulator.launch import see_through
 from ..emulator.mpi import MpiWorkers, require_mpirun
 from ..emulator.workers import Workers
 from ..model.matrices import PATTERNS, counts_of, lower_bound, mean_piece, read_counts
@@ -150,7 +150,7 @@ def run_workers(
         if "mpi" in sweep.against
         else Workers(fabric, command, on_output)
     )
-    outcome = see_through(fabric, workers)
+    outcome = launch.run_workers(fabric, workers)
     conclude(results)
     write_report(report, fabric.options, sweep=settings, results=results, **outcome)
     status = int(outcome["status"])

@@ -53,7 +53,7 @@ class Loop(abc.ABC):
 
     @abc.abstractmethod
     def wrong(self, steps: int) -> int:
-        """The elements that are, after a batch."""
+        """How many elements are wrong after a batch of so many steps."""
 
 
 class PingPong(Loop):

@@ -1,9 +1,7 @@
 """One rank of `wiresum bench pingpong` or `halo`. Rank 0 prints a line of JSON for each size."""
 
-import gc
 import statistics
 import sys
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,6 +13,7 @@ import wiresum
 
 from .libraries import Wiresum
 from .loops import LOOPS, Loop, Messenger, Run
+from .stopwatch import time_calls
 from .sweep import Sweep
 from .worker import serve
 
@@ -31,15 +30,7 @@ class Way(NamedTuple):
 
 def _batch(comm: wiresum.Communicator, loop: Loop, way: Way, steps: int) -> tuple[float, int]:
     """The seconds of a step, from the first rank's start to the last one's end; what was wrong."""
-    run = way.prepare(steps)
-    gc.disable()
-    try:
-        comm.barrier()
-        started = time.monotonic()
-        run()
-        ended = time.monotonic()
-    finally:
-        gc.enable()
+    started, ended = time_calls(comm, [way.prepare(steps)])
     comm.barrier()  # before `settle`, in which Open MPI would spin beside ranks that still work
     way.messenger.settle()
     own = np.array([started, ended, loop.wrong(steps)])
@@ -56,8 +47,8 @@ def _rows(
     ways += [Way(peer, None, partial(loop.plain, peer)) for peer in peers]
 
     trials = [_batch(comm, loop, way, sweep.warmup or _TRIAL_STEPS) for way in ways]
-    pace = statistics.median(seconds for seconds, _ in trials)
-    steps = sweep.iterations or max(1, min(_MOST_STEPS, int(sweep.budget / _ROUNDS / pace)))
+    typical = statistics.median(seconds for seconds, _ in trials)
+    steps = sweep.iterations or max(1, min(_MOST_STEPS, int(sweep.budget / _ROUNDS / typical)))
     batches: list[list[tuple[float, int]]] = [[] for _ in ways]
     order = deque(range(len(ways)))
     for _ in range(_ROUNDS):

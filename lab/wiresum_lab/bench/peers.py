@@ -11,7 +11,8 @@ import numpy as np
 from ..model.workloads import COLLECTIVES, ROOT, Array, Operands
 from .libraries import Call
 
-# Below so many bytes it shows that wiresum checks, in every collective, that the ranks agree.
+# Every collective of wiresum's checks that the ranks agree, and so is a barrier too. Below so many
+# bytes that shows in the time.
 BARRIER_BELOW = 64 << 10
 
 # Up to here Open MPI's Reduce_scatter_block is the faster. Later it takes twice as long.

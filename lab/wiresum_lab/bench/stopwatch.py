@@ -18,12 +18,13 @@ import wiresum
 
 from ..emulator.network import interface_counts
 from ..model.workloads import Array, Case
-from .libraries import Library
+from .libraries import Call, Library
 
 # The libraries take turns, a batch each in every round, so that noise strikes them alike.
 _LEAST_ROUNDS, _MOST_ROUNDS = 3, 7
 
-# All make as many calls a batch as the fastest, unless that would take so many times as long.
+# Every library makes as many calls in a batch as the fastest does, but a slow one makes fewer
+# where its batch would take more than this many times its share of the budget.
 _OVERRUN = 3
 
 _MOST_CALLS = 1000
@@ -37,7 +38,7 @@ class Effort:
     budget: float = 0.5  # seconds, roughly
     calls: int | None = None  # timed ones, in place of what the budget allows
     warmup: int | None = None  # calls before those; by default one, unless that spends the budget
-    drops: Callable[[], int] = int  # asks for those of all queues so far
+    drops: Callable[[], int] = int  # tells how many frames the whole fabric has lost so far
 
 
 class Measurement(NamedTuple):
@@ -75,9 +76,9 @@ def measure(
 
     if not untimed:
         play_round([1] * len(libraries))
-    if (fastest := min(_paces(batches))) < effort.budget:
+    if (fastest := min(_call_seconds(batches))) < effort.budget:
         for _ in range(min(_MOST_ROUNDS, max(_LEAST_ROUNDS, int(effort.budget / fastest)))):
-            play_round(_calls_for(effort.budget / _MOST_ROUNDS, _paces(batches), most))
+            play_round(_calls_for(effort.budget / _MOST_ROUNDS, _call_seconds(batches), most))
     elif effort.warmup is None:
         untimed = 0  # beside a call this long, a cold start is nothing
     elif untimed:
@@ -85,18 +86,31 @@ def measure(
     return [_summary(own, untimed) for own in batches]
 
 
+def time_calls(comm: wiresum.Communicator, calls: Sequence[Call]) -> tuple[float, float]:
+    """When this rank started them, after a barrier, and when it had finished."""
+    gc.disable()
+    try:
+        comm.barrier()
+        started = time.monotonic()
+        for call in calls:
+            call()
+        return started, time.monotonic()
+    finally:
+        gc.enable()
+
+
 def _split(calls: int, most: int) -> list[int]:
     return [min(most, calls - done) for done in range(0, calls, most)]
 
 
-def _paces(batches: Sequence[Sequence[Measurement]]) -> list[float]:
+def _call_seconds(batches: Sequence[Sequence[Measurement]]) -> list[float]:
     """The seconds that each library's next call is likely to take."""
     return [statistics.median_low(batch.seconds for batch in own) for own in batches]
 
 
-def _calls_for(seconds: float, paces: Sequence[float], most: int) -> list[int]:
-    alike = min(most, seconds / min(paces))
-    return [max(1, int(min(alike, _OVERRUN * seconds / pace))) for pace in paces]
+def _calls_for(seconds: float, call_seconds: Sequence[float], most: int) -> list[int]:
+    alike = min(most, seconds / min(call_seconds))
+    return [max(1, int(min(alike, _OVERRUN * seconds / each))) for each in call_seconds]
 
 
 def _summary(batches: Sequence[Measurement], untimed: int) -> Measurement:
@@ -121,15 +135,7 @@ def _batch(
     drops = effort.drops if comm.rank == 0 else int
     dropped = drops()
     before = _interface_bytes()
-    gc.disable()
-    try:
-        comm.barrier()
-        started = time.monotonic()
-        for call in bound:
-            call()
-        ended = time.monotonic()
-    finally:
-        gc.enable()
+    started, ended = time_calls(comm, bound)
     choice = library.choice(case.collective.name)
     library.settle()
     comm.barrier()  # or checking would take the cores from ranks that are still at work

@@ -14,7 +14,6 @@ from ..bench.peers import PEERS
 from ..bench.queues import run_loops
 from ..bench.sweep import Sweep
 from ..model.options import FabricOptions
-from ..model.reports import require_writable
 from ..model.workloads import COLLECTIVES
 from .flags import Report, StepFactor, parse_sizes, takes_fabric_options
 
@@ -79,7 +78,6 @@ def command(
         raise InputError("--traffic applies to alltoallv alone")
     if (size := size_of_traffic(traffic, options.ranks, dtype)) and not (minbytes or maxbytes):
         sizes = [size]
-    require_writable(report)
     what, effort = (collectives, sizes, dtype, op, algorithms), (iters, warmup, seconds)
     sweep = Sweep(*what, *effort, peers, options.seed, traffic, precision)
     return (run_loops if loops else run_bench)(options, sweep, report)

@@ -2,35 +2,49 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import CallbackParam, Option
 
 from wiresum_topologies.units import InputError, parse_size, require_between, within
 
 from ..model.options import SIMULATED, parse_options
 
 Command = Callable[..., int]
-Report = Annotated[Path | None, Option(metavar="FILE.json", help="Write the results here too.")]
+
+
+def require_writable(flag: CallbackParam, path: Path | None) -> Path | None:
+    """Before the run, so that no measurement is lost to a typing mistake."""
+    with within(flag.opts[0]):
+        if path and (path.is_dir() or not path.parent.is_dir()):
+            raise InputError(f"{path} is a folder, or is in a folder that does not exist")
+        if path and not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise InputError(f"{path} cannot be written")
+    return path
+
+
+Report = Annotated[
+    Path | None,
+    Option(metavar="FILE.json", help="Write the results here too.", callback=require_writable),
+]
 StepFactor = Annotated[
     int, Option("-f", "--stepfactor", metavar="N", help="From one size to the next.")
 ]
 
 
-def takes_fabric_options(command: Command) -> Command:
-    """Replaces a command's first parameter with the flags that it is parsed from."""
-    return _with_flags(command, {})
+def takes_fabric_options(
+    command: Command, more: Callable[[Any], object] = lambda options: None, **fixed: Any
+) -> Command:
+    """Replaces a command's first parameter with the flags that it is parsed from, but `fixed` ones.
 
-
-def takes_simulated_fabric(command: Command) -> Command:
-    return _with_flags(command, {"switch": SIMULATED})
-
-
-def _with_flags(command: Command, fixed: dict[str, Any]) -> Command:
+    The command's `**` parameter stands for the flags of `more`.
+    """
     flags = {n: p for n, p in inspect.signature(parse_options).parameters.items() if n not in fixed}
-    own = list(inspect.signature(command).parameters.values())[1:]
+    lists = (list(inspect.signature(each).parameters.values())[1:] for each in (command, more))
+    own = [p for each in lists for p in each if p.kind != p.VAR_KEYWORD]
 
     @functools.wraps(command)
     def with_flags(**arguments: Any) -> int:

@@ -9,11 +9,11 @@ from wiresum_topologies.units import InputError, within
 
 from ..emulator import sandbox
 from ..emulator.fabric import Fabric
-from ..emulator.launch import see_through
+from ..emulator.launch import run_workers
 from ..emulator.mpi import MpiWorkers, require_mpirun
 from ..emulator.workers import Workers
 from ..model.options import FabricOptions
-from ..model.reports import require_writable, write_report
+from ..model.reports import write_report
 from .flags import Report, takes_fabric_options
 
 
@@ -26,11 +26,10 @@ def command(
 ) -> int:
     if shutil.which(program[0], path=sandbox.search_path()) is None:
         raise InputError(f"{program[0]!r} is not a program on PATH, or is not executable")
-    require_writable(report)
     if mpi:
         with within("--mpi"):
             require_mpirun()
     fabric = Fabric(options)
-    outcome = see_through(fabric, (MpiWorkers if mpi else Workers)(fabric, program))
+    outcome = run_workers(fabric, (MpiWorkers if mpi else Workers)(fabric, program))
     write_report(report, options, **outcome)
     return int(outcome["status"])

@@ -8,7 +8,6 @@ from wiresum_topologies.units import require_between, within
 
 from ..experiments.soak import run_soak
 from ..model.options import FabricOptions
-from ..model.reports import require_writable
 from .flags import Report, takes_fabric_options
 
 
@@ -20,5 +19,4 @@ def command(
 ) -> int:
     with within("--collectives"):
         require_between(1, collectives, 1_000_000)
-    require_writable(report)
     return run_soak(options, collectives, report)

@@ -1,11 +1,17 @@
-"""`wiresum tree`"""
+"""`wiresum tree`: lists and draws one block's packets."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from ..inspect.tree import show_tree
+from wiresum.wire import Kind
+
+from ..inspect.plots import draw_tree
+from ..inspect.tree import find_block
+from ..terminal import console, table
+
+_RISING = (Kind.CONTRIBUTION, Kind.BYPASS, Kind.REPAIR)
 
 
 def command(
@@ -14,4 +20,19 @@ def command(
     job: Annotated[str | None, Option(metavar="HEX", help="If several have that block.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE.png", help="By default in DIR.")] = None,
 ) -> None:
-    show_tree(captures, block, job, out)
+    topology, crossings = find_block(captures, block, job)
+    start = crossings[0].time
+    unit, scale = ("ms", 1e3) if crossings[-1].time - start >= 1e-3 else ("µs", 1e6)
+    rows = [
+        [scale * (c.time - start), c.sender, c.receiver, c.kind.name.lower(), c.ranks]
+        for c in crossings
+    ]
+    console().print(table([unit, "from", "to", "packet", "contributors"], rows))
+    carrying = [
+        (c.sender, c.receiver, len(c.ranks) if c.kind in _RISING else 0)
+        for c in crossings
+        if c.kind not in (Kind.REQUEST, Kind.QUERY)
+    ]
+    out = out or captures / f"block-{block}.png"
+    draw_tree(topology, carrying, f"Block {block} of job {crossings[0].job:016x}", out)
+    print(f"drawn in {out}")

@@ -8,15 +8,16 @@ from typer import Option
 from wiresum_topologies.units import parse_duration, parse_names, within
 
 from ..model.options import FabricOptions
-from ..model.reports import require_writable
 from ..tune.survey import TUNED, run_tune
-from .flags import StepFactor, parse_sizes, takes_fabric_options
+from .flags import StepFactor, parse_sizes, require_writable, takes_fabric_options
 
 
 @takes_fabric_options
 def command(
     options: FabricOptions,
-    out: Annotated[Path, Option(metavar="FILE.json", help="The tuning.")] = Path("tuning.json"),
+    out: Annotated[
+        Path, Option(metavar="FILE.json", help="The tuning.", callback=require_writable)
+    ] = Path("tuning.json"),
     extend: Annotated[
         Path | None, Option(metavar="FILE.json", help="Train on this tuning's samples too.")
     ] = None,
@@ -31,5 +32,4 @@ def command(
     with within("--budget"):
         seconds = parse_duration(budget)
     sizes = parse_sizes(minbytes, maxbytes, stepfactor, ("64", "1M"))
-    require_writable(out, "--out")
     return run_tune(options, names, sizes, seconds, out, extend)

@@ -1,20 +1,19 @@
 """One run on a fabric: workers, the faults and the traffic around them, and what came of it."""
 
 import signal
-import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from wiresum_topologies.graph import owner
 
+from .. import python_module
 from ..model.faults import Hop
 from ..model.reports import fabric_report
 from .background import FlowSender
 from .fabric import Fabric
 from .injector import Injector, Signaller
 from .mpi import MpiWorkers
-from .output import LineHandler
 from .workers import Workers
 
 
@@ -63,13 +62,7 @@ def no_workers(host: str, number: signal.Signals) -> None:
     """For a fabric that runs none."""
 
 
-def run_workers(
-    fabric: Fabric, command: Sequence[str], on_output: LineHandler | None = None
-) -> dict[str, Any]:
-    return see_through(fabric, Workers(fabric, command, on_output))
-
-
-def see_through(fabric: Fabric, workers: Workers | MpiWorkers) -> dict[str, Any]:
+def run_workers(fabric: Fabric, workers: Workers | MpiWorkers) -> dict[str, Any]:
     """From the workers' start to their end, with the options' faults and background traffic."""
     run = EmulatedRun(fabric, workers.signal_host)
     return run.finish(workers.wait())
@@ -81,12 +74,10 @@ class StartBarrier:
     Their first argument is a file. They wait for it to appear.
     """
 
-    def __init__(
-        self, fabric: Fabric, module: str, arguments: Sequence[str], jobs: int = 1
-    ) -> None:
+    def __init__(self, fabric: Fabric, module: str, *arguments: int, jobs: int = 1) -> None:
         start = fabric.home.path / "start"
         self.last_lines = [b""] * jobs * fabric.options.ranks
-        command = [sys.executable, "-P", "-m", module, str(start), *arguments]
+        command = python_module(module, start, *arguments)
         self.workers = Workers(fabric, command, self.last_lines.__setitem__, jobs)
         while not all(self.last_lines) and not self.workers.any_ended():
             time.sleep(0.01)

@@ -5,7 +5,7 @@ import resource
 from .. import LabError
 from ..model.options import FabricOptions
 
-# A relay has a pipe open for each.
+# A relay has a pipe open for each of its ranks.
 RANKS_PER_RELAY = 128
 
 _OWN_FILES = 48  # the interpreter's, the logs, and the pipes of the processes being started

@@ -17,13 +17,13 @@ from .. import LabError
 _ETHERNET_BYTES = 14
 _FIRST_TABLE = 100  # of the routing tables, one for each NIC
 
-# Too long to be a name of the topology's.
+# The node that holds the inner ends of spliced links. No topology can have a name this long.
 _CABLES = "faulty_cables"
 
 # A switch in user space forwards frames as they are, so they must be whole and checksummed.
 _OFFLOADS_OFF = "rx off tx off sg off tso off gso off gro off"
 
-# Or every interface would greet its neighbours, and the switches would count that.
+# With IPv6, every interface would greet its neighbours, and the switches would count that.
 NO_IPV6 = "f=/proc/sys/net/ipv6/conf; [ ! -d $f ] || echo 1 | tee $f/{all,default}/disable_ipv6"
 
 

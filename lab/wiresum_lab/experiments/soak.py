@@ -55,9 +55,7 @@ def run_soak(options: FabricOptions, collectives: int, report: Path | None) -> i
     if len(options.workers) < 2:
         raise InputError("--workers: a soak needs at least two")
     fabric = Fabric(options, splice_all=True)
-    barrier = StartBarrier(
-        fabric, "wiresum_lab.experiments.soak_worker", [str(collectives), str(options.seed)]
-    )
+    barrier = StartBarrier(fabric, "experiments.soak_worker", collectives, options.seed)
     injector, kinds = barrier.run.injector, Counter[str]()
 
     def inject(text: str) -> threading.Thread:
@@ -69,16 +67,16 @@ def run_soak(options: FabricOptions, collectives: int, report: Path | None) -> i
         waiting = any(line.startswith(b"ready") for line in barrier.last_lines)
         return waiting and not barrier.workers.any_ended()
 
-    raging: list[threading.Thread] = []
+    in_force: list[threading.Thread] = []
     for text, seconds in itertools.takewhile(lambda _: summing(), _storm(options)):
         now = injector.elapsed()
-        raging.append(
+        in_force.append(
             inject(text if "restart" in text else f"{text}@{now:.3f}s..{now + seconds:.3f}s")
         )
         time.sleep(0.4)
-        while len(raging := [thread for thread in raging if thread.is_alive()]) >= _AT_ONCE:
+        while len(in_force := [thread for thread in in_force if thread.is_alive()]) >= _AT_ONCE:
             time.sleep(0.05)
-    for thread in raging:
+    for thread in in_force:
         thread.join()
 
     # From here the workers sum only on the hosts, so whatever a switch still holds is an orphan.

@@ -27,8 +27,8 @@ def run_trial(run: Run, report: Path) -> None:
         simulate_to(report, run)
         return
     fabric = Fabric(run.options)
-    arguments = [str(number) for number in (run.size, run.calls, run.options.seed)]
-    barrier = StartBarrier(fabric, "wiresum_lab.experiments.trial_worker", arguments, run.jobs)
+    arguments = run.size, run.calls, run.options.seed
+    barrier = StartBarrier(fabric, "experiments.trial_worker", *arguments, jobs=run.jobs)
     outcome = barrier.finish()
     jobs = []
     if outcome["status"] == 0:

@@ -1,4 +1,4 @@
-"""`wiresum doctor`: what this machine has, what it lacks, and how to get that."""
+"""What this machine has, what it lacks, and how to get that."""
 
 import importlib.util
 import os
@@ -14,7 +14,6 @@ from ..emulator import kernel, mpi, sandbox
 from ..emulator.switches import THRIFT_FLAG, ask_bmv2
 from ..model.options import BMV2
 from ..sim.building import has_ns3
-from ..terminal import console, table
 
 _P4LANG = "https://github.com/p4lang"
 _ROOMY_BUFFER = 1 << 20
@@ -74,7 +73,7 @@ def _open_mpi() -> str | None:
     return f"{mpirun.path}: {mpirun.version}" if mpirun else None
 
 
-def _findings() -> Iterator[Finding]:
+def examine() -> Iterator[Finding]:
     path = sandbox.search_path()
     for tool, package in {**sandbox.TOOLS, compiler()[0]: "g++"}.items():
         remedy = f"sudo apt-get install --no-install-recommends {package}"
@@ -99,14 +98,3 @@ def _findings() -> Iterator[Finding]:
         ),
     ]
     yield from (Finding(*finding, required=False) for finding in optional)
-
-
-def examine() -> bool:
-    """Prints the findings, and returns whether a fabric can run."""
-    findings = list(_findings())
-    rows = [
-        (f.what, "ok" if f.found else "MISSING" if f.required else "optional", f.found or f.remedy)
-        for f in findings
-    ]
-    console().print(table(["needs", "state", "found, or how to get it"], rows))
-    return all(finding.found for finding in findings if finding.required)

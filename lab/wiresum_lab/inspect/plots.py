@@ -1,4 +1,4 @@
-"""Pictures of runs and of fabrics. Slow to import, so commands load it when they draw."""
+"""Pictures of runs and of fabrics."""
 
 import io
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""`wiresum tree`: the way that one block took, read from the captures of `--pcap`."""
+"""The way that one block took, read from the captures of `--pcap`."""
 
 import struct
 from collections.abc import Iterator
@@ -13,12 +13,10 @@ from wiresum_topologies.graph import Topology
 from wiresum_topologies.units import InputError
 
 from ..model.captures import captured_topology, file_for
-from ..terminal import console, table
 
 _UDP_PAYLOAD = 42
 _HEADER_BYTES = len(Block(masks=0))
 _ID = struct.Struct(">I4xQQ")  # the magic, the job and the sequence; Scapy is too slow for all
-_RISING = (Kind.CONTRIBUTION, Kind.BYPASS, Kind.REPAIR)
 
 
 class Crossing(NamedTuple):
@@ -60,24 +58,3 @@ def find_block(folder: Path, sequence: int, job: str | None) -> tuple[Topology, 
     if len(chosen) != 1:
         raise InputError(f"--job: pick one of the jobs that have this block: {', '.join(jobs)}")
     return topology, [crossing for crossing in found if crossing.job == int(chosen[0], 16)]
-
-
-def show_tree(folder: Path, sequence: int, job: str | None, out: Path | None) -> None:
-    from .plots import draw_tree
-
-    topology, crossings = find_block(folder, sequence, job)
-    start = crossings[0].time
-    unit, scale = ("ms", 1e3) if crossings[-1].time - start >= 1e-3 else ("µs", 1e6)
-    rows = [
-        [scale * (c.time - start), c.sender, c.receiver, c.kind.name.lower(), c.ranks]
-        for c in crossings
-    ]
-    console().print(table([unit, "from", "to", "packet", "contributors"], rows))
-    carrying = [
-        (c.sender, c.receiver, len(c.ranks) if c.kind in _RISING else 0)
-        for c in crossings
-        if c.kind not in (Kind.REQUEST, Kind.QUERY)
-    ]
-    out = out or folder / f"block-{sequence}.png"
-    draw_tree(topology, carrying, f"Block {sequence} of job {crossings[0].job:016x}", out)
-    print(f"drawn in {out}")

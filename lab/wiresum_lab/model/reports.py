@@ -2,15 +2,12 @@
 
 import itertools
 import json
-import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-from wiresum_topologies.units import InputError
 
 from ..files import write_file
 from .faults import Hop
@@ -21,16 +18,6 @@ VERSION = 1
 
 # Those of `comm.stats()` that a job's report sums over its ranks.
 JOB_COUNTS = ("blocks", "repairs", "requests", "queries", "collisions", "restorations", "discarded")
-
-
-def require_writable(path: Path | None, flag: str = "--report") -> None:
-    """Before the run, so that no measurement is lost to a typing mistake."""
-    if path is None:
-        return
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"{flag}: {path} is a folder, or is in a folder that does not exist")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(f"{flag}: {path} cannot be written")
 
 
 def write_report(path: Path | None, options: FabricOptions, **results: object) -> None:

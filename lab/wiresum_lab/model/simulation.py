@@ -1,6 +1,10 @@
 """What only a simulated run has: its hardware, and what its jobs call."""
 
+import inspect
 from dataclasses import dataclass
+from typing import Annotated
+
+from typer import Option
 
 from wiresum._communicator import algorithms_of
 from wiresum.wire import MAX_WORDS, WORD_BYTES
@@ -18,18 +22,6 @@ from wiresum_topologies.units import (
 from .matrices import PATTERNS
 from .options import FabricOptions
 from .workloads import COLLECTIVES
-
-KEYS = (
-    "payload",
-    "delay",
-    "jitter",
-    "buffer",
-    "noise",
-    "collective",
-    "algorithm",
-    "traffic",
-    "groups",
-)
 
 _MOST_TIMEOUT_BITS = 512_000_000
 _SIMULATED = [name for name, collective in COLLECTIVES.items() if collective.has_algorithms]
@@ -51,15 +43,23 @@ class Settings:
 
 def parse_settings(
     options: FabricOptions,
-    payload: str | None = None,
-    delay: str = "300ns",
-    jitter: str = "0s",
-    buffer: str | None = None,
-    noise: str | None = None,
-    collective: str = "allreduce",
-    algorithm: str | None = None,
-    traffic: str = "zipf",
-    groups: int = 1,
+    payload: Annotated[
+        str | None, Option(metavar="BYTES", help="In a packet. By default, what fits the MTU.")
+    ] = None,
+    delay: Annotated[str, Option(metavar="TIME", help="Of every link.")] = "300ns",
+    jitter: Annotated[str, Option(metavar="TIME", help="The most that is added to that.")] = "0s",
+    buffer: Annotated[
+        str | None, Option(metavar="BYTES", help="Before every link. By default, 64 jumbo frames.")
+    ] = None,
+    noise: Annotated[
+        str | None, Option(metavar="SHARE:TIME", help="Such as 1%:1us: ranks' packets leave late.")
+    ] = None,
+    collective: Annotated[str, Option(metavar="NAME", help="Of float32.")] = "allreduce",
+    algorithm: Annotated[
+        str | None, Option(metavar="NAME", help="By default network, where that applies.")
+    ] = None,
+    traffic: Annotated[str, Option(metavar="zipf|uniform", help="Of an alltoallv.")] = "zipf",
+    groups: Annotated[int, Option(metavar="N", help="Split the hosts into so many jobs.")] = 1,
 ) -> Settings:
     if not all(link.rate for link in options.topology.links):
         raise InputError("--link-rate: a simulated link needs a rate")
@@ -88,6 +88,9 @@ def parse_settings(
     with within("--groups"):
         require_between(1, groups, max(1, len(options.workers) // 2))
     return Settings(size, seconds, scatter, room, lateness, collective, algorithm, traffic, groups)
+
+
+KEYS = tuple(inspect.signature(parse_settings).parameters)[1:]
 
 
 def _payload(size: int) -> int:

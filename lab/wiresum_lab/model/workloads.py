@@ -217,7 +217,7 @@ class Case:
         return [self._fresh_operands() for _ in range(calls)]
 
     def wrong(self, operands: Sequence[Operands]) -> int:
-        """How many elements are."""
+        """How many elements of the calls' results are wrong."""
         expected = self._workload.expected
         if expected is None:
             return 0

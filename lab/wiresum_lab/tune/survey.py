@@ -4,16 +4,16 @@ import dataclasses
 import itertools
 import json
 import statistics
-import sys
 from pathlib import Path
 
 from wiresum._planning.algorithms import ALGORITHMS
 from wiresum._planning.dispatcher import Model
 from wiresum_topologies.units import InputError, within
 
+from .. import python_module
 from ..bench.stopwatch import BATCH_BYTES
 from ..emulator.fabric import Fabric
-from ..emulator.launch import see_through
+from ..emulator.launch import run_workers
 from ..emulator.workers import Workers
 from ..model.options import FabricOptions, require_memory
 from ..terminal import console, say, table
@@ -90,9 +90,9 @@ def run_tune(
         samples.append(sample)
 
     surveys = [dataclasses.asdict(each) for each in _surveys(options, collectives, sizes, budget)]
-    command = [sys.executable, "-P", "-m", "wiresum_lab.tune.worker", json.dumps(surveys)]
+    command = python_module("tune.worker", json.dumps(surveys))
     fabric = Fabric(options)
-    if status := int(see_through(fabric, Workers(fabric, command, on_output))["status"]):
+    if status := int(run_workers(fabric, Workers(fabric, command, on_output))["status"]):
         return status
     if not samples:
         raise InputError("at these sizes there is nothing to choose among; try a larger -e")
