@@ -69,6 +69,19 @@ def unshaped() -> Figures:
         yield f"unshaped: gloo's time{name} over ours", theirs / ours, source
 
 
+def ordinary() -> Figures:
+    """Where no switch sums: on ordinary Ethernet, and inside one machine."""
+    for mib in 1, 16, 64:
+        ours, gloo = last_line(HERE / "bridged.py", mib * MIB, 1500)
+        source = f"{1e3 * gloo:.1f} and {1e3 * ours:.1f} ms"
+        yield f"{mib} MiB on a bridge: gloo's time over ours", gloo / ours, source
+    for kib in 64, 1024, 16384:
+        rows = bench(kib << 10, "--workers h0 --ranks-per-host 2 --against mpi")
+        ours, mpi = (row["seconds"] for row in rows)
+        source = f"{1e6 * mpi:.0f} and {1e6 * ours:.0f} µs"
+        yield f"{kib} KiB in one host: Open MPI's time over ours", mpi / ours, source
+
+
 def latency() -> Figures:
     ours, gloo = on_fabric("unshaped", "latency_worker.py")
     yield "8 bytes: our time over gloo's", ours / gloo, f"{1e6 * ours:.0f} and {1e6 * gloo:.0f} µs"
@@ -132,6 +145,7 @@ MEASURES = {
         switch,
         shaped,
         unshaped,
+        ordinary,
         latency,
         precision,
         ranges,
