@@ -36,9 +36,8 @@ _LEARNING = 10
 
 @dataclass
 class _Switch:
-    installed: list[Entry] = field(default_factory=list)
+    installed: list[Entry] = field(default_factory=list)  # as last read or written
     in_doubt: bool = True  # it may hold something other than `installed`
-    was_empty: bool = False  # when it was read, and it has not been written since
     deposed: bool = False  # another client is its primary
     refusal: str = ""  # the last one, until it holds what is planned
     retry_at: float = 0.0
@@ -108,7 +107,7 @@ class Reconciler:
     def adopt(self, switch: str, found: list[Entry]) -> list[Entry]:
         """The entries to write to a switch that was read. It keeps those that it has."""
         planned = self._planned(switch)
-        self.switches[switch].was_empty = not found
+        self.switches[switch].installed = found
         # Reading gives no default entries, and a switch that lacks them drops every packet.
         return [*found, *(entry for entry in planned if not entry.match)] if found else planned
 
@@ -123,9 +122,9 @@ class Reconciler:
     def wrote(self, switch: str, entries: list[Entry]) -> None:
         """The switch holds what `adopt` or `due` gave."""
         state = self.switches[switch]
-        if state.was_empty and self._watching:
+        if not state.installed and self._watching:
             self._notice("switch-restarted", switch, "it had lost its program, and has it again")
-        state.installed, state.in_doubt, state.was_empty = entries, False, False
+        state.installed, state.in_doubt = entries, False
         if entries is self._plan[switch]:
             state.refusal = ""
 

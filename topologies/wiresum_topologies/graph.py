@@ -183,7 +183,7 @@ class Topology:
         """The number that the link has on its switch, or on its host."""
         if self.tier[node] < 0:
             return self.nics_of(owner(node)).index(node)
-        return self._port_to[node][neighbour]
+        return next(port for port, each in self.neighbours[node].items() if each == neighbour)
 
     def interface(self, node: str, neighbour: str) -> str:
         return f"{owner(node)}-eth{self.port(node, neighbour)}"
@@ -200,12 +200,6 @@ class Topology:
     @cached_property
     def _order(self) -> Any:
         return {node: index for index, node in enumerate(self.nics + self.switches)}
-
-    @cached_property
-    def _port_to(self) -> dict[str, dict[str, int]]:
-        return {
-            at: {peer: port for port, peer in own.items()} for at, own in self.neighbours.items()
-        }
 
     def _check_names(self) -> None:
         uses = Counter(self.hosts + self.switches)
