@@ -11,9 +11,10 @@ endfunction()
 # These do no I/O. Sockets drive them in a worker, and ns-3 in the simulator.
 add_engine_folder(base)
 add_engine_folder(codec base)
-add_engine_folder(aggregation codec)
+add_engine_folder(call codec)
+add_engine_folder(aggregation call)
 add_engine_folder(collective aggregation)
-add_engine_folder(p2p base)
+add_engine_folder(p2p call)
 add_engine_folder(core collective p2p)
 
 add_engine_folder(transport aggregation)

@@ -18,7 +18,7 @@ from . import _exiting
 from ._bootstrap.rendezvous import World
 from ._engine import Collective, Engine, Outcome, Status, Transfer
 from ._errors import BadValueError, Error, error_for
-from ._persistent.backlog import Backlog, keep_for_ever, within
+from ._persistent.queue_state import Backlog, keep_for_ever, within
 
 # How long the calls under way may go on once their program seems to have given up, in seconds.
 _GRACE = 2.0

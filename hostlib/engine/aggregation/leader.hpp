@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "pace.hpp"
+#include "congestion_control.hpp"
 
 namespace wiresum {
 

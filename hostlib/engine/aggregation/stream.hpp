@@ -2,9 +2,9 @@
 // datagrams and a deadline.
 #pragma once
 
-#include "advice.hpp"
 #include "leader.hpp"
 #include "segment.hpp"
+#include "uplink_advice.hpp"
 
 namespace wiresum {
 

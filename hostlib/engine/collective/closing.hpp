@@ -3,7 +3,7 @@
 // lost on its way, so no rank's call may return and let its process end.
 #pragma once
 
-#include "mail.hpp"
+#include "mailbox.hpp"
 
 namespace wiresum {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "fast.hpp"
-#include "mail.hpp"
+#include "mailbox.hpp"
 
 namespace wiresum {
 

@@ -2,8 +2,8 @@
 // Sockets drive it in a worker, and a simulated network in the tests.
 #pragma once
 
-#include "rounds.hpp"
-#include "routes.hpp"
+#include "persistent_collectives.hpp"
+#include "persistent_transfers.hpp"
 #include "transfers.hpp"
 
 namespace wiresum {

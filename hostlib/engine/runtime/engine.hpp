@@ -8,8 +8,8 @@
 
 #include "core.hpp"
 #include "datagrams.hpp"
-#include "deferred.hpp"
 #include "deliveries.hpp"
+#include "pending_calls.hpp"
 #include "poller.hpp"
 
 namespace wiresum {

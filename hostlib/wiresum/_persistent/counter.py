@@ -6,7 +6,7 @@ import math
 from .. import _arguments
 from .._engine import ADD_TO_TRIGGER, WAIT_FOR_TRIGGER, Trigger
 from .._errors import BadTypeError, TimeoutError
-from .backlog import within
+from .queue_state import within
 
 AMOUNTS = range(1 << 64)
 

@@ -17,7 +17,7 @@ from .._engine import SERIES_KEYS, Dtype, Transfer
 from .._errors import BadTypeError, BadValueError, Error, MismatchError, TimeoutError
 from .._planning.planner import Plan
 from .._work import Work
-from .backlog import Backlog
+from .queue_state import Backlog
 
 # A description travels under a tag that no `send` can have: this bit, the end that it is from, a
 # side of a halo, and the request's own tag.

@@ -1,4 +1,4 @@
-#include "routes.hpp"
+#include "persistent_transfers.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "mail.hpp"
+#include "mailbox.hpp"
 
 namespace wiresum {
 namespace {

@@ -1,4 +1,4 @@
-#include "pace.hpp"
+#include "congestion_control.hpp"
 
 #include <algorithm>
 

@@ -15,7 +15,7 @@
 #include <functional>
 #include <set>
 
-#include "mail.hpp"
+#include "mailbox.hpp"
 
 namespace wiresum {
 

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "mail.hpp"
+#include "mailbox.hpp"
 
 namespace wiresum {
 

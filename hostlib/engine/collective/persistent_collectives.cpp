@@ -1,4 +1,4 @@
-#include "rounds.hpp"
+#include "persistent_collectives.hpp"
 
 #include <algorithm>
 #include <utility>
