@@ -18,7 +18,7 @@ from . import _exiting
 from ._bootstrap.rendezvous import World
 from ._engine import Collective, Engine, Outcome, Status, Transfer
 from ._errors import BadValueError, Error, error_for
-from ._persistent.queue_state import Backlog, keep_for_ever, within
+from ._persistent.queue_state import QueueState, keep_for_ever, within
 
 # How long the calls under way may go on once their program seems to have given up, in seconds.
 _GRACE = 2.0
@@ -53,9 +53,9 @@ class Calls:
         self._lock = threading.RLock()
         self._unfinished: dict[int, Ticket] = {}
         self._arrived: dict[int, Outcome] = {}  # not yet in their tickets
-        self._queues: weakref.WeakSet[Backlog] = weakref.WeakSet()
-        self._backlogs: set[Backlog] = set()  # those of them with steps or started requests
-        self.orphans: list[Backlog] = []  # whose `Queue` is gone
+        self._queues: weakref.WeakSet[QueueState] = weakref.WeakSet()
+        self._busy: set[QueueState] = set()  # those of them with steps or started requests
+        self.orphans: list[QueueState] = []  # whose `Queue` is gone
         self._numbers = itertools.count()
         self._closed = False
         for older in list(_OPEN):
@@ -92,28 +92,28 @@ class Calls:
             self._engine.fail(outcome)
         return error_for(outcome, self._global_ranks)
 
-    def new_backlog(self) -> Backlog:
+    def new_queue(self) -> QueueState:
         self._require_own_process()
         with self._lock:
             self._require_open()
             self._bury_orphans()
-            self._queues.add(backlog := Backlog(self._engine))
-        return backlog
+            self._queues.add(state := QueueState(self._engine))
+        return state
 
-    def retain(self, backlog: Backlog) -> None:
+    def retain(self, state: QueueState) -> None:
         """Before each of its steps is enqueued."""
         self.require_usable()
-        self._backlogs.add(backlog)
+        self._busy.add(state)
 
-    def release(self, backlog: Backlog) -> None:
-        self._backlogs.discard(backlog)
+    def release(self, state: QueueState) -> None:
+        self._busy.discard(state)
 
-    def drain(self, backlog: Backlog, timeout: float) -> bool:
+    def drain(self, state: QueueState, timeout: float) -> bool:
         self._require_own_process()
-        return backlog.drain(timeout)
+        return state.drain(timeout)
 
-    def failure_of(self, backlog: Backlog) -> Error | None:
-        outcome = backlog.queue.failure()
+    def failure_of(self, state: QueueState) -> Error | None:
+        outcome = state.queue.failure()
         return None if outcome is None else error_for(outcome, self._global_ranks)
 
     def fail(self, why: str) -> None:
@@ -128,7 +128,7 @@ class Calls:
         if os.getpid() != self._process:
             return
         self._collect()
-        drops = cause is not None and (self._unfinished or self._backlogs)
+        drops = cause is not None and (self._unfinished or self._busy)
         cause = cause or sys.exception()
         if drops or not self._finish(_GRACE if _exiting.gives_up(cause) else math.inf):
             self._abort(f"it left the call on {type(cause).__name__}")
@@ -147,7 +147,7 @@ class Calls:
             self.close(crash)
         elif self._finish(0 if self._closed else _GRACE):
             return
-        elif all(backlog.queue.wait_idle(0) for backlog in list(self._backlogs)):
+        elif all(state.queue.wait_idle(0) for state in list(self._busy)):
             # Only the C library learns the status, once the interpreter is gone.
             keep_for_ever(self)
             self._engine.decide_at_exit(Outcome(Status.PEER_LOST, [self.rank], ["it has failed"]))
@@ -161,10 +161,10 @@ class Calls:
         try:
             with self._lock:
                 self._closed = True
-            for backlog in list(self._backlogs):
-                if backlog.queue.is_own_thread():
-                    self._abandon(backlog)
-                elif not backlog.drain(until - time.monotonic()):
+            for state in list(self._busy):
+                if state.queue.is_own_thread():
+                    self._abandon(state)
+                elif not state.drain(until - time.monotonic()):
                     return False
             self._stop_queues()
             self._engine.close()
@@ -182,26 +182,26 @@ class Calls:
         self._stop_queues()
         self.fail(why)
         self._engine.close()
-        for backlog in list(self._backlogs):
-            if backlog.queue.is_own_thread() or not backlog.drain(_KERNEL_GRACE):
-                self._abandon(backlog)
+        for state in list(self._busy):
+            if state.queue.is_own_thread() or not state.drain(_KERNEL_GRACE):
+                self._abandon(state)
         self._finish(math.inf)
 
     def _stop_queues(self) -> None:
         with self._lock:
-            for backlog in self._queues:
-                backlog.queue.stop()
+            for state in self._queues:
+                state.queue.stop()
 
-    def _abandon(self, backlog: Backlog) -> None:
+    def _abandon(self, state: QueueState) -> None:
         """For when a compute step is still running, and cannot be waited for."""
-        keep_for_ever(backlog)
-        self.release(backlog)
+        keep_for_ever(state)
+        self.release(state)
 
     def _bury_orphans(self) -> None:
-        for backlog in [each for each in self.orphans if each.queue.wait_idle(0)]:
-            self.orphans.remove(backlog)
-            if backlog.retire():
-                self.release(backlog)
+        for state in [each for each in self.orphans if each.queue.wait_idle(0)]:
+            self.orphans.remove(state)
+            if state.retire():
+                self.release(state)
 
     def _collect(self) -> None:
         with self._lock:

@@ -19,7 +19,7 @@ from ._engine import ANY_RANK, Collective, Compiled, Dtype, Transfer
 from ._errors import OBJECTION, BadCountsError, BadValueError
 from ._persistent.halo import strips
 from ._persistent.queue import Queue, Requests
-from ._persistent.requests import TAGS, Matching, Request, Route, Series
+from ._persistent.requests import TAGS, Matching, PersistentCollective, PersistentTransfer, Request
 from ._planning import algorithms
 from ._planning.algorithms.shape import PRECISIONS
 from ._planning.dispatcher import Tuning, load_tuning
@@ -248,12 +248,14 @@ class Communicator:
         """A persistent send. With `ready`, each start promises that the receive has started."""
         dst, tag = _arguments.integer(dst, "dst", self._ranks), _arguments.integer(tag, "tag", TAGS)
         view = view_of(x, writable=False, persistent=True)
-        return Route(self._calls, view, True, dst, tag, bool(ready))._made_from(x)
+        return PersistentTransfer(self._calls, view, True, dst, tag, bool(ready))._made_from(x)
 
     def recv_init(self, x: Any, src: int, tag: int = 0) -> Request:
         """A persistent receive."""
         src, tag = _arguments.integer(src, "src", self._ranks), _arguments.integer(tag, "tag", TAGS)
-        return Route(self._calls, view_of(x, writable=True), False, src, tag)._made_from(x)
+        return PersistentTransfer(
+            self._calls, view_of(x, writable=True), False, src, tag
+        )._made_from(x)
 
     def allreduce_init(
         self, x: Any, op: str = "sum", algorithm: str = "auto", *, precision: str = "full"
@@ -263,12 +265,14 @@ class Communicator:
         plan = self._plan_reduction("allreduce", view, op, algorithm, precision)
         self._latest["allreduce_init"] = plan.algorithm
         title = plan.digest.replace("allreduce", "allreduce_init", 1)
-        return self._series(title, view, plan)._made_from(x)
+        return self._persistent(title, view, plan)._made_from(x)
 
     def barrier_init(self) -> Request:
         """A persistent `barrier`."""
         view = view_of(np.zeros(1, np.uint8), writable=True)
-        return self._series("barrier_init", view, self._plan("allreduce", 1, view, "auto", "max"))
+        return self._persistent(
+            "barrier_init", view, self._plan("allreduce", 1, view, "auto", "max")
+        )
 
     def halo_init(
         self,
@@ -282,7 +286,7 @@ class Communicator:
         """The requests that fill a tile's ghost cells from its neighbours, in a grid of `ranks`."""
         view, tag = view_of(tile, writable=True), _arguments.integer(tag, "tag", TAGS)
         return [
-            Route(self._calls, part, sending, peer, tag, side=side)._made_from(tile)
+            PersistentTransfer(self._calls, part, sending, peer, tag, side=side)._made_from(tile)
             for part, sending, peer, side in strips(
                 view, self.rank, self.size, ranks, width, periodic, corners
             )
@@ -407,9 +411,9 @@ class Communicator:
         self._latest[collective] = plan.algorithm
         return work
 
-    def _series(self, title: str, view: View, plan: Plan) -> Request:
+    def _persistent(self, title: str, view: View, plan: Plan) -> Request:
         of_key = self._planner.plan("broadcast", 1, ELEMENTS["uint64"], "opening", root=0)
-        return Series(self._calls, title, view, plan, of_key)
+        return PersistentCollective(self._calls, title, view, plan, of_key)
 
     def _object(self, flaw: str, result: _Buffer) -> Work[_Buffer]:
         """Takes part in the opening round with a digest that makes every rank raise `flaw`."""

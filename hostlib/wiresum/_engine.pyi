@@ -9,7 +9,7 @@ from ._planning.schedule import DeferredPlan, Schedule
 
 ANY_RANK: int
 HORIZON: int
-SERIES_KEYS: int
+PERSISTENT_KEYS: int
 ADD_TO_TRIGGER: int
 WAIT_FOR_TRIGGER: int
 
@@ -120,9 +120,9 @@ class Engine:
 
 class Request:
     @staticmethod
-    def of_route(call: Transfer, ready: bool, number: int, /) -> Request: ...
+    def of_transfer(call: Transfer, ready: bool, number: int, /) -> Request: ...
     @staticmethod
-    def of_series(call: Collective, key: int, /) -> Request: ...
+    def of_collective(call: Collective, key: int, /) -> Request: ...
     def started(self) -> bool: ...
 
 class Trigger:

@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 constexpr int kRanks = 3;
 constexpr size_t kCount = 4;
 
-enum Ticket : uint8_t { kCollective, kRound, kReceive, kTripIn, kSend, kTripOut, kTickets };
+enum Ticket : uint8_t { kCollective, kPersistent, kReceive, kStartIn, kSend, kStartOut, kTickets };
 
 // Gives out what is put into it, in pieces.
 struct Script : Channel {
@@ -39,7 +39,7 @@ uint64_t number_of(FuzzedDataProvider& input) {
   const auto small = input.ConsumeIntegralInRange<uint64_t>(0, 9);
   switch (input.ConsumeIntegralInRange(0, 4)) {
     case 1: return ~small;
-    case 2: return call_in_series(1, small);
+    case 2: return call_of_start(1, small);
     case 3: return input.ConsumeIntegral<uint64_t>();
     default: return small;
   }
@@ -72,18 +72,22 @@ void start_calls(Core& core, int peer, bool all_to_all_check, std::array<Bytes, 
       std::vector<Scratch>{}, 1, all_to_all_check, std::nullopt, false);
   const auto collective = [&](Ticket ticket, std::vector<uint64_t> counts) {
     const Tensor own = tensor(ticket);
-    return Collective{"", exchange, own, own, false, std::move(counts), ticket == kRound};
+    return Collective{"", exchange, own, own, false, std::move(counts), ticket == kPersistent};
   };
-  const auto trip = [&](Ticket ticket, bool sending) {
-    return Trip{std::make_shared<Route>(Route{tensor(ticket), sending, false, peer, 0, 1})};
+  const auto start = [&](Ticket ticket, bool sending) {
+    return TransferStart{std::make_shared<PersistentTransfer>(
+        PersistentTransfer{tensor(ticket), sending, false, peer, 0, 1})};
   };
   core.submit(kCollective, collective(kCollective, std::vector<uint64_t>(all_to_all_check ? 6 : 0)),
               1s);
-  core.submit(kRound, Round{std::make_shared<Series>(Series{collective(kRound, {}), 1})}, 1s);
+  core.submit(kPersistent,
+              CollectiveStart{std::make_shared<PersistentCollective>(
+                  PersistentCollective{collective(kPersistent, {}), 1})},
+              1s);
   core.submit(kReceive, Transfer{"", tensor(kReceive), false, kAnyRank, 0}, 1s);
   core.submit(kSend, Transfer{"", tensor(kSend), true, peer, 0}, 1s);
-  core.submit(kTripIn, trip(kTripIn, false), 1s);
-  core.submit(kTripOut, trip(kTripOut, true), 1s);
+  core.submit(kStartIn, start(kStartIn, false), 1s);
+  core.submit(kStartOut, start(kStartOut, true), 1s);
 }
 
 // It has what the error's message is made of.

@@ -7,40 +7,40 @@
 
 namespace wiresum {
 
-class Pace {
+class CongestionControl {
  public:
-  explicit Pace(const Job& job);
+  explicit CongestionControl(const Job& job);
 
   int window() const { return window_; }
 
   // Hosts with different windows would drift apart and miss each other in the switches. So
   // only one leader steers, and the others follow what its results announce.
-  int steerer() const { return steerer_; }
-  void steer_by(int rank) { steerer_ = rank; }
+  int window_owner() const { return window_owner_; }
+  void set_window_owner(int rank) { window_owner_ = rank; }
   void follow(int window);
   void measured(Time round_trip);
 
   // How long a block may stay unanswered, after `asked` earlier questions about it.
-  Time patience(int asked) const;
+  Time timeout(int asked) const;
 
   // An answer sent less than this long ago may have crossed the question for it.
   Time crossing() const { return least_round_trip() + job_.flush_timeout / 2; }
 
  private:
   Time least_round_trip() const;
-  void steer();
+  void adjust_window();
 
   const Job& job_;
   int window_;
-  int steerer_ = 0;
+  int window_owner_ = 0;
   std::array<Time, 16> round_trips_{};
   size_t samples_ = 0;
 
   // A round is one window of results.
-  int round_samples_ = 0;
-  Time round_least_ = kNever;
+  int epoch_samples_ = 0;
+  Time epoch_least_ = kNever;
   Time target_;
-  int rounds_starved_ = 0;
+  int epochs_starved_ = 0;
   int raised_for_ = 0;  // rounds
 };
 

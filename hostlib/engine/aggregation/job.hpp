@@ -21,7 +21,7 @@ struct Job {
   int most_window = 0;
   int head_start = 0;    // blocks that a host may send before a call's first result
   int most_queued = 0;   // blocks that the driver lets wait before the host's own link
-  Time target{};         // the round trip that the window aims for
+  Time target{};         // the round start that the window aims for
   Time flush_timeout{};  // the longest that a leaf holds a block
 
   int size() const { return static_cast<int>(addresses.size()); }

@@ -63,14 +63,14 @@ Packet& Leader::send(const Tally& tally, Kind kind, uint32_t address) {
   Packet& packet = outbox_.emplace_back(Datagram{address, result}).packet;
   packet.header().kind = kind;
   packet.header().ports = 0;
-  packet.header().window = static_cast<uint16_t>(pace_.window());
+  packet.header().window = static_cast<uint16_t>(congestion_.window());
   packet.header().uplink = load<Header>(job_.patterns[job_.rank].data()).uplink;
   return packet;
 }
 
 void Leader::answer(uint64_t sequence, int rank, Time now) {
   const auto tally = tallies_.find(sequence);
-  if (tally == tallies_.end() || tally->second.completed > now - pace_.crossing()) return;
+  if (tally == tallies_.end() || tally->second.completed > now - congestion_.crossing()) return;
   ++counters_.repairs;
   send(tally->second, Kind::kReply, job_.addresses[rank]);
 }

@@ -9,8 +9,8 @@ namespace wiresum {
 
 class Leader {
  public:
-  Leader(const Job& job, const Pace& pace, Outbox& outbox, Counters& counters)
-      : job_(job), pace_(pace), outbox_(outbox), counters_(counters) {}
+  Leader(const Job& job, const CongestionControl& congestion, Outbox& outbox, Counters& counters)
+      : job_(job), congestion_(congestion), outbox_(outbox), counters_(counters) {}
 
   // Both return the block's sum if this completed it. A `result` is sent out instead of that sum.
   const Packet* add_own(Packet contribution, std::optional<Packet> result, Time now);
@@ -40,7 +40,7 @@ class Leader {
   Packet& send(const Tally& tally, Kind kind, uint32_t address);
 
   const Job& job_;
-  const Pace& pace_;
+  const CongestionControl& congestion_;
   Outbox& outbox_;
   Counters& counters_;
   std::map<uint64_t, Tally> tallies_;

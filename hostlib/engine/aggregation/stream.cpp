@@ -6,8 +6,8 @@ Stream::Stream(Job job, Outbox& outbox, Counters& counters)
     : job_(std::move(job)),
       outbox_(outbox),
       counters_(counters),
-      pace_(job_),
-      leader_(job_, pace_, outbox, counters),
+      congestion_(job_),
+      leader_(job_, congestion_, outbox, counters),
       advice_(job_) {}
 
 void Stream::abandon() {
@@ -56,7 +56,7 @@ void Stream::take_result(const Packet& result, Time now) {
     return;
   }
   const int leader = block->leader;
-  if (leader == pace_.steerer()) pace_.follow(header.window);
+  if (leader == congestion_.window_owner()) congestion_.follow(header.window);
   if (header.kind == Kind::kResult) advice_.note(leader, header);
   finish(&result, now);
 }
@@ -74,7 +74,7 @@ void Stream::finish(const Packet* result, Time now) {
   if (result->header().words > 0) block.segment->unpack(block.index, result->payload());
   block.segment->finish_block();
   ++counters_.blocks;
-  pace_.measured(now - block.first_sent);
+  congestion_.measured(now - block.first_sent);
   // Every host sent this block, so each had all the results a horizon before it.
   if (sequence >= job_.horizon()) leader_.forget_before(sequence - job_.horizon() + 1);
 }
@@ -82,7 +82,7 @@ void Stream::finish(const Packet* result, Time now) {
 // Hosts begin a call at different times, and with a wide window they would stay that far apart.
 // The first result reaches them together.
 size_t Stream::room() const {
-  return in_step_ ? pace_.window() : std::min(pace_.window(), job_.head_start);
+  return in_step_ ? congestion_.window() : std::min(congestion_.window(), job_.head_start);
 }
 
 void Stream::advance(Time now) {
@@ -104,7 +104,7 @@ void Stream::advance(Time now) {
 void Stream::send_next(Time now) {
   const uint64_t sequence = next_sequence_++;
   const int leader = waiting_.front()->leader(sequence, job_.size());
-  const Block block{waiting_.front(), next_index_, leader, now, now, now + pace_.patience(0)};
+  const Block block{waiting_.front(), next_index_, leader, now, now, now + congestion_.timeout(0)};
   ask_at_ = unanswered_ == 0 ? block.ask_at : std::min(ask_at_, block.ask_at);
   sent_.push_back(block);
   ++unanswered_;
@@ -122,7 +122,7 @@ void Stream::send_next(Time now) {
 }
 
 void Stream::ask(uint64_t sequence, Block& block, Time now) {
-  block.ask_at = now + pace_.patience(++block.asked);
+  block.ask_at = now + congestion_.timeout(++block.asked);
   if (block.leader == job_.rank) {
     leader_.request_missing(sequence);
   } else {
@@ -136,7 +136,7 @@ void Stream::repair(uint64_t sequence, Time now) {
   Block* found = unanswered(sequence);
   if (found == nullptr) return;
   Block& block = *found;
-  if (block.leader == job_.rank || block.last_sent > now - pace_.crossing()) return;
+  if (block.leader == job_.rank || block.last_sent > now - congestion_.crossing()) return;
   block.last_sent = now;
   ++counters_.repairs;
   outbox_.push_back({job_.addresses[block.leader], contribution(Kind::kRepair, sequence, block)});

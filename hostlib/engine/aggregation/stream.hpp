@@ -16,7 +16,7 @@ class Stream {
   void add(Segment& segment) { waiting_.push_back(&segment); }
 
   // The leader whose results carry the window. It must lead blocks of the segments to come.
-  void steer_by(int rank) { pace_.steer_by(rank); }
+  void set_window_owner(int rank) { congestion_.set_window_owner(rank); }
 
   // Every host is known to have all results so far.
   void forget_results() { leader_.forget_before(next_sequence_); }
@@ -32,7 +32,7 @@ class Stream {
   // It may be earlier than need be.
   Time deadline() const { return unanswered_ == 0 ? kNever : ask_at_; }
 
-  int window() const { return pace_.window(); }
+  int window() const { return congestion_.window(); }
   uint64_t results() const { return next_sequence_ - unanswered_; }
   int hosts() const { return job_.size(); }
   size_t words() const { return job_.words; }
@@ -61,7 +61,7 @@ class Stream {
   Job job_;
   Outbox& outbox_;
   Counters& counters_;
-  Pace pace_;
+  CongestionControl congestion_;
   Leader leader_;
   std::deque<Segment*> waiting_;
   size_t next_index_ = 0;  // in the first waiting segment
@@ -70,7 +70,7 @@ class Stream {
   size_t unanswered_ = 0;
   bool in_step_ = false;  // a result has come since it last had nothing to do
   Time ask_at_ = kNever;  // no later than any of theirs
-  Advice advice_;
+  UplinkAdvice advice_;
 };
 
 }  // namespace wiresum

@@ -8,9 +8,9 @@
 namespace wiresum {
 
 // Among many hosts each leads seldom, so the calm ports are kept for a whole leaf.
-class Advice {
+class UplinkAdvice {
  public:
-  explicit Advice(const Job& job) {
+  explicit UplinkAdvice(const Job& job) {
     std::map<uint32_t, uint16_t> numbers;
     const uint8_t none = load<Header>(job.patterns.at(job.rank).data()).uplink;
     for (const uint32_t leaf : job.leaves) {

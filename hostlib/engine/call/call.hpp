@@ -36,7 +36,7 @@ struct Transfer {
 };
 
 // One end of a persistent send and receive.
-struct Route {
+struct PersistentTransfer {
   Tensor tensor;
   bool sending;
   bool ready;
@@ -46,45 +46,46 @@ struct Route {
 };
 
 // A persistent collective.
-struct Series {
+struct PersistentCollective {
   Collective call;
-  uint64_t key;  // the same on every rank: above zero, and below kSeriesKeys
+  uint64_t key;  // the same on every rank: above zero, and below kPersistentKeys
 };
 
 // One start of each.
-struct Trip {
-  std::shared_ptr<const Route> route;
+struct TransferStart {
+  std::shared_ptr<const PersistentTransfer> request;
 };
-struct Round {
-  std::shared_ptr<const Series> series;
+struct CollectiveStart {
+  std::shared_ptr<const PersistentCollective> request;
 };
 
-// Ends once the receiver has taken or refused every trip of a ready send so far.
-struct Inquiry {
-  std::shared_ptr<const Route> route;
+// Ends once the receiver has taken or refused every start of a ready send so far.
+struct Confirmation {
+  std::shared_ptr<const PersistentTransfer> request;
 };
 
 // Ends once nothing that was sent so far needs this process any more.
 struct Flush {};
 
-using Call = std::variant<Collective, Transfer, Trip, Round, Inquiry, Flush>;
+using Call =
+    std::variant<Collective, Transfer, TransferStart, CollectiveStart, Confirmation, Flush>;
 
 // Whom a call is made with.
-struct Party {
+struct Peers {
   bool collective;
-  uint64_t series;  // the key of a persistent collective, or zero
-  int peer;         // kAnyRank stands for all of them, or for a receive from any
+  uint64_t key;  // the key of a persistent collective, or zero
+  int peer;      // kAnyRank stands for all of them, or for a receive from any
   bool sending;
 };
 
-inline Party party_of(const Call& call) {
-  const auto of_pair = [](const auto& end) { return Party{false, 0, end.peer, end.sending}; };
+inline Peers peers_of(const Call& call) {
+  const auto of_pair = [](const auto& end) { return Peers{false, 0, end.peer, end.sending}; };
   if (const auto* transfer = std::get_if<Transfer>(&call)) return of_pair(*transfer);
-  if (const auto* trip = std::get_if<Trip>(&call)) return of_pair(*trip->route);
-  if (const auto* inquiry = std::get_if<Inquiry>(&call)) return of_pair(*inquiry->route);
+  if (const auto* start = std::get_if<TransferStart>(&call)) return of_pair(*start->request);
+  if (const auto* inquiry = std::get_if<Confirmation>(&call)) return of_pair(*inquiry->request);
   if (std::holds_alternative<Flush>(call)) return {false, 0, kAnyRank, true};
-  const auto* round = std::get_if<Round>(&call);
-  return {true, round != nullptr ? round->series->key : 0, kAnyRank, true};
+  const auto* each = std::get_if<CollectiveStart>(&call);
+  return {true, each != nullptr ? each->request->key : 0, kAnyRank, true};
 }
 
 enum class Status : uint8_t {

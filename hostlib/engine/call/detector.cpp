@@ -36,7 +36,7 @@ void Detector::answer(const Frame& probe, std::optional<Time> moved, Time now) {
   Bytes body;
   append_number(body, (now - moved.value_or(active_)).count());
   const FrameKind kind = moved ? FrameKind::kPresent : FrameKind::kAbsent;
-  mail_.send(probe.peer, kind, probe.header.call, probe.header.index, std::move(body));
+  mailbox_.send(probe.peer, kind, probe.header.call, probe.header.index, std::move(body));
 }
 
 // Progress is dated back from when the probe left, not from when its answer came. So it can only
@@ -137,7 +137,7 @@ void Detector::probe(Subject subject, Time now) {
   Probing& probing = probings_[subject];
   probing.sent_before = std::exchange(probing.sent, now);
   for (const int rank : ranks_of(subject)) {
-    mail_.send(rank, FrameKind::kProbe, subject.first, now.count());
+    mailbox_.send(rank, FrameKind::kProbe, subject.first, now.count());
   }
 }
 

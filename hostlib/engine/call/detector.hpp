@@ -39,7 +39,7 @@ struct Running {
 
 class Detector {
  public:
-  Detector(int rank, int size, Mail& mail) : rank_(rank), peers_(size), mail_(mail) {}
+  Detector(int rank, int size, Mailbox& mailbox) : rank_(rank), peers_(size), mailbox_(mailbox) {}
 
   int rank() const { return rank_; }
   int size() const { return int(peers_.size()); }
@@ -100,7 +100,7 @@ class Detector {
   std::vector<Peer> peers_;
   std::set<int> departed_;
   std::map<Subject, Probing> probings_;
-  Mail& mail_;
+  Mailbox& mailbox_;
   Time active_{};
   Time next_look_ = kNever;
 };

@@ -7,23 +7,23 @@ namespace wiresum {
 
 enum class FrameKind : uint32_t {
   // Of the collective number `call`:
-  kData,   // bytes for the steps of chunk `index`
-  kReady,  // you may send the chunks before `index`
+  kData,    // bytes for the steps of chunk `index`
+  kCredit,  // you may send the chunks before `index`
 
   // Of the sender's transfer number `call`:
-  kOffer,    // I have a tensor with the tag `index`; the body describes it
-  kPiece,    // its next elements
-  kGrant,    // you may send the elements before `index`
-  kRefusal,  // the body is the outcome: my receive does not fit it
-  kSettled,  // I no longer hold `index` bytes that you sent unasked
+  kOffer,       // I have a tensor with the tag `index`; the body describes it
+  kPiece,       // its next elements
+  kGrant,       // you may send the elements before `index`
+  kRefusal,     // the body is the outcome: my receive does not fit it
+  kEagerFreed,  // I no longer hold `index` bytes that you sent unasked
 
-  // Of the sender's route number `call`:
-  kLoad,       // the next piece, of trip `index`
-  kReadyLoad,  // the same from a ready send
-  kClear,      // you may send the pieces before `index`
-  kUnready,    // trip `index` came before its receive was started, and is dropped
-  kInquiry,    // answer once you have seen the trips before `index`
-  kReceipt,    // I have
+  // Of the sender's request number `call`:
+  kPersistentPiece,  // the next piece, of start `index`
+  kReadyPiece,       // the same from a ready send
+  kClearToSend,      // you may send the pieces before `index`
+  kUnready,          // start `index` came before its receive was started, and is dropped
+  kConfirm,          // answer once you have seen the starts before `index`
+  kConfirmed,        // I have
 
   // Of the communicator:
   kProbe,    // have you made the collective `call`? My clock reads `index`
@@ -46,15 +46,15 @@ constexpr uint64_t kDigestChunk = ~uint64_t{0};
 constexpr uint64_t kVerdictChunk = kDigestChunk - 1;
 constexpr uint64_t kClosingChunk = kDigestChunk - 2;
 
-// The `call` of a series' round has the top bit set, then the key, then the round's lowest byte.
-constexpr uint64_t kSeriesKeys = uint64_t{1} << 55;
-constexpr uint64_t call_in_series(uint64_t key, uint64_t round) {
-  return (kSeriesKeys | key) << 8 | (round & 0xff);
+// The `call` of a request' round has the top bit set, then the key, then the round's lowest byte.
+constexpr uint64_t kPersistentKeys = uint64_t{1} << 55;
+constexpr uint64_t call_of_start(uint64_t key, uint64_t start) {
+  return (kPersistentKeys | key) << 8 | (start & 0xff);
 }
 
 // Zero for a collective that is in none.
-constexpr uint64_t series_of(uint64_t call) {
-  return call >> 63 == 0 ? 0 : (call >> 8) - kSeriesKeys;
+constexpr uint64_t key_of(uint64_t call) {
+  return call >> 63 == 0 ? 0 : (call >> 8) - kPersistentKeys;
 }
 
 // Far above any chunk. A longer frame means that the stream is not ours.

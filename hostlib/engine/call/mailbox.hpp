@@ -11,13 +11,13 @@
 namespace wiresum {
 
 // What one peer sends for one chunk is a stream of bytes, so each end may cut it up in its own way.
-class Mail {
+class Mailbox {
  public:
   void send(int peer, FrameKind kind, uint64_t call, uint64_t index = 0, Bytes body = {});
   void send_data(int peer, uint64_t call, uint64_t chunk, const uint8_t* data, size_t size);
   std::deque<Frame>& outgoing() { return outgoing_; }
 
-  // Takes a frame of kData or kReady.
+  // Takes a frame of kData or kCredit.
   void deliver(Frame frame);
 
   // Hands the stream's next `size` bytes to `use`, if they have come.
@@ -41,21 +41,21 @@ class Mail {
   }
 
   // Whether the peer has asked for this chunk.
-  bool is_ready(int peer, uint64_t call, uint64_t chunk) const;
+  bool has_credit(int peer, uint64_t call, uint64_t chunk) const;
 
   // Ranks that disagreed leave data behind, and more may be on its way.
   void forget_before(uint64_t call);
-  void forget_series(uint64_t key);
+  void forget_key(uint64_t key);
 
  private:
-  struct Parcel {
+  struct Arrival {
     Bytes bytes;
     size_t taken = 0;
   };
 
   std::deque<Frame> outgoing_;
-  std::map<std::tuple<uint64_t, int, uint64_t>, Parcel> arrived_;  // by call, peer and chunk
-  std::map<std::pair<uint64_t, int>, FrameHeader> ready_;          // the latest, by series and peer
+  std::map<std::tuple<uint64_t, int, uint64_t>, Arrival> arrived_;  // by call, peer and chunk
+  std::map<std::pair<uint64_t, int>, FrameHeader> ready_;  // the latest, by request and peer
   uint64_t forgotten_ = 0;
 };
 

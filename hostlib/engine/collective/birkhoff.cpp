@@ -19,7 +19,7 @@ size_t lowest(size_t word, uint64_t bits) { return word * kWordBits + __builtin_
 
 }  // namespace
 
-Birkhoff::Birkhoff(Traffic traffic)
+Birkhoff::Birkhoff(TrafficMatrix traffic)
     : traffic_(std::move(traffic)),
       padded_(traffic_),
       words_(ceil_div(traffic_.hosts(), kWordBits)),

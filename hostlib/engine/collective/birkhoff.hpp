@@ -8,9 +8,9 @@
 namespace wiresum {
 
 // What each host, by row, has for each other, by column.
-class Traffic {
+class TrafficMatrix {
  public:
-  explicit Traffic(size_t hosts) : hosts_(hosts), cells_(hosts * hosts) {}
+  explicit TrafficMatrix(size_t hosts) : hosts_(hosts), cells_(hosts * hosts) {}
 
   size_t hosts() const { return hosts_; }
   uint64_t& at(size_t source, size_t destination) { return cells_[source * hosts_ + destination]; }
@@ -37,7 +37,7 @@ struct Stage {
 class Birkhoff {
  public:
   // The diagonal is ignored. No row or column may overflow.
-  explicit Birkhoff(Traffic traffic);
+  explicit Birkhoff(TrafficMatrix traffic);
 
   // The lengths of the stages that are still to come.
   uint64_t left() const { return left_; }
@@ -51,8 +51,8 @@ class Birkhoff {
   bool match(size_t source);
   void give_way(size_t destination);
 
-  Traffic traffic_;
-  Traffic padded_;  // with the idle time
+  TrafficMatrix traffic_;
+  TrafficMatrix padded_;  // with the idle time
   uint64_t left_ = 0;
 
   // Only cells of at least this are matched, and it is halved when they do not suffice. So long

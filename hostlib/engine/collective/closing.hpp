@@ -10,7 +10,7 @@ namespace wiresum {
 class Closing {
  public:
   // Starts once this rank has all its results.
-  Closing(uint64_t number, int rank, int size, Mail& mail);
+  Closing(uint64_t number, int rank, int size, Mailbox& mailbox);
 
   // Returns whether every rank has.
   bool advance();
@@ -22,7 +22,7 @@ class Closing {
   uint64_t number_;
   int rank_;
   int size_;
-  Mail& mail_;
+  Mailbox& mailbox_;
   int heard_ = 1;  // at rank 0: the ranks before this one have reported
 };
 

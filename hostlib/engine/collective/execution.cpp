@@ -10,16 +10,16 @@ constexpr size_t kBytesBeforeVerdict = 96 << 10;
 
 }  // namespace
 
-Execution::Execution(Collective call, uint64_t number, int rank, int size, Mail& mail,
+Execution::Execution(Collective call, uint64_t number, int rank, int size, Mailbox& mailbox,
                      Stream* stream)
     : call_(std::move(call)),
       schedule_(*call_.schedule),
       number_(number),
       rank_(rank),
       size_(size),
-      mail_(mail),
+      mailbox_(mailbox),
       stream_(stream),
-      opening_(call_, number, rank, size, mail) {
+      opening_(call_, number, rank, size, mailbox) {
   if (!call_.copy_input) return;
   const Tensor& input = call_.input;
   const uint8_t* values = input.read(0, input.count(), spares_[0]);
@@ -48,7 +48,7 @@ bool Execution::run_chunks() {
   }
   if (const auto& deferred_plan = schedule_.deferred_plan();
       deferred_plan && verdict && !was_agreed) {
-    deferred_plan_.emplace(*deferred_plan, rank_, opening_.counts());
+    planner_.emplace(*deferred_plan, rank_, opening_.counts());
   }
 
   bool progressed = !was_agreed;
@@ -67,7 +67,7 @@ bool Execution::run_chunks() {
 void Execution::finish() {
   if (outcome_) return;
   if (call_.closing_round) {
-    if (!closing_) closing_.emplace(number_, rank_, size_, mail_);
+    if (!closing_) closing_.emplace(number_, rank_, size_, mailbox_);
     if (!closing_->advance()) return;
     if (stream_ != nullptr) stream_->forget_results();
   }
@@ -86,8 +86,8 @@ bool Execution::needs(int peer) const {
 
 // Nothing for a chunk whose steps the schedule lists.
 std::vector<Step> Execution::plan(size_t index) const {
-  if (!deferred_plan_ || index < schedule_.chunks()) return {};
-  return deferred_plan_->steps(index - schedule_.chunks(), index);
+  if (!planner_ || index < schedule_.chunks()) return {};
+  return planner_->steps(index - schedule_.chunks(), index);
 }
 
 const std::vector<Step>& Execution::steps_of(const Chunk& chunk) const {
@@ -131,7 +131,7 @@ void Execution::ask_for(size_t index) {
   }
   std::sort(senders.begin(), senders.end());
   senders.erase(std::unique(senders.begin(), senders.end()), senders.end());
-  for (const int peer : senders) mail_.send(peer, FrameKind::kReady, number_, index + 1);
+  for (const int peer : senders) mailbox_.send(peer, FrameKind::kCredit, number_, index + 1);
 }
 
 bool Execution::run_steps(Chunk& chunk) {
@@ -161,16 +161,16 @@ bool Execution::run(const Step& step, Chunk& chunk) {
 
 bool Execution::send(const Step& step, const Chunk& chunk) {
   if (!agreed() && bytes_sent_ >= kBytesBeforeVerdict) return false;
-  if (chunk.index >= lead() && !mail_.is_ready(step.peer, number_, chunk.index)) return false;
+  if (chunk.index >= lead() && !mailbox_.has_credit(step.peer, number_, chunk.index)) return false;
   const Slice source = slice(step.source, step, chunk);
-  mail_.send_data(step.peer, number_, chunk.index, source.read(spares_[0]), source.bytes());
+  mailbox_.send_data(step.peer, number_, chunk.index, source.read(spares_[0]), source.bytes());
   bytes_sent_ += source.bytes();
   return true;
 }
 
 bool Execution::receive(const Step& step, const Chunk& chunk) {
   const Slice target = slice(step.target, step, chunk);
-  return mail_.take(step.peer, number_, chunk.index, target.bytes(), [&](const uint8_t* from) {
+  return mailbox_.take(step.peer, number_, chunk.index, target.bytes(), [&](const uint8_t* from) {
     target.write(spares_[0], [&](uint8_t* into) {
       combine(step.combine, target.dtype(), into, from, target.count);
     });
@@ -196,12 +196,12 @@ void Execution::send_sparse(const Step& step, const Chunk& chunk) {
   message.resize(sizeof(uint32_t));
   chunk.sparse.encode(step.source.offset, step.source.count, message);
   store(message.data(), 0, uint32_t(message.size() - sizeof(uint32_t)));
-  mail_.send_data(step.peer, number_, chunk.index, message.data(), message.size());
+  mailbox_.send_data(step.peer, number_, chunk.index, message.data(), message.size());
 }
 
 bool Execution::receive_sparse(const Step& step, Chunk& chunk) {
   const auto take = [&](size_t bytes, auto use) {
-    return mail_.take(step.peer, number_, chunk.index, bytes, use);
+    return mailbox_.take(step.peer, number_, chunk.index, bytes, use);
   };
   uint32_t size = 0;
   if (!take(sizeof(size), [&](const uint8_t* from) { size = load<uint32_t>(from); })) return false;
@@ -244,7 +244,7 @@ void Execution::make_summary(const Step& step, const Chunk& chunk) {
 bool Execution::use_network(Chunk& chunk) {
   const std::vector<Step>& steps = schedule_.steps();
   if (chunk.index == streamed_) {
-    if (streamed_++ == 0) stream().steer_by(steps[chunk.step].peer);
+    if (streamed_++ == 0) stream().set_window_owner(steps[chunk.step].peer);
     for (size_t i = chunk.step; i < steps.size(); ++i) {
       if (steps[i].in_network() && steps[i].runs_in(chunk.index)) add_segment(steps[i], chunk);
     }

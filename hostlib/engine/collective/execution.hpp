@@ -14,7 +14,7 @@ namespace wiresum {
 class Execution {
  public:
   // `stream` is null where no switch aggregates.
-  Execution(Collective call, uint64_t number, int rank, int size, Mail& mail, Stream* stream);
+  Execution(Collective call, uint64_t number, int rank, int size, Mailbox& mailbox, Stream* stream);
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
 
@@ -48,9 +48,7 @@ class Execution {
   void finish();
   uint64_t results() const { return stream_ != nullptr ? stream_->results() : 0; }
 
-  size_t chunk_count() const {
-    return schedule_.chunks() + (deferred_plan_ ? deferred_plan_->chunks() : 0);
-  }
+  size_t chunk_count() const { return schedule_.chunks() + (planner_ ? planner_->chunks() : 0); }
   std::vector<Step> plan(size_t index) const;
   const std::vector<Step>& steps_of(const Chunk& chunk) const;
   void ask_for(size_t index);
@@ -83,11 +81,11 @@ class Execution {
   uint64_t number_;
   int rank_;
   int size_;
-  Mail& mail_;
+  Mailbox& mailbox_;
   Stream* stream_;
   Opening opening_;
   std::optional<Closing> closing_;
-  std::optional<Fast> deferred_plan_;
+  std::optional<FastPlanner> planner_;
 
   std::list<Chunk> chunks_;   // under way, oldest first
   std::list<Chunk> retired_;  // kept for their memory

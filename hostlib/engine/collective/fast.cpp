@@ -16,41 +16,41 @@ uint64_t share(uint64_t amount, size_t rail, size_t rails) {
 
 }  // namespace
 
-Fast::Fast(const DeferredPlan& deferred_plan, int rank, const Counts& counts)
-    : deferred_plan_(deferred_plan), counts_(counts), rank_(rank) {
-  const auto& hosts = deferred_plan.hosts;
+FastPlanner::FastPlanner(const DeferredPlan& plan, int rank, const Counts& counts)
+    : plan_(plan), counts_(counts), rank_(rank) {
+  const auto& hosts = plan.hosts;
   size_t rails = counts.size();
   for (size_t host = 0; host < hosts.size(); ++host) {
     rails = std::min(rails, hosts[host].size());
     if (std::count(hosts[host].begin(), hosts[host].end(), rank) > 0) host_ = host;
   }
   const std::vector<int>& own = hosts[host_];
-  slot_ = rails * deferred_plan.stride;
-  local_stride_ = ceil_div(kLocalLoads * deferred_plan.sections * deferred_plan.stride, own.size());
+  slot_ = rails * plan.stride;
+  local_stride_ = ceil_div(kLocalLoads * plan.sections * plan.stride, own.size());
 
   for (size_t i = 0; i < 2 * counts.size(); ++i) {
     const bool first = i % counts.size() == 0;
-    offsets_.push_back(first ? 0 : offsets_.back() + counts[rank][i - 1] * deferred_plan.parts);
+    offsets_.push_back(first ? 0 : offsets_.back() + counts[rank][i - 1] * plan.parts);
   }
   for (const std::vector<int>& other : hosts) {
     outward_.loads.push_back(&other == &own ? Loads() : balance(own, other));
     inward_.loads.push_back(&other == &own ? Loads() : balance(other, own));
   }
-  chunks_ = section_ = ceil_div(take_turns(), slot_ * deferred_plan.sections);
+  chunks_ = section_ = ceil_div(take_turns(), slot_ * plan.sections);
   for (const int peer : own) {
     const uint64_t longer = std::max(row(rank, peer), row(peer, rank));
     chunks_ = std::max(chunks_, ceil_div(longer, local_stride_));
   }
 }
 
-uint64_t Fast::row(int source, int destination) const {
-  const uint64_t length = counts_[source][destination] * deferred_plan_.parts;
-  return length > deferred_plan_.longest_short ? length : 0;
+uint64_t FastPlanner::row(int source, int destination) const {
+  const uint64_t length = counts_[source][destination] * plan_.parts;
+  return length > plan_.longest_short ? length : 0;
 }
 
 // Each rank keeps what its rail has room for, starting with the row that needs no redistribution.
-Fast::Loads Fast::balance(const std::vector<int>& sources,
-                          const std::vector<int>& destinations) const {
+FastPlanner::Loads FastPlanner::balance(const std::vector<int>& sources,
+                                        const std::vector<int>& destinations) const {
   const size_t rails = std::min(sources.size(), destinations.size());
   uint64_t total = 0;
   for (const int source : sources) {
@@ -83,9 +83,9 @@ Fast::Loads Fast::balance(const std::vector<int>& sources,
 }
 
 // Notes this host's part in each stage, and returns the length of all.
-uint64_t Fast::take_turns() {
-  const auto& hosts = deferred_plan_.hosts;
-  Traffic traffic(hosts.size());
+uint64_t FastPlanner::take_turns() {
+  const auto& hosts = plan_.hosts;
+  TrafficMatrix traffic(hosts.size());
   for (size_t from = 0; from < hosts.size(); ++from) {
     for (const int source : hosts[from]) {
       for (size_t to = 0; to < hosts.size(); ++to) {
@@ -111,9 +111,10 @@ uint64_t Fast::take_turns() {
   return time;
 }
 
-std::vector<Fast::Turn> Fast::turns_in(const Direction& direction, size_t chunk) const {
+std::vector<FastPlanner::Turn> FastPlanner::turns_in(const Direction& direction,
+                                                     size_t chunk) const {
   std::vector<Turn> turns;
-  for (size_t section = 0; section < deferred_plan_.sections && chunk < section_; ++section) {
+  for (size_t section = 0; section < plan_.sections && chunk < section_; ++section) {
     const uint64_t from = (section * section_ + chunk) * slot_;
     const std::vector<Turn> more = turns_between(direction, from, from + slot_);
     turns.insert(turns.end(), more.begin(), more.end());
@@ -122,8 +123,8 @@ std::vector<Fast::Turn> Fast::turns_in(const Direction& direction, size_t chunk)
 }
 
 // Short stages share a slot, and then a host's turns in them are joined.
-std::vector<Fast::Turn> Fast::turns_between(const Direction& direction, uint64_t from,
-                                            uint64_t until) {
+std::vector<FastPlanner::Turn> FastPlanner::turns_between(const Direction& direction, uint64_t from,
+                                                          uint64_t until) {
   const auto is_over = [&](const Turn& turn) { return turn.time + turn.end - turn.begin <= from; };
   std::vector<Turn> joined;
   for (auto turn = std::partition_point(direction.turns.begin(), direction.turns.end(), is_over);
@@ -141,9 +142,9 @@ std::vector<Fast::Turn> Fast::turns_between(const Direction& direction, uint64_t
 
 // Where that burdens no rank more than its rail would, the pieces go straight to their
 // destinations.
-std::vector<Fast::Cargo> Fast::on_rails(const Loads& loads, const Turn& turn,
-                                        const std::vector<int>& senders,
-                                        const std::vector<int>& receivers) {
+std::vector<FastPlanner::Cargo> FastPlanner::on_rails(const Loads& loads, const Turn& turn,
+                                                      const std::vector<int>& senders,
+                                                      const std::vector<int>& receivers) {
   std::vector<Cargo> cargo;
   std::map<int, uint64_t> bound_for;
   uint64_t most = 0;
@@ -169,19 +170,19 @@ std::vector<Fast::Cargo> Fast::on_rails(const Loads& loads, const Turn& turn,
 }
 
 // All that leaves this host in a chunk, or all that arrives. Its ranks come to the same list.
-std::vector<Fast::Cargo> Fast::cargo(const Direction& direction, size_t chunk) const {
+std::vector<FastPlanner::Cargo> FastPlanner::cargo(const Direction& direction, size_t chunk) const {
   std::vector<Cargo> cargo;
   const bool leaves = &direction == &outward_;
   for (const Turn& turn : turns_in(direction, chunk)) {
     const std::vector<Cargo> more =
-        on_rails(direction.loads[turn.host], turn, deferred_plan_.hosts[leaves ? host_ : turn.host],
-                 deferred_plan_.hosts[leaves ? turn.host : host_]);
+        on_rails(direction.loads[turn.host], turn, plan_.hosts[leaves ? host_ : turn.host],
+                 plan_.hosts[leaves ? turn.host : host_]);
     cargo.insert(cargo.end(), more.begin(), more.end());
   }
   return cargo;
 }
 
-std::vector<Step> Fast::steps(size_t chunk, size_t number) const {
+std::vector<Step> FastPlanner::steps(size_t chunk, size_t number) const {
   std::vector<Step> steps;
   const auto add = [&](Action action, int peer, Span source, Span target) {
     if (source.count + target.count == 0) return;
@@ -209,7 +210,7 @@ std::vector<Step> Fast::steps(size_t chunk, size_t number) const {
                                : pass_on(sender, piece.destination, piece);
   }
 
-  const std::vector<int>& own = deferred_plan_.hosts[host_];
+  const std::vector<int>& own = plan_.hosts[host_];
   for (const int peer : own) {
     const Piece piece = local_piece(rank_, peer, chunk);
     peer == rank_ ? add(Action::kCopy, 0, input(piece), output(piece)) : send(peer, input(piece));
@@ -223,17 +224,17 @@ std::vector<Step> Fast::steps(size_t chunk, size_t number) const {
   return steps;
 }
 
-Fast::Piece Fast::local_piece(int source, int destination, size_t chunk) const {
+FastPlanner::Piece FastPlanner::local_piece(int source, int destination, size_t chunk) const {
   const uint64_t length = row(source, destination);
   const uint64_t offset = std::min(length, chunk * local_stride_);
   return {source, destination, offset, std::min(local_stride_, length - offset)};
 }
 
-Span Fast::input(const Piece& piece) const {
+Span FastPlanner::input(const Piece& piece) const {
   return {kInput, offsets_[piece.destination] + piece.offset, piece.length};
 }
 
-Span Fast::output(const Piece& piece) const {
+Span FastPlanner::output(const Piece& piece) const {
   return {kOutput, offsets_[counts_.size() + piece.source] + piece.offset, piece.length};
 }
 

@@ -14,9 +14,9 @@ using Counts = std::vector<std::vector<uint64_t>>;
 // line. That is cut into a few sections, and a chunk takes the next slot of each. So while one
 // chunk crosses the network, the next are balanced, and those before are redistributed. And the
 // busiest host hears from several others: with one alone, it would idle whenever that one is late.
-class Fast {
+class FastPlanner {
  public:
-  Fast(const DeferredPlan& deferred_plan, int rank, const Counts& counts);
+  FastPlanner(const DeferredPlan& plan, int rank, const Counts& counts);
 
   size_t chunks() const { return chunks_; }
 
@@ -69,7 +69,7 @@ class Fast {
   Span input(const Piece& piece) const;
   Span output(const Piece& piece) const;
 
-  const DeferredPlan& deferred_plan_;
+  const DeferredPlan& plan_;
   const Counts& counts_;
   int rank_;
   size_t host_ = 0;

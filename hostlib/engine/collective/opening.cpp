@@ -13,8 +13,8 @@ std::string in_thousands(uint64_t number) {
 
 }  // namespace
 
-Opening::Opening(const Collective& call, uint64_t number, int rank, int size, Mail& mail)
-    : call_(call), number_(number), rank_(rank), size_(size), mail_(mail) {
+Opening::Opening(const Collective& call, uint64_t number, int rank, int size, Mailbox& mailbox)
+    : call_(call), number_(number), rank_(rank), size_(size), mailbox_(mailbox) {
   if (call.matched) {
     verdict_.emplace();
     return;
@@ -24,7 +24,7 @@ Opening::Opening(const Collective& call, uint64_t number, int rank, int size, Ma
   append_number(body, call.counts.size());
   for (const uint64_t count : call.counts) append_number(body, count);
   for (int peer = 0; peer < (call.schedule->all_to_all_check() ? size : 1); ++peer) {
-    if (peer != rank) mail.send(peer, FrameKind::kData, number, kDigestChunk, body);
+    if (peer != rank) mailbox.send(peer, FrameKind::kData, number, kDigestChunk, body);
   }
 }
 
@@ -32,7 +32,7 @@ Opening::Opening(const Collective& call, uint64_t number, int rank, int size, Ma
 void Opening::advance() {
   if (verdict_) return;
   const bool all_to_all_check = call_.schedule->all_to_all_check();
-  if (const auto body = mail_.take_all(0, number_, kVerdictChunk)) {
+  if (const auto body = mailbox_.take_all(0, number_, kVerdictChunk)) {
     verdict_ = BodyReader(*body).outcome();
   } else if ((rank_ == 0 || all_to_all_check) && hear_everyone()) {
     const Outcome& verdict = verdict_.emplace(judge());
@@ -40,14 +40,14 @@ void Opening::advance() {
     Bytes announcement;
     append_outcome(announcement, verdict);
     for (int peer = 1; peer < int(size_); ++peer) {
-      mail_.send(peer, FrameKind::kData, number_, kVerdictChunk, announcement);
+      mailbox_.send(peer, FrameKind::kData, number_, kVerdictChunk, announcement);
     }
   }
 }
 
 bool Opening::needs(int peer) const {
   if (rank_ != 0 && !call_.schedule->all_to_all_check()) return peer == 0;
-  return peer >= int(digests_.size()) && !mail_.has(peer, number_, kDigestChunk);
+  return peer >= int(digests_.size()) && !mailbox_.has(peer, number_, kDigestChunk);
 }
 
 bool Opening::hear_everyone() {
@@ -57,7 +57,7 @@ bool Opening::hear_everyone() {
       counts_.push_back(call_.counts);
       continue;
     }
-    const auto body = mail_.take_all(int(digests_.size()), number_, kDigestChunk);
+    const auto body = mailbox_.take_all(int(digests_.size()), number_, kDigestChunk);
     if (!body) return false;
     BodyReader reader(*body);
     digests_.push_back(reader.text());

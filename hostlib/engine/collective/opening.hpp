@@ -10,7 +10,7 @@ namespace wiresum {
 class Opening {
  public:
   // Sends this rank's digest. `call` outlives this.
-  Opening(const Collective& call, uint64_t number, int rank, int size, Mail& mail);
+  Opening(const Collective& call, uint64_t number, int rank, int size, Mailbox& mailbox);
 
   void advance();
   const std::optional<Outcome>& verdict() const { return verdict_; }
@@ -27,7 +27,7 @@ class Opening {
   uint64_t number_;
   int rank_;
   size_t size_;
-  Mail& mail_;
+  Mailbox& mailbox_;
   std::vector<std::string> digests_;  // those heard so far, in rank order
   Counts counts_;
   std::optional<Outcome> verdict_;

@@ -5,41 +5,42 @@
 
 namespace wiresum {
 
-Rounds::Rounds(Detector& detector, std::optional<Job> job, Mail& mail, Outbox& outbox,
-               Counters& counters, Outcomes& outcomes)
+PersistentCollectives::PersistentCollectives(Detector& detector, std::optional<Job> job,
+                                             Mailbox& mailbox, Outbox& outbox, Counters& counters,
+                                             Outcomes& outcomes)
     : detector_(detector),
       job_(std::move(job)),
-      mail_(mail),
+      mailbox_(mailbox),
       outbox_(outbox),
       counters_(counters),
       outcomes_(outcomes) {}
 
-void Rounds::submit(uint64_t ticket, const Round& round, Time now) {
-  if (series_.size() > forget_at_) forget_dropped();
-  const Series& series = *round.series;
-  Progress& progress = series_[series.key];
-  if (progress.rounds++ == 0) {
-    progress.series = round.series;
-    if (job_ && series.call.schedule->uses_network()) {
-      progress.stream.emplace(job_->further(series.key), outbox_, counters_);
+void PersistentCollectives::submit(uint64_t ticket, const CollectiveStart& start, Time now) {
+  if (requests_.size() > forget_at_) forget_dropped();
+  const PersistentCollective& request = *start.request;
+  Progress& progress = requests_[request.key];
+  if (progress.starts++ == 0) {
+    progress.request = start.request;
+    if (job_ && request.call.schedule->uses_network()) {
+      progress.stream.emplace(job_->further(request.key), outbox_, counters_);
     }
   }
-  progress.execution.emplace(series.call, progress.call(), detector_.rank(), detector_.size(),
-                             mail_, progress.stream ? &*progress.stream : nullptr);
+  progress.execution.emplace(request.call, progress.call(), detector_.rank(), detector_.size(),
+                             mailbox_, progress.stream ? &*progress.stream : nullptr);
   progress.ticket = ticket;
   progress.began = progress.moved = now;
-  running_.insert(series.key);
-  awake_.insert(series.key);
+  running_.insert(request.key);
+  awake_.insert(request.key);
 }
 
-void Rounds::wake(uint64_t key) {
+void PersistentCollectives::wake(uint64_t key) {
   if (running_.count(key) > 0) awake_.insert(key);
 }
 
-bool Rounds::receive(const uint8_t* datagram, size_t size, Time now) {
-  if (series_.empty() || !job_ || size < sizeof(Header)) return false;
-  const auto found = series_.find(load<Header>(datagram).job - job_->id());
-  if (found == series_.end()) return false;
+bool PersistentCollectives::receive(const uint8_t* datagram, size_t size, Time now) {
+  if (requests_.empty() || !job_ || size < sizeof(Header)) return false;
+  const auto found = requests_.find(load<Header>(datagram).job - job_->id());
+  if (found == requests_.end()) return false;
   std::optional<Stream>& stream = found->second.stream;
   if (!stream) return false;
   stream->receive(datagram, size, now);
@@ -47,7 +48,7 @@ bool Rounds::receive(const uint8_t* datagram, size_t size, Time now) {
   return true;
 }
 
-void Rounds::advance(Time now) {
+void PersistentCollectives::advance(Time now) {
   for (auto alarm = alarms_.begin(); alarm != alarms_.end() && alarm->first <= now; ++alarm) {
     awake_.insert(alarm->second);
   }
@@ -59,10 +60,10 @@ void Rounds::advance(Time now) {
   while (!awake_.empty()) advance(*awake_.begin(), now);
 }
 
-void Rounds::advance(uint64_t key, Time now) {
+void PersistentCollectives::advance(uint64_t key, Time now) {
   awake_.erase(key);
   held_back_.erase(key);
-  Progress& progress = series_.at(key);
+  Progress& progress = requests_.at(key);
   std::optional<Execution>& execution = progress.execution;
   if (!execution) return;
   if (execution->advance(now)) detector_.moved(progress.moved = now);
@@ -78,25 +79,25 @@ void Rounds::advance(uint64_t key, Time now) {
   }
 }
 
-void Rounds::set_alarm(Progress& progress, Time deadline) {
+void PersistentCollectives::set_alarm(Progress& progress, Time deadline) {
   if (deadline == progress.alarm) return;
-  alarms_.erase({std::exchange(progress.alarm, deadline), progress.series->key});
-  if (deadline != kNever) alarms_.emplace(deadline, progress.series->key);
+  alarms_.erase({std::exchange(progress.alarm, deadline), progress.request->key});
+  if (deadline != kNever) alarms_.emplace(deadline, progress.request->key);
 }
 
-void Rounds::fail(const Outcome& outcome) {
+void PersistentCollectives::fail(const Outcome& outcome) {
   for (const uint64_t key : std::exchange(running_, {})) {
-    outcomes_.emplace_back(series_.at(key).ticket, outcome);
+    outcomes_.emplace_back(requests_.at(key).ticket, outcome);
   }
-  series_.clear();
+  requests_.clear();
   awake_.clear();
   held_back_.clear();
   alarms_.clear();
 }
 
-std::optional<Running> Rounds::running(uint64_t key) const {
-  const auto found = series_.find(key);
-  if (found == series_.end()) return {};
+std::optional<Running> PersistentCollectives::running(uint64_t key) const {
+  const auto found = requests_.find(key);
+  if (found == requests_.end()) return {};
   const Progress& progress = found->second;
   if (!progress.execution) return {};
   const auto needs = [execution = &*progress.execution](int peer) {
@@ -105,28 +106,28 @@ std::optional<Running> Rounds::running(uint64_t key) const {
   return Running{progress.call(), progress.began, progress.moved, false, needs};
 }
 
-std::optional<Party> Rounds::any() const {
+std::optional<Peers> PersistentCollectives::any() const {
   if (running_.empty()) return {};
-  return Party{true, *running_.begin(), kAnyRank, true};
+  return Peers{true, *running_.begin(), kAnyRank, true};
 }
 
-// No round ends anywhere before all have started it, so ranks are at most one apart.
-std::optional<Time> Rounds::last_move_of(uint64_t call) const {
-  const auto found = series_.find(series_of(call));
-  if (found == series_.end()) return {};
+// No start ends anywhere before all have started it, so ranks are at most one apart.
+std::optional<Time> PersistentCollectives::last_move_of(uint64_t call) const {
+  const auto found = requests_.find(key_of(call));
+  if (found == requests_.end()) return {};
   const auto& [key, progress] = *found;
-  if (call == call_in_series(key, progress.rounds + 1)) return {};
+  if (call == call_of_start(key, progress.starts + 1)) return {};
   return progress.moved;
 }
 
 // Those whose requests no longer exist. Looking only when their number has doubled keeps it cheap.
-void Rounds::forget_dropped() {
-  for (auto each = series_.begin(); each != series_.end();) {
-    const bool goes = each->second.series.use_count() == 1 && !each->second.execution;
-    if (goes) mail_.forget_series(each->first);
-    each = goes ? series_.erase(each) : std::next(each);
+void PersistentCollectives::forget_dropped() {
+  for (auto each = requests_.begin(); each != requests_.end();) {
+    const bool goes = each->second.request.use_count() == 1 && !each->second.execution;
+    if (goes) mailbox_.forget_key(each->first);
+    each = goes ? requests_.erase(each) : std::next(each);
   }
-  forget_at_ = 2 * series_.size();
+  forget_at_ = 2 * requests_.size();
 }
 
 }  // namespace wiresum

@@ -1,7 +1,7 @@
-// Persistent collectives. Each is a *series* of rounds with frames of its own, and a job of its own
-// to the switches. So they run beside all other calls, and ranks may start them in any order.
+// Persistent collectives. Each is a *request* of starts with frames of its own, and a job of its
+// own to the switches. So they run beside all other calls, and ranks may start them in any order.
 //
-// Thousands may be under way, so a round is advanced only once something has happened to it: a
+// Thousands may be under way, so a start is advanced only once something has happened to it: a
 // message, a deadline, or room in the outbox.
 #pragma once
 
@@ -12,46 +12,46 @@
 
 namespace wiresum {
 
-class Rounds {
+class PersistentCollectives {
  public:
   // `job` is the communicator's, where switches aggregate.
-  Rounds(Detector& detector, std::optional<Job> job, Mail& mail, Outbox& outbox, Counters& counters,
-         Outcomes& outcomes);
+  PersistentCollectives(Detector& detector, std::optional<Job> job, Mailbox& mailbox,
+                        Outbox& outbox, Counters& counters, Outcomes& outcomes);
 
-  void submit(uint64_t ticket, const Round& round, Time now);
+  void submit(uint64_t ticket, const CollectiveStart& start, Time now);
 
-  // A frame has come for the series with this key.
+  // A frame has come for the request with this key.
   void wake(uint64_t key);
 
-  // Returns whether the datagram belongs to a series.
+  // Returns whether the datagram belongs to a request.
   bool receive(const uint8_t* datagram, size_t size, Time now);
 
   void advance(Time now);
   Time deadline() const { return alarms_.empty() ? kNever : alarms_.begin()->first; }
 
-  // Ends every round.
+  // Ends every start.
   void fail(const Outcome& outcome);
 
-  // For the failure detector: the round of a series, if it is under way; any one that is; and when
-  // a round last moved here, if it has been started.
+  // For the failure detector: the start of a request, if it is under way; any one that is; and when
+  // a start last moved here, if it has been started.
   std::optional<Running> running(uint64_t key) const;
-  std::optional<Party> any() const;
+  std::optional<Peers> any() const;
   std::optional<Time> last_move_of(uint64_t call) const;
 
  private:
   struct Progress {
-    std::shared_ptr<const Series> series;
+    std::shared_ptr<const PersistentCollective> request;
     std::optional<Stream> stream;
-    uint64_t rounds = 0;  // started here
+    uint64_t starts = 0;  // started here
 
-    // Of the latest round:
+    // Of the latest start:
     std::optional<Execution> execution;
     uint64_t ticket = 0;
     Time began{};
     Time moved{};
     Time alarm = kNever;
 
-    uint64_t call() const { return call_in_series(series->key, rounds); }
+    uint64_t call() const { return call_of_start(request->key, starts); }
   };
 
   void advance(uint64_t key, Time now);
@@ -60,17 +60,17 @@ class Rounds {
 
   Detector& detector_;
   std::optional<Job> job_;
-  Mail& mail_;
+  Mailbox& mailbox_;
   Outbox& outbox_;
   Counters& counters_;
   Outcomes& outcomes_;
-  std::map<uint64_t, Progress> series_;  // by key, as all below
+  std::map<uint64_t, Progress> requests_;  // by key, as all below
   std::set<uint64_t> running_;
   std::set<uint64_t> awake_;
   std::set<uint64_t> held_back_;  // by a full outbox
   std::set<std::pair<Time, uint64_t>> alarms_;
   uint64_t last_served_ = 0;  // of those held back, which take turns
-  size_t forget_at_ = 0;      // so many series
+  size_t forget_at_ = 0;      // so many request
 };
 
 }  // namespace wiresum

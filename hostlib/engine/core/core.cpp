@@ -6,18 +6,18 @@ namespace wiresum {
 
 Core::Core(int rank, int size, Time timeout, std::optional<Job> job)
     : timeout_(timeout),
-      detector_(rank, size, mail_),
-      transfers_(detector_, mail_, outcomes_),
-      routes_(rank, mail_, outcomes_),
-      rounds_(detector_, job, mail_, outbox_, counters_, outcomes_) {
+      detector_(rank, size, mailbox_),
+      transfers_(detector_, mailbox_, outcomes_),
+      persistent_transfers_(rank, mailbox_, outcomes_),
+      persistent_collectives_(detector_, job, mailbox_, outbox_, counters_, outcomes_) {
   if (job) stream_.emplace(std::move(*job), outbox_, counters_);
 }
 
 void Core::submit(uint64_t ticket, Call call, Time now) {
-  if (const Party party = party_of(call); party.sending && party.peer != kAnyRank)
+  if (const Peers peers = peers_of(call); peers.sending && peers.peer != kAnyRank)
     detector_.moved(now);
   if (std::holds_alternative<Flush>(call)) {
-    routes_.vouch();
+    persistent_transfers_.confirm_ahead();
     outcomes_.emplace_back(ticket, Outcome{});  // the rest is in the driver's hands
   } else if (failure_) {
     outcomes_.emplace_back(ticket, *failure_);
@@ -25,19 +25,20 @@ void Core::submit(uint64_t ticket, Call call, Time now) {
     queued_.emplace_back(ticket, std::move(*collective));
   } else if (auto* transfer = std::get_if<Transfer>(&call)) {
     transfers_.submit(ticket, std::move(*transfer));
-  } else if (const auto* trip = std::get_if<Trip>(&call)) {
-    routes_.submit(ticket, *trip);
-  } else if (const auto* round = std::get_if<Round>(&call)) {
-    rounds_.submit(ticket, *round, now);
+  } else if (const auto* start = std::get_if<TransferStart>(&call)) {
+    persistent_transfers_.submit(ticket, *start);
+  } else if (const auto* each = std::get_if<CollectiveStart>(&call)) {
+    persistent_collectives_.submit(ticket, *each, now);
   } else {
-    routes_.submit(ticket, std::get<Inquiry>(call));
+    persistent_transfers_.submit(ticket, std::get<Confirmation>(call));
   }
 }
 
-void Core::watch(const Party& party, Wait wait, Time now) {
+void Core::watch(const Peers& peers, Wait wait, Time now) {
   if (failure_) return;
-  if (!party.collective) return heed(detector_.judge(party.peer, party.sending, wait, now));
-  if (const auto round = rounds_.running(party.series)) heed(detector_.judge(*round, wait, now));
+  if (!peers.collective) return heed(detector_.judge(peers.peer, peers.sending, wait, now));
+  if (const auto each = persistent_collectives_.running(peers.key))
+    heed(detector_.judge(*each, wait, now));
 }
 
 void Core::receive(Frame frame, Time now) {
@@ -45,22 +46,24 @@ void Core::receive(Frame frame, Time now) {
   const uint64_t call = frame.header.call;
   switch (frame.header.kind) {
     case FrameKind::kData:
-    case FrameKind::kReady: rounds_.wake(series_of(call)); return mail_.deliver(std::move(frame));
+    case FrameKind::kCredit:
+      persistent_collectives_.wake(key_of(call));
+      return mailbox_.deliver(std::move(frame));
     case FrameKind::kOffer:
     case FrameKind::kPiece:
     case FrameKind::kGrant:
     case FrameKind::kRefusal:
-    case FrameKind::kSettled:
+    case FrameKind::kEagerFreed:
       detector_.moved_with(frame.peer, now);
       return transfers_.receive(std::move(frame));
-    case FrameKind::kLoad:
-    case FrameKind::kReadyLoad:
-    case FrameKind::kClear:
+    case FrameKind::kPersistentPiece:
+    case FrameKind::kReadyPiece:
+    case FrameKind::kClearToSend:
     case FrameKind::kUnready:
-    case FrameKind::kInquiry:
-    case FrameKind::kReceipt:
+    case FrameKind::kConfirm:
+    case FrameKind::kConfirmed:
       detector_.moved_with(frame.peer, now);
-      return routes_.receive(std::move(frame));
+      return persistent_transfers_.receive(std::move(frame));
     case FrameKind::kProbe: return detector_.answer(frame, last_move_of(call), now);
     case FrameKind::kPresent:
     case FrameKind::kAbsent: return detector_.take_answer(frame, now);
@@ -71,7 +74,8 @@ void Core::receive(Frame frame, Time now) {
 }
 
 void Core::receive(const uint8_t* datagram, size_t size, Time now) {
-  if (!rounds_.receive(datagram, size, now) && stream_) stream_->receive(datagram, size, now);
+  if (!persistent_collectives_.receive(datagram, size, now) && stream_)
+    stream_->receive(datagram, size, now);
 }
 
 void Core::disconnected(int peer, Time now) {
@@ -104,15 +108,15 @@ void Core::fail(const Outcome& outcome) {
     outcomes_.emplace_back(ticket, failure);
   }
   transfers_.fail(failure);
-  routes_.fail(failure);
-  rounds_.fail(failure);
+  persistent_transfers_.fail(failure);
+  persistent_collectives_.fail(failure);
 }
 
 void Core::advance(Time now) {
   look_at_ = kNever;
   loop_back(now);
   run_collectives(now);
-  rounds_.advance(now);
+  persistent_collectives_.advance(now);
   crowded_ = outbox_.size() >= kFullOutbox;
   if (running_) {
     const Running running{finished_, began_, moved_, running_->agreed(),
@@ -126,7 +130,8 @@ void Core::advance(Time now) {
 
 Time Core::deadline() const {
   if (failure_) return kNever;
-  return std::min({look_at_, rounds_.deadline(), stream_ ? stream_->deadline() : kNever});
+  return std::min(
+      {look_at_, persistent_collectives_.deadline(), stream_ ? stream_->deadline() : kNever});
 }
 
 // A rank may send to itself.
@@ -145,7 +150,7 @@ void Core::run_collectives(Time now) {
   while (!queued_.empty()) {
     auto& [ticket, call] = queued_.front();
     if (!running_) {
-      running_.emplace(std::move(call), finished_, detector_.rank(), detector_.size(), mail_,
+      running_.emplace(std::move(call), finished_, detector_.rank(), detector_.size(), mailbox_,
                        stream_ ? &*stream_ : nullptr);
       began_ = now;
     }
@@ -156,28 +161,28 @@ void Core::run_collectives(Time now) {
     running_.reset();
     queued_.pop_front();
     detector_.forget(finished_);
-    mail_.forget_before(++finished_);
+    mailbox_.forget_before(++finished_);
     heed(next_failure_);
   }
 }
 
 // Nothing for a call that this rank has not made. One that waits its turn moves with those before.
 std::optional<Time> Core::last_move_of(uint64_t call) const {
-  if (series_of(call) != 0) return rounds_.last_move_of(call);
+  if (key_of(call) != 0) return persistent_collectives_.last_move_of(call);
   return call < finished_ + queued_.size() ? std::optional(moved_) : std::nullopt;
 }
 
 // Closing waits for every call but a persistent receive, which may be left started. Any one of them
 // that is stuck holds it up, so it watches one at a time.
 void Core::wind_down(Wait wait, Time now) {
-  std::optional<Party> sender = rounds_.any();
+  std::optional<Peers> sender = persistent_collectives_.any();
   if (!sender) sender = transfers_.any_send();
-  if (!sender) sender = routes_.any_send();
+  if (!sender) sender = persistent_transfers_.any_send();
   if (!sender && !std::exchange(left_, true)) {
-    routes_.vouch();
+    persistent_transfers_.confirm_ahead();
     tell_all(FrameKind::kLeaving);
   }
-  if (const std::optional<Party> awaited = sender ? sender : transfers_.any_receive()) {
+  if (const std::optional<Peers> awaited = sender ? sender : transfers_.any_receive()) {
     watch(*awaited, wait, now);
     look_at_ = detector_.next_look();
   }
@@ -185,7 +190,7 @@ void Core::wind_down(Wait wait, Time now) {
 
 void Core::tell_all(FrameKind kind, const Bytes& body) {
   for (int peer = 0; peer < detector_.size(); ++peer) {
-    if (peer != detector_.rank()) mail_.send(peer, kind, finished_, 0, body);
+    if (peer != detector_.rank()) mailbox_.send(peer, kind, finished_, 0, body);
   }
 }
 

@@ -18,14 +18,16 @@ class Core {
 
   // Ends the communicator if an unfinished call never can. Whoever waits for one repeats this.
   // A plain collective needs none of it: all ranks must make it, so it is watched from its start.
-  void watch(const Party& party, Wait wait, Time now);
+  void watch(const Peers& peers, Wait wait, Time now);
 
   void receive(Frame frame, Time now);
   void receive(const uint8_t* datagram, size_t size, Time now);
   void disconnected(int peer, Time now);
 
   // Has the peer answer at once.
-  void ping(int peer, Time now) { mail_.send(peer, FrameKind::kProbe, kPointToPoint, now.count()); }
+  void ping(int peer, Time now) {
+    mailbox_.send(peer, FrameKind::kProbe, kPointToPoint, now.count());
+  }
 
   // Ends the communicator here and, by a frame, on every other rank.
   void fail(const Outcome& outcome);
@@ -39,9 +41,9 @@ class Core {
   Time deadline() const;
 
   // Once frames and datagrams have been taken: returns whether to advance and ask again.
-  bool send_more() { return routes_.send_more() || (crowded_ && outbox_.empty()); }
+  bool send_more() { return persistent_transfers_.send_more() || (crowded_ && outbox_.empty()); }
 
-  std::deque<Frame>& frames() { return mail_.outgoing(); }
+  std::deque<Frame>& frames() { return mailbox_.outgoing(); }
   Outbox& datagrams() { return outbox_; }
   Outcomes& outcomes() { return outcomes_; }
   Counters& counters() { return counters_; }
@@ -58,7 +60,7 @@ class Core {
   void tell_all(FrameKind kind, const Bytes& body = {});
 
   Time timeout_;
-  Mail mail_;
+  Mailbox mailbox_;
   Detector detector_;
   Outbox outbox_;
   bool crowded_ = false;  // a stream may have held blocks back for it
@@ -75,8 +77,8 @@ class Core {
   Time moved_{};           // when a collective last moved data here
 
   Transfers transfers_;
-  Routes routes_;
-  Rounds rounds_;
+  PersistentTransfers persistent_transfers_;
+  PersistentCollectives persistent_collectives_;
 
   Time look_at_ = kNever;  // when the detector must judge again
   std::optional<Wait> closing_;

@@ -11,223 +11,231 @@ constexpr size_t kLongestBounced = 64 << 10;
 constexpr size_t kBounceRoom = 256 << 10;
 constexpr size_t kPiece = 128 << 10;
 
-constexpr uint64_t kMostBounced = 64;  // trips
+constexpr uint64_t kMostBounced = 64;  // starts
 constexpr uint64_t kPiecesAhead = 16;
 
-size_t bytes_of(const Route& route) { return route.tensor.count() * size_of(route.tensor.dtype()); }
-
-uint64_t pieces_of(const Route& route) {
-  return std::max<size_t>(1, ceil_div(bytes_of(route), kPiece));
+size_t bytes_of(const PersistentTransfer& request) {
+  return request.tensor.count() * size_of(request.tensor.dtype());
 }
 
-// How many trips the receiver keeps for a receive that has not started.
-uint64_t bounces_of(const Route& route) {
-  if (route.ready || bytes_of(route) > kLongestBounced) return 0;
-  return std::min(kMostBounced, kBounceRoom / std::max<size_t>(1, bytes_of(route)));
+uint64_t pieces_of(const PersistentTransfer& request) {
+  return std::max<size_t>(1, ceil_div(bytes_of(request), kPiece));
 }
 
-Slice piece_of(const Route& route, uint64_t number) {
-  const size_t most = kPiece / size_of(route.tensor.dtype());
-  const size_t first = number % pieces_of(route) * most;
-  return {&route.tensor, first, std::min(most, route.tensor.count() - first)};
+// How many starts the receiver keeps for a receive that has not started.
+uint64_t bounces_of(const PersistentTransfer& request) {
+  if (request.ready || bytes_of(request) > kLongestBounced) return 0;
+  return std::min(kMostBounced, kBounceRoom / std::max<size_t>(1, bytes_of(request)));
+}
+
+Slice piece_of(const PersistentTransfer& request, uint64_t number) {
+  const size_t most = kPiece / size_of(request.tensor.dtype());
+  const size_t first = number % pieces_of(request) * most;
+  return {&request.tensor, first, std::min(most, request.tensor.count() - first)};
 }
 
 }  // namespace
 
-void Routes::submit(uint64_t ticket, const Trip& trip) {
-  const Route& route = *trip.route;
-  if (outlets_.size() + inlets_.size() > forget_at_) forget_dropped();
-  if (route.sending) {
-    Outlet& outlet = outlets_[route.number];
-    start(ticket, outlet, trip);
-    send_cleared(outlet);
+void PersistentTransfers::submit(uint64_t ticket, const TransferStart& start) {
+  const PersistentTransfer& request = *start.request;
+  if (senders_.size() + receivers_.size() > forget_at_) forget_dropped();
+  if (request.sending) {
+    Sender& sender = senders_[request.number];
+    activate(ticket, sender, start);
+    send_cleared(sender);
   } else {
-    Inlet& inlet = inlets_[{route.peer, route.number}];
-    start(ticket, inlet, trip);
-    start_receiving(inlet);
-    if (route.ready) unvouched_.emplace(route.peer, route.number);
+    Receiver& receiver = receivers_[{request.peer, request.number}];
+    activate(ticket, receiver, start);
+    start_receiving(receiver);
+    if (request.ready) unconfirmed_.emplace(request.peer, request.number);
   }
 }
 
 // Both ends know what is cleared without a word.
-void Routes::start(uint64_t ticket, End& end, const Trip& trip) {
-  const Route& route = *trip.route;
-  end.route = trip.route;
+void PersistentTransfers::activate(uint64_t ticket, End& end, const TransferStart& start) {
+  const PersistentTransfer& request = *start.request;
+  end.request = start.request;
   end.ticket = ticket;
-  end.moved = end.trips++ * pieces_of(route);
-  end.cleared = std::max(end.cleared, route.ready ? end.moved + kPiecesAhead : bounces_of(route));
-  if (route.sending) {
-    sends_.emplace(ticket, route.peer);
+  end.moved = end.starts++ * pieces_of(request);
+  end.cleared =
+      std::max(end.cleared, request.ready ? end.moved + kPiecesAhead : bounces_of(request));
+  if (request.sending) {
+    sends_.emplace(ticket, request.peer);
   } else {
     receives_.insert(ticket);
   }
 }
 
-void Routes::start_receiving(Inlet& inlet) {
-  const Route& route = *inlet.route;
-  if (inlet.trips <= inlet.refused) return finish(inlet.ticket, route, true);
-  clear_ahead(inlet);
-  if (inlet.bounced.empty()) return;
-  take_piece(inlet, inlet.bounced.front());
-  inlet.bounced.pop_front();
+void PersistentTransfers::start_receiving(Receiver& receiver) {
+  const PersistentTransfer& request = *receiver.request;
+  if (receiver.starts <= receiver.refused) return finish(receiver.ticket, request, true);
+  clear_ahead(receiver);
+  if (receiver.bounced.empty()) return;
+  take_piece(receiver, receiver.bounced.front());
+  receiver.bounced.pop_front();
 }
 
-void Routes::submit(uint64_t ticket, const Inquiry& inquiry) {
-  const Route& route = *inquiry.route;
-  Outlet& outlet = outlets_.at(route.number);
-  outlet.inquiry = ticket;
-  sends_.emplace(ticket, route.peer);
-  settle_inquiry(outlet);
-  if (outlet.inquiry) mail_.send(route.peer, FrameKind::kInquiry, route.number, outlet.trips);
+void PersistentTransfers::submit(uint64_t ticket, const Confirmation& confirmation) {
+  const PersistentTransfer& request = *confirmation.request;
+  Sender& sender = senders_.at(request.number);
+  sender.confirmation = ticket;
+  sends_.emplace(ticket, request.peer);
+  settle_confirmation(sender);
+  if (sender.confirmation)
+    mailbox_.send(request.peer, FrameKind::kConfirm, request.number, sender.starts);
 }
 
-void Routes::receive(Frame frame) {
+void PersistentTransfers::receive(Frame frame) {
   const auto [size, kind, number, index, check] = frame.header;
-  if (kind == FrameKind::kLoad || kind == FrameKind::kReadyLoad) return take_load(frame);
-  if (kind == FrameKind::kInquiry)
-    return mail_.send(frame.peer, FrameKind::kReceipt, number, index);
+  if (kind == FrameKind::kPersistentPiece || kind == FrameKind::kReadyPiece)
+    return route_piece(frame);
+  if (kind == FrameKind::kConfirm)
+    return mailbox_.send(frame.peer, FrameKind::kConfirmed, number, index);
 
-  Outlet& outlet = outlets_[number];
-  if (kind == FrameKind::kClear) {
-    outlet.cleared = std::max(outlet.cleared, index);
-    send_cleared(outlet);
+  Sender& sender = senders_[number];
+  if (kind == FrameKind::kClearToSend) {
+    sender.cleared = std::max(sender.cleared, index);
+    send_cleared(sender);
   } else if (kind == FrameKind::kUnready) {
-    take_refusal(outlet, index);
+    take_refusal(sender, index);
   } else {
-    outlet.answered = std::max(outlet.answered, index);
-    settle_inquiry(outlet);
+    sender.confirmed = std::max(sender.confirmed, index);
+    settle_confirmation(sender);
   }
 }
 
-void Routes::send_cleared(Outlet& outlet) {
-  if (!outlet.ticket || outlet.moved >= outlet.cleared) return;
-  const Route& route = *outlet.route;
-  const FrameKind kind = route.ready ? FrameKind::kReadyLoad : FrameKind::kLoad;
-  const Slice piece = piece_of(route, outlet.moved++);
+void PersistentTransfers::send_cleared(Sender& sender) {
+  if (!sender.ticket || sender.moved >= sender.cleared) return;
+  const PersistentTransfer& request = *sender.request;
+  const FrameKind kind = request.ready ? FrameKind::kReadyPiece : FrameKind::kPersistentPiece;
+  const Slice piece = piece_of(request, sender.moved++);
   const uint8_t* values = piece.read(spare_);
-  mail_.send(route.peer, kind, route.number, outlet.trips - 1, {values, values + piece.bytes()});
-  if (outlet.moved == outlet.trips * pieces_of(route)) {
-    finish(outlet.ticket, route, std::exchange(outlet.refused, false));
+  mailbox_.send(request.peer, kind, request.number, sender.starts - 1,
+                {values, values + piece.bytes()});
+  if (sender.moved == sender.starts * pieces_of(request)) {
+    finish(sender.ticket, request, std::exchange(sender.refused, false));
   } else {
-    flowing_.insert(route.number);
+    flowing_.insert(request.number);
   }
 }
 
-bool Routes::send_more() {
+bool PersistentTransfers::send_more() {
   if (flowing_.empty()) return false;
   for (const uint64_t number : std::exchange(flowing_, {})) {
-    if (const auto found = outlets_.find(number); found != outlets_.end())
+    if (const auto found = senders_.find(number); found != senders_.end())
       send_cleared(found->second);
   }
   return true;
 }
 
-void Routes::take_load(Frame& frame) {
-  const auto [size, kind, number, trip, check] = frame.header;
-  Inlet& inlet = inlets_[{frame.peer, number}];
-  if (trip < inlet.refused) return;
-  if (inlet.ticket) {
-    take_piece(inlet, frame.body);
-  } else if (kind == FrameKind::kLoad) {
-    inlet.bounced.push_back(std::move(frame.body));
+void PersistentTransfers::route_piece(Frame& frame) {
+  const auto [size, kind, number, start, check] = frame.header;
+  Receiver& receiver = receivers_[{frame.peer, number}];
+  if (start < receiver.refused) return;
+  if (receiver.ticket) {
+    take_piece(receiver, frame.body);
+  } else if (kind == FrameKind::kPersistentPiece) {
+    receiver.bounced.push_back(std::move(frame.body));
   } else {
-    inlet.refused = trip + 1;
-    mail_.send(frame.peer, FrameKind::kUnready, number, trip);
+    receiver.refused = start + 1;
+    mailbox_.send(frame.peer, FrameKind::kUnready, number, start);
   }
 }
 
-void Routes::take_piece(Inlet& inlet, const Bytes& piece) {
-  const Route& route = *inlet.route;
-  const Slice target = piece_of(route, inlet.moved++);
+void PersistentTransfers::take_piece(Receiver& receiver, const Bytes& piece) {
+  const PersistentTransfer& request = *receiver.request;
+  const Slice target = piece_of(request, receiver.moved++);
   if (piece.size() != target.bytes())
     throw std::runtime_error("a peer sent a piece of the wrong length");
   target.write(spare_, [&](uint8_t* to) { std::copy(piece.begin(), piece.end(), to); });
 
-  if (inlet.moved == inlet.trips * pieces_of(route)) return finish(inlet.ticket, route, false);
-  clear_ahead(inlet);
+  if (receiver.moved == receiver.starts * pieces_of(request))
+    return finish(receiver.ticket, request, false);
+  clear_ahead(receiver);
 }
 
-// For a short route this happens at a start, where the frame can share a packet with a send.
-void Routes::clear_ahead(Inlet& inlet) {
-  const Route& route = *inlet.route;
-  const uint64_t bounces = bounces_of(route);
+// For a short request this happens at a start, where the frame can share a packet with a send.
+void PersistentTransfers::clear_ahead(Receiver& receiver) {
+  const PersistentTransfer& request = *receiver.request;
+  const uint64_t bounces = bounces_of(request);
   const uint64_t ahead = bounces > 0 ? bounces : kPiecesAhead;
-  uint64_t until = inlet.moved + ahead;
-  if (bounces == 0) until = std::min(until, inlet.trips * pieces_of(route));
-  if (inlet.cleared >= until || inlet.cleared > inlet.moved + ahead / 2) return;
-  inlet.cleared = until;
-  mail_.send(route.peer, FrameKind::kClear, route.number, until);
+  uint64_t until = receiver.moved + ahead;
+  if (bounces == 0) until = std::min(until, receiver.starts * pieces_of(request));
+  if (receiver.cleared >= until || receiver.cleared > receiver.moved + ahead / 2) return;
+  receiver.cleared = until;
+  mailbox_.send(request.peer, FrameKind::kClearToSend, request.number, until);
 }
 
-// A short trip has ended here by now, so the next outcome on its route must tell.
-void Routes::take_refusal(Outlet& outlet, uint64_t trip) {
-  if (outlet.ticket && trip + 1 == outlet.trips) {
-    outlet.refused = false;
-    finish(outlet.ticket, *outlet.route, true);
+// A short start has ended here by now, so the next outcome on its request must tell.
+void PersistentTransfers::take_refusal(Sender& sender, uint64_t start) {
+  if (sender.ticket && start + 1 == sender.starts) {
+    sender.refused = false;
+    finish(sender.ticket, *sender.request, true);
   } else {
-    outlet.refused = true;
+    sender.refused = true;
   }
 }
 
-void Routes::settle_inquiry(Outlet& outlet) {
-  if (!outlet.inquiry || outlet.answered < outlet.trips) return;
-  finish(outlet.inquiry, *outlet.route, std::exchange(outlet.refused, false));
+void PersistentTransfers::settle_confirmation(Sender& sender) {
+  if (!sender.confirmation || sender.confirmed < sender.starts) return;
+  finish(sender.confirmation, *sender.request, std::exchange(sender.refused, false));
 }
 
-void Routes::finish(std::optional<uint64_t>& ticket, const Route& route, bool refused) {
+void PersistentTransfers::finish(std::optional<uint64_t>& ticket, const PersistentTransfer& request,
+                                 bool refused) {
   if (!ticket) return;
   Outcome& outcome = outcomes_.emplace_back(*ticket, Outcome{}).second;
   sends_.erase(*ticket);
   receives_.erase(*ticket);
   ticket.reset();
   if (!refused) return;
-  outcome = {Status::kUnready, {rank_, route.peer}, {std::to_string(route.tag)}};
-  if (!route.sending) std::swap(outcome.ranks[0], outcome.ranks[1]);
+  outcome = {Status::kUnready, {rank_, request.peer}, {std::to_string(request.tag)}};
+  if (!request.sending) std::swap(outcome.ranks[0], outcome.ranks[1]);
 }
 
-void Routes::fail(const Outcome& outcome) {
+void PersistentTransfers::fail(const Outcome& outcome) {
   for (const auto& [ticket, peer] : std::exchange(sends_, {})) {
     outcomes_.emplace_back(ticket, outcome);
   }
   for (const uint64_t ticket : std::exchange(receives_, {})) {
     outcomes_.emplace_back(ticket, outcome);
   }
-  outlets_.clear();
-  inlets_.clear();
+  senders_.clear();
+  receivers_.clear();
 }
 
-void Routes::vouch() {
-  for (const auto& name : std::exchange(unvouched_, {})) {
-    const auto found = inlets_.find(name);
-    if (found == inlets_.end()) continue;
-    vouch_for(found->second);
-    if (found->second.ticket) unvouched_.insert(name);
+void PersistentTransfers::confirm_ahead() {
+  for (const auto& name : std::exchange(unconfirmed_, {})) {
+    const auto found = receivers_.find(name);
+    if (found == receivers_.end()) continue;
+    confirm(found->second);
+    if (found->second.ticket) unconfirmed_.insert(name);
   }
 }
 
-void Routes::vouch_for(const Inlet& inlet) {
-  if (!inlet.route || !inlet.route->ready) return;
-  const uint64_t ended = inlet.trips - (inlet.ticket ? 1 : 0);
-  mail_.send(inlet.route->peer, FrameKind::kReceipt, inlet.route->number, ended);
+void PersistentTransfers::confirm(const Receiver& receiver) {
+  if (!receiver.request || !receiver.request->ready) return;
+  const uint64_t ended = receiver.starts - (receiver.ticket ? 1 : 0);
+  mailbox_.send(receiver.request->peer, FrameKind::kConfirmed, receiver.request->number, ended);
 }
 
-std::optional<Party> Routes::any_send() const {
+std::optional<Peers> PersistentTransfers::any_send() const {
   if (sends_.empty()) return {};
-  return Party{false, 0, sends_.begin()->second, true};
+  return Peers{false, 0, sends_.begin()->second, true};
 }
 
 // Those whose requests no longer exist.
-void Routes::forget_dropped() {
-  const auto dropped = [](const End& end) { return end.route.use_count() == 1 && !end.ticket; };
-  for (auto each = outlets_.begin(); each != outlets_.end();) {
-    each = dropped(each->second) ? outlets_.erase(each) : std::next(each);
+void PersistentTransfers::forget_dropped() {
+  const auto dropped = [](const End& end) { return end.request.use_count() == 1 && !end.ticket; };
+  for (auto each = senders_.begin(); each != senders_.end();) {
+    each = dropped(each->second) ? senders_.erase(each) : std::next(each);
   }
-  for (auto each = inlets_.begin(); each != inlets_.end();) {
+  for (auto each = receivers_.begin(); each != receivers_.end();) {
     const bool goes = dropped(each->second);
-    if (goes) vouch_for(each->second);
-    each = goes ? inlets_.erase(each) : std::next(each);
+    if (goes) confirm(each->second);
+    each = goes ? receivers_.erase(each) : std::next(each);
   }
-  forget_at_ = 2 * (outlets_.size() + inlets_.size());
+  forget_at_ = 2 * (senders_.size() + receivers_.size());
 }
 
 }  // namespace wiresum

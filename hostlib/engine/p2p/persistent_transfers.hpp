@@ -1,4 +1,4 @@
-// Persistent sends and receives. They were paired beforehand, so a frame names only its route.
+// Persistent sends and receives. They were paired beforehand, so a frame names only its request.
 #pragma once
 
 #include <set>
@@ -7,73 +7,75 @@
 
 namespace wiresum {
 
-// Each start of a route is a *trip*, made of pieces. The receiver *clears* pieces by their number
-// since the first trip. A short route is cleared some trips ahead, into bounce buffers. A long one
-// is cleared once its receive has started, and a ready send takes that for granted.
-class Routes {
+// Each start of a request is a *start*, made of pieces. The receiver *clears* pieces by their
+// number since the first start. A short request is cleared some starts ahead, into bounce buffers.
+// A long one is cleared once its receive has started, and a ready send takes that for granted.
+class PersistentTransfers {
  public:
-  Routes(int rank, Mail& mail, Outcomes& outcomes)
-      : rank_(rank), mail_(mail), outcomes_(outcomes) {}
+  PersistentTransfers(int rank, Mailbox& mailbox, Outcomes& outcomes)
+      : rank_(rank), mailbox_(mailbox), outcomes_(outcomes) {}
 
-  void submit(uint64_t ticket, const Trip& trip);
-  void submit(uint64_t ticket, const Inquiry& inquiry);
+  void submit(uint64_t ticket, const TransferStart& start);
+  void submit(uint64_t ticket, const Confirmation& confirmation);
   void receive(Frame frame);
 
-  // A long trip gives one piece at a time, so that each can leave while it is still in the cache.
+  // A long start gives one piece at a time, so that each can leave while it is still in the cache.
   // Returns whether there may be more.
   bool send_more();
 
-  // Ends every trip and inquiry.
+  // Ends every start and confirmation.
   void fail(const Outcome& outcome);
 
   // Answers beforehand the inquiries that may come once this rank has gone.
-  void vouch();
+  void confirm_ahead();
 
-  // Any one send or inquiry that is under way.
-  std::optional<Party> any_send() const;
+  // Any one send or confirmation that is under way.
+  std::optional<Peers> any_send() const;
 
  private:
   struct End {
-    std::shared_ptr<const Route> route;  // from its first trip here; frames may come before
-    std::optional<uint64_t> ticket;      // while a trip is under way
-    uint64_t trips = 0;                  // started here
-    uint64_t moved = 0;                  // pieces
+    std::shared_ptr<const PersistentTransfer>
+        request;                     // from its first start here; frames may come before
+    std::optional<uint64_t> ticket;  // while a start is under way
+    uint64_t starts = 0;             // started here
+    uint64_t moved = 0;              // pieces
     uint64_t cleared = 0;
   };
 
-  struct Outlet : End {
-    bool refused = false;   // a trip was, and no outcome has told so yet
-    uint64_t answered = 0;  // trips that can no longer be refused
-    std::optional<uint64_t> inquiry;
+  struct Sender : End {
+    bool refused = false;    // a start was, and no outcome has told so yet
+    uint64_t confirmed = 0;  // starts that can no longer be refused
+    std::optional<uint64_t> confirmation;
   };
 
-  struct Inlet : End {
+  struct Receiver : End {
     std::deque<Bytes> bounced;
-    uint64_t refused = 0;  // the trips before this, if not yet started, came too early
+    uint64_t refused = 0;  // the starts before this, if not yet started, came too early
   };
 
-  void start(uint64_t ticket, End& end, const Trip& trip);
-  void start_receiving(Inlet& inlet);
-  void send_cleared(Outlet& outlet);
-  void take_piece(Inlet& inlet, const Bytes& piece);
-  void take_load(Frame& frame);
-  void take_refusal(Outlet& outlet, uint64_t trip);
-  void settle_inquiry(Outlet& outlet);
-  void clear_ahead(Inlet& inlet);
-  void finish(std::optional<uint64_t>& ticket, const Route& route, bool refused);
-  void vouch_for(const Inlet& inlet);
+  void activate(uint64_t ticket, End& end, const TransferStart& start);
+  void start_receiving(Receiver& receiver);
+  void send_cleared(Sender& sender);
+  void take_piece(Receiver& receiver, const Bytes& piece);
+  void route_piece(Frame& frame);
+  void take_refusal(Sender& sender, uint64_t start);
+  void settle_confirmation(Sender& sender);
+  void clear_ahead(Receiver& receiver);
+  void finish(std::optional<uint64_t>& ticket, const PersistentTransfer& request, bool refused);
+  void confirm(const Receiver& receiver);
   void forget_dropped();
 
   int rank_;
-  Mail& mail_;
+  Mailbox& mailbox_;
   Outcomes& outcomes_;
-  std::map<uint64_t, Outlet> outlets_;                // by number
-  std::map<std::pair<int, uint64_t>, Inlet> inlets_;  // by sender and number
-  std::map<uint64_t, int> sends_;                     // under way: the peer of each ticket
-  std::set<uint64_t> receives_;                       // under way
-  std::set<uint64_t> flowing_;                        // outlets that may have a piece to give
-  std::set<std::pair<int, uint64_t>> unvouched_;  // inlets of ready sends, started since `vouch`
-  size_t forget_at_ = 0;                          // so many ends
+  std::map<uint64_t, Sender> senders_;                      // by number
+  std::map<std::pair<int, uint64_t>, Receiver> receivers_;  // by sender and number
+  std::map<uint64_t, int> sends_;                           // under way: the peer of each ticket
+  std::set<uint64_t> receives_;                             // under way
+  std::set<uint64_t> flowing_;                              // outlets that may have a piece to give
+  std::set<std::pair<int, uint64_t>>
+      unconfirmed_;       // inlets of ready sends, started since `confirm_ahead`
+  size_t forget_at_ = 0;  // so many ends
   Bytes spare_;
 };
 

@@ -7,10 +7,10 @@ namespace wiresum {
 namespace {
 
 // All in bytes.
-constexpr size_t kHead = 64 << 10;
+constexpr size_t kEager = 64 << 10;
 constexpr size_t kPiece = 256 << 10;
 constexpr size_t kGrant = 2 << 20;
-constexpr size_t kMostLent = 1 << 20;
+constexpr size_t kMostEager = 1 << 20;
 constexpr size_t kOfferCharge = 256;  // so that empty heads are bounded too
 
 size_t elements_in(size_t bytes, const Transfer& call) {
@@ -32,8 +32,8 @@ Entry older(const Waiting& waiting, Entry one, Entry other) {
 }
 
 // Whether the sender went on without an answer. Both ends can tell.
-bool is_all_head(const Transfer& call, size_t charge) {
-  return charge > 0 && call.tensor.count() <= elements_in(kHead, call);
+bool is_all_eager(const Transfer& call, size_t charge) {
+  return charge > 0 && call.tensor.count() <= elements_in(kEager, call);
 }
 
 }  // namespace
@@ -71,7 +71,7 @@ void Transfers::receive(Frame frame) {
     take_piece({frame.peer, call}, std::move(frame.body));
   } else if (kind == FrameKind::kGrant) {
     take_grant(call, index);
-  } else if (kind == FrameKind::kSettled) {
+  } else if (kind == FrameKind::kEagerFreed) {
     accounts_.at(frame.peer).lent -= index;
   } else if (Outcome refusal = BodyReader(frame.body).failure(); sends_.erase(call) > 0) {
     outcomes_.emplace_back(call, std::move(refusal));
@@ -102,31 +102,31 @@ void Transfers::end_lost() {
   end_where([this](int peer, bool sending) { return detector_.obstacle(peer, sending); });
 }
 
-std::optional<Party> Transfers::any_send() const {
+std::optional<Peers> Transfers::any_send() const {
   if (sends_.empty()) return {};
-  return Party{false, 0, sends_.begin()->second.call.peer, true};
+  return Peers{false, 0, sends_.begin()->second.call.peer, true};
 }
 
-std::optional<Party> Transfers::any_receive() const {
+std::optional<Peers> Transfers::any_receive() const {
   if (posted_.empty() && receives_.empty()) return {};
   const Receive& receive = posted_.empty() ? receives_.begin()->second : posted_.begin()->second;
-  return Party{false, 0, receive.call.peer, false};
+  return Peers{false, 0, receive.call.peer, false};
 }
 
 void Transfers::offer(uint64_t ticket, Transfer call) {
-  const size_t head = std::min(call.tensor.count(), elements_in(kHead, call));
-  size_t charge = kOfferCharge + head * size_of(call.tensor.dtype());
+  const size_t eager = std::min(call.tensor.count(), elements_in(kEager, call));
+  size_t charge = kOfferCharge + eager * size_of(call.tensor.dtype());
   size_t& lent = accounts_.at(call.peer).lent;
-  if (lent + charge > kMostLent) charge = 0;
+  if (lent + charge > kMostEager) charge = 0;
   lent += charge;
 
   Bytes body;
   append_text(body, call.digest);
   append_number(body, charge);
-  mail_.send(call.peer, FrameKind::kOffer, ticket, call.tag, std::move(body));
+  mailbox_.send(call.peer, FrameKind::kOffer, ticket, call.tag, std::move(body));
   Send send{ticket, std::move(call)};
-  if (charge > 0) send_until(send, head);
-  if (is_all_head(send.call, charge)) {
+  if (charge > 0) send_until(send, eager);
+  if (is_all_eager(send.call, charge)) {
     outcomes_.emplace_back(ticket, Outcome{});
   } else if (auto loss = detector_.obstacle(send.call.peer, true)) {
     outcomes_.emplace_back(ticket, std::move(*loss));
@@ -140,7 +140,8 @@ void Transfers::send_until(Send& send, size_t end) {
     const Slice piece{&send.call.tensor, send.sent,
                       std::min(end - send.sent, elements_in(kPiece, send.call))};
     const uint8_t* values = piece.read(spare_);
-    mail_.send(send.call.peer, FrameKind::kPiece, send.ticket, 0, {values, values + piece.bytes()});
+    mailbox_.send(send.call.peer, FrameKind::kPiece, send.ticket, 0,
+                  {values, values + piece.bytes()});
     send.sent += piece.count;
   }
 }
@@ -179,18 +180,18 @@ void Transfers::pair_up(Receive receive, const Offer& offer) {
         Status::kUnpaired, {sender, detector_.rank()}, {offer.digest, receive.call.digest}};
     Bytes body;
     append_outcome(body, outcome);
-    mail_.send(sender, FrameKind::kRefusal, ticket, 0, std::move(body));
+    mailbox_.send(sender, FrameKind::kRefusal, ticket, 0, std::move(body));
     outcomes_.emplace_back(receive.ticket, outcome);
     return;
   }
   receive.call.peer = sender;
-  if (is_all_head(receive.call, offer.charge)) {
+  if (is_all_eager(receive.call, offer.charge)) {
     receive.granted = receive.call.tensor.count();
   } else {
     grant(offer.id, receive);
   }
   receives_.emplace(offer.id, std::move(receive));
-  take_piece(offer.id, offer.head);
+  take_piece(offer.id, offer.eager);
   // The sender may have departed since it made the offer, and then the rest never comes.
   const auto loss = detector_.obstacle(sender, false);
   if (const auto found = receives_.find(offer.id); loss && found != receives_.end()) {
@@ -202,20 +203,21 @@ void Transfers::pair_up(Receive receive, const Offer& offer) {
 void Transfers::settle(int peer, size_t charge) {
   size_t& cleared = accounts_.at(peer).cleared;
   cleared += charge;
-  if (cleared >= kMostLent / 4) mail_.send(peer, FrameKind::kSettled, 0, std::exchange(cleared, 0));
+  if (cleared >= kMostEager / 4)
+    mailbox_.send(peer, FrameKind::kEagerFreed, 0, std::exchange(cleared, 0));
 }
 
 void Transfers::grant(Id id, Receive& receive) {
   receive.granted = receive.received + elements_in(kGrant, receive.call);
-  mail_.send(id.first, FrameKind::kGrant, id.second, receive.granted);
+  mailbox_.send(id.first, FrameKind::kGrant, id.second, receive.granted);
 }
 
 void Transfers::take_piece(Id id, Bytes piece) {
   const auto found = receives_.find(id);
   if (found == receives_.end()) {
-    // It is the head of an offer that waits, or of one that was refused.
+    // It is the eager of an offer that waits, or of one that was refused.
     const auto offer = offers_.find(accounts_.at(id.first).latest_offer);
-    if (offer != offers_.end() && offer->second.id == id) offer->second.head = std::move(piece);
+    if (offer != offers_.end() && offer->second.id == id) offer->second.eager = std::move(piece);
     return;
   }
 

@@ -6,12 +6,12 @@
 namespace wiresum {
 
 // A sender *offers* its tensor, and the oldest receive for that rank and tag takes the offer and
-// *grants* it a stretch at a time. The tensor's *head* follows the offer unasked, while the peer
-// holds little of that kind. A send that is all head waits for nothing.
+// *grants* it a stretch at a time. The tensor's *eager* follows the offer unasked, while the peer
+// holds little of that kind. A send that is all eager waits for nothing.
 class Transfers {
  public:
-  Transfers(const Detector& detector, Mail& mail, Outcomes& outcomes)
-      : detector_(detector), mail_(mail), outcomes_(outcomes), accounts_(detector.size()) {}
+  Transfers(const Detector& detector, Mailbox& mailbox, Outcomes& outcomes)
+      : detector_(detector), mailbox_(mailbox), outcomes_(outcomes), accounts_(detector.size()) {}
 
   void submit(uint64_t ticket, Transfer call);
   void receive(Frame frame);
@@ -25,8 +25,8 @@ class Transfers {
   bool idle() const { return sends_.empty() && posted_.empty() && receives_.empty(); }
 
   // Any one that is under way.
-  std::optional<Party> any_send() const;
-  std::optional<Party> any_receive() const;
+  std::optional<Peers> any_send() const;
+  std::optional<Peers> any_receive() const;
 
  private:
   using Id = std::pair<int, uint64_t>;  // the sender, and its ticket
@@ -50,15 +50,15 @@ class Transfers {
   struct Offer {
     Id id;
     std::string digest;
-    uint64_t charge;  // to the sender's account; zero if no head follows
-    Bytes head;
+    uint64_t charge;  // to the sender's account; zero if no eager follows
+    Bytes eager;
   };
 
   // Bytes sent unasked.
   struct Account {
     size_t lent = 0;     // to this peer, and not yet settled
     size_t cleared = 0;  // from this peer, and not yet reported
-    Place latest_offer;  // from this peer, which its head follows at once
+    Place latest_offer;  // from this peer, which its eager follows at once
   };
 
   template <typename Cause>
@@ -74,7 +74,7 @@ class Transfers {
   void grant(Id id, Receive& receive);
 
   const Detector& detector_;
-  Mail& mail_;
+  Mailbox& mailbox_;
   Outcomes& outcomes_;
   std::vector<Account> accounts_;
   std::map<uint64_t, Send> sends_;   // by ticket

@@ -36,8 +36,8 @@ uint64_t add_to(void* trigger, uint64_t amount) {
 
 int wait_for(void* trigger, uint64_t value, double seconds) {
   constexpr double kLongest = 1e7;
-  const Time patience = from_seconds(seconds > 0 ? std::min(seconds, kLongest) : 0);
-  return static_cast<Trigger*>(trigger)->wait(value, patience) ? 0 : 1;
+  const Time timeout = from_seconds(seconds > 0 ? std::min(seconds, kLongest) : 0);
+  return static_cast<Trigger*>(trigger)->wait(value, timeout) ? 0 : 1;
 }
 
 Held<Request> to_request(Call call) {
@@ -53,20 +53,22 @@ Requests to_requests(const nb::list& list) {
 
 void bind_requests(nb::module_& module) {
   nb::class_<Held<Request>>(module, "Request")
-      .def_static("of_route",
-                  [](const Transfer& call, bool ready, uint64_t number) {
-                    const Route route{call.tensor, call.sending, ready,
-                                      call.peer,   call.tag,     number};
-                    return to_request(Trip{std::make_shared<const Route>(route)});
-                  })
-      .def_static("of_series",
+      .def_static(
+          "of_transfer",
+          [](const Transfer& call, bool ready, uint64_t number) {
+            const PersistentTransfer request{call.tensor, call.sending, ready,
+                                             call.peer,   call.tag,     number};
+            return to_request(TransferStart{std::make_shared<const PersistentTransfer>(request)});
+          })
+      .def_static("of_collective",
                   [](Collective call, uint64_t key) {
                     call.matched = true;
-                    const Series series{std::move(call), key};
-                    return to_request(Round{std::make_shared<const Series>(series)});
+                    const PersistentCollective request{std::move(call), key};
+                    return to_request(
+                        CollectiveStart{std::make_shared<const PersistentCollective>(request)});
                   })
       .def("started", [](const Held<Request>& held) { return held.pointer->ticket.has_value(); });
-  module.attr("SERIES_KEYS") = kSeriesKeys;
+  module.attr("PERSISTENT_KEYS") = kPersistentKeys;
 }
 
 void bind_triggers(nb::module_& module) {
@@ -115,7 +117,7 @@ void bind_queues(nb::module_& module) {
       .def("confirm", [](Self queue) { queue->enqueue(Queue::Confirm{}); })
       .def(
           "wait_idle",
-          [](Self queue, double patience) { return queue->wait_idle(from_seconds(patience)); },
+          [](Self queue, double timeout) { return queue->wait_idle(from_seconds(timeout)); },
           nb::call_guard<WithoutGil>())
       .def("is_clear", [](Self queue) { return queue->is_clear(); })
       .def("is_own_thread", [](Self queue) { return queue->is_own_thread(); })

@@ -12,8 +12,8 @@ namespace {
 using Matrix = nb::ndarray<const int64_t, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
 // None if a cell is negative, or if all together pass 2^63.
-std::optional<Traffic> between_hosts(const Matrix& matrix, const std::vector<size_t>& hosts) {
-  Traffic traffic(hosts.size());
+std::optional<TrafficMatrix> between_hosts(const Matrix& matrix, const std::vector<size_t>& hosts) {
+  TrafficMatrix traffic(hosts.size());
   const int64_t* cell = matrix.data();
   uint64_t total = 0;
   uint64_t bits = 0;
@@ -38,7 +38,7 @@ nb::object stages(const Matrix& matrix, const std::vector<size_t>& hosts) {
   if (matrix.shape(0) != ranks || matrix.shape(1) != ranks) {
     throw std::invalid_argument("the matrix does not fit the hosts");
   }
-  std::optional<Traffic> traffic = between_hosts(matrix, hosts);
+  std::optional<TrafficMatrix> traffic = between_hosts(matrix, hosts);
   if (!traffic) return nb::none();
   nb::list stages;
   for (Birkhoff birkhoff(std::move(*traffic)); birkhoff.left() > 0;) {
@@ -62,7 +62,7 @@ class DeferredSteps {
       for (size_t to = 0; to < ranks; ++to) counts[from].push_back(matrix(to, from));
     }
     if (const std::optional<DeferredPlan> settings = to_deferred_plan(deferred_plan)) {
-      const Fast fast(*settings, rank, counts);
+      const FastPlanner fast(*settings, rank, counts);
       for (size_t chunk = 0; chunk < fast.chunks(); ++chunk) {
         for (const Step& step : fast.steps(chunk, chunk + 1)) steps_.push_back(step);
       }

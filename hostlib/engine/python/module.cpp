@@ -166,8 +166,8 @@ void bind_engine(nb::module_& module) {
           without_gil)
       .def(
           "wait",
-          [](Engine& engine, uint64_t ticket, double patience, double waited) {
-            return engine.wait(ticket, from_seconds(patience), from_seconds(waited));
+          [](Engine& engine, uint64_t ticket, double timeout, double waited) {
+            return engine.wait(ticket, from_seconds(timeout), from_seconds(waited));
           },
           without_gil)
       .def("set_timeout",
@@ -184,9 +184,7 @@ void bind_engine(nb::module_& module) {
       .def("decide_at_exit", &decide_at_exit)
       .def(
           "wait_closed",
-          [](Engine& engine, double patience) {
-            return engine.wait_closed(from_seconds(patience));
-          },
+          [](Engine& engine, double timeout) { return engine.wait_closed(from_seconds(timeout)); },
           without_gil)
       .def("stats", [](Engine& engine) {
         const Engine::Snapshot snapshot = engine.snapshot();

@@ -15,18 +15,18 @@ constexpr Time kLinger = 1s;
 constexpr Time kLeavingTick = 5ms;
 
 // A call may return while the kernel still has so many of its bytes for a peer, since waiting would
-// cost a short call a round trip. They are lost only if the process ends, and the peer writes to it
-// before they have arrived. A peer that waits in a collective writes nothing but a late probe.
+// cost a short call a round start. They are lost only if the process ends, and the peer writes to
+// it before they have arrived. A peer that waits in a collective writes nothing but a late probe.
 // One that receives may write at any time, so a send leaves only what TCP's first window carries.
-size_t left_to_kernel(const Party& party) { return party.collective ? 64 << 10 : 12 << 10; }
+size_t left_to_kernel(const Peers& peers) { return peers.collective ? 64 << 10 : 12 << 10; }
 
 constexpr size_t kReadBuffer = 16 << 10;
 
 bool is_short(const Batch::value_type& entry) {
   constexpr size_t kShort = 128 << 10;
-  const auto* round = std::get_if<Round>(&entry.second);
+  const auto* each = std::get_if<CollectiveStart>(&entry.second);
   const auto* call =
-      round != nullptr ? &round->series->call : std::get_if<Collective>(&entry.second);
+      each != nullptr ? &each->request->call : std::get_if<Collective>(&entry.second);
   const auto fits = [](const Tensor& t) { return t.count() * size_of(t.dtype()) <= kShort; };
   return call == nullptr || (fits(call->input) && fits(call->output));
 }
@@ -51,7 +51,7 @@ Engine::Engine(int rank, const std::vector<Link>& links, int datagrams, Time tim
     : core_(rank, int(links.size()), timeout, std::move(job)),
       datagrams_(datagrams),
       poller_(std::make_unique<Poller>(links.size() + 1)),
-      ring_(poller_->ringer()),
+      wake_(poller_->waker()),
       buffer_(kReadBuffer),
       timeout_(timeout) {
   for (int peer = 0; peer < int(links.size()); ++peer) {
@@ -80,14 +80,14 @@ void Engine::submit(Batch batch, const std::optional<Threshold>& after) {
     const std::lock_guard lock(mutex_);
     if (closing_) throw std::invalid_argument("the communicator is closed");
     for (auto& [ticket, call] : batch) {
-      const Party party = party_of(call);
+      const Peers peers = peers_of(call);
       const bool delivers = ticket < kFirstOwnTicket || std::holds_alternative<Flush>(call);
-      unfinished_.emplace(ticket, Unfinished{party, timeout_, delivers && party.sending});
+      unfinished_.emplace(ticket, Unfinished{peers, timeout_, delivers && peers.sending});
       if (auto* collective = std::get_if<Collective>(&call)) collective->timeout = timeout_;
     }
     if (after && !after->reached()) {
-      deferred_.add(*after, std::move(batch));
-      after->trigger->call_at(after->value, ring_);
+      pending_.add(*after, std::move(batch));
+      after->trigger->call_at(after->value, wake_);
       return;
     }
     std::move(batch.begin(), batch.end(), std::back_inserter(submitted_));
@@ -95,7 +95,7 @@ void Engine::submit(Batch batch, const std::optional<Threshold>& after) {
   if (std::unique_lock driving(driving_, std::defer_lock); here && driving.try_lock()) {
     turn({});
   } else {
-    ring_();
+    wake_();
   }
 }
 
@@ -109,45 +109,45 @@ Time Engine::timeout() {
   return timeout_;
 }
 
-bool Engine::wait(uint64_t ticket, Time patience, Time waited) {
+bool Engine::wait(uint64_t ticket, Time timeout, Time waited) {
   std::unique_lock lock(mutex_);
   const auto done = [&] { return unfinished_.count(ticket) == 0; };
   if (done()) return true;
   const Time began = monotonic();
   const auto may_go_on = [&] { return done() || !caller_drives_; };
-  if (patience > Time::zero() && (may_go_on() || changed_.wait_for(lock, patience, may_go_on)) &&
+  if (timeout > Time::zero() && (may_go_on() || changed_.wait_for(lock, timeout, may_go_on)) &&
       !done()) {
     caller_drives_ = true;
     lock.unlock();
-    drive(ticket, began + patience);
+    drive(ticket, began + timeout);
     lock.lock();
     caller_drives_ = false;
     changed_.notify_all();
   }
   if (done()) return true;
   // Even a poll must see that the kernel has delivered a held call's bytes.
-  if (patience > Time::zero() || unfinished_.at(ticket).held) {
+  if (timeout > Time::zero() || unfinished_.at(ticket).held) {
     awaited_.emplace_back(ticket, began - waited);
-    ring_();
+    wake_();
   }
   return false;
 }
 
 void Engine::drive(uint64_t ticket, Time until) {
   const bool eager = ticket >= kFirstOwnTicket;  // a queue's thread has nothing else to do
-  const Relief relief(*this);
+  const Takeover takeover(*this);
   const std::lock_guard driving(driving_);
   while (!finished(ticket) && monotonic() < until) turn(poller_->wait(until - monotonic(), eager));
 }
 
-Engine::Relief::Relief(Engine& engine) : engine_(engine) {
+Engine::Takeover::Takeover(Engine& engine) : engine_(engine) {
   const std::lock_guard lock(engine.mutex_);
-  if (engine.reliefs_++ == 0 && !engine.closed_) engine.poller_->mute(true);
+  if (engine.takeovers_++ == 0 && !engine.closed_) engine.poller_->mute(true);
 }
 
-Engine::Relief::~Relief() {
+Engine::Takeover::~Takeover() {
   const std::lock_guard lock(engine_.mutex_);
-  if (--engine_.reliefs_ == 0 && !engine_.closed_) engine_.poller_->mute(false);
+  if (--engine_.takeovers_ == 0 && !engine_.closed_) engine_.poller_->mute(false);
 }
 
 bool Engine::finished(uint64_t ticket) {
@@ -168,18 +168,18 @@ Outcome Engine::take_outcome(uint64_t ticket) {
 void Engine::fail(Outcome failure) {
   const std::lock_guard lock(mutex_);
   if (!failure_) failure_ = std::move(failure);
-  ring_();
+  wake_();
 }
 
 void Engine::close() {
   const std::lock_guard lock(mutex_);
   closing_ = true;
-  ring_();
+  wake_();
 }
 
-bool Engine::wait_closed(Time patience) {
+bool Engine::wait_closed(Time timeout) {
   std::unique_lock lock(mutex_);
-  if (!changed_.wait_for(lock, patience, [&] { return closed_; })) return false;
+  if (!changed_.wait_for(lock, timeout, [&] { return closed_; })) return false;
   if (thread_.joinable()) thread_.join();
   return true;
 }
@@ -218,7 +218,7 @@ void Engine::turn(const std::vector<size_t>& readable) {
   publish();
   if (core_.closed()) take_leave();
   // Those two may have more to send, or a failure to report.
-  if (!core_.frames().empty() || !core_.outcomes().empty()) ring_();
+  if (!core_.frames().empty() || !core_.outcomes().empty()) wake_();
 }
 
 void Engine::take_leave() {
@@ -227,7 +227,7 @@ void Engine::take_leave() {
   if (leaving_ == kNever) {
     leaving_ = now;
     for (int peer = 0; peer < int(connections_.size()); ++peer) deliveries_.sent_to(peer);
-    unfinished_.emplace(kFarewell, Unfinished{party_of(Flush{}), timeout_, true});
+    unfinished_.emplace(kFarewell, Unfinished{peers_of(Flush{}), timeout_, true});
     hold(kFarewell, {}, kAnyRank, 0);
   }
   watch(kFarewell, leaving_);
@@ -256,7 +256,7 @@ void Engine::take_orders() {
   const std::lock_guard lock(mutex_);
   const Time now = monotonic();
   if (failure_) core_.fail(*failure_);
-  for (auto& [ticket, call] : deferred_.take_due()) core_.submit(ticket, std::move(call), now);
+  for (auto& [ticket, call] : pending_.take_due()) core_.submit(ticket, std::move(call), now);
   for (auto& [ticket, call] : std::exchange(submitted_, {})) {
     core_.submit(ticket, std::move(call), now);
   }
@@ -273,7 +273,7 @@ void Engine::receive(size_t source) {
   busy_.insert(source);
   const auto deliver = [this](Frame frame) {
     // Its receive may have been started since this turn began.
-    if (frame.header.kind == FrameKind::kReadyLoad) take_orders();
+    if (frame.header.kind == FrameKind::kReadyPiece) take_orders();
     core_.receive(std::move(frame), monotonic());
   };
   if (!connections_[source].drain(buffer_, deliver)) core_.disconnected(int(source), monotonic());
@@ -304,7 +304,7 @@ void Engine::publish() {
   const size_t before = unfinished_.size();
   for (auto& [ticket, outcome] : std::exchange(core_.outcomes(), {})) {
     if (const Unfinished& call = unfinished_.at(ticket); call.delivers && !core_.failure()) {
-      hold(ticket, std::move(outcome), call.party.peer, left_to_kernel(call.party));
+      hold(ticket, std::move(outcome), call.peers.peer, left_to_kernel(call.peers));
     } else {
       conclude(ticket, std::move(outcome));
     }
@@ -319,7 +319,7 @@ void Engine::publish() {
 void Engine::hold(uint64_t ticket, Outcome outcome, int peer, size_t slack) {
   // The answer brings the kernel's acknowledgement, which alone could wait for 40 ms.
   for (const int each : deliveries_.hold(ticket, peer, slack)) core_.ping(each, monotonic());
-  if (deliveries_.laggard(ticket)) {
+  if (deliveries_.awaited_peer(ticket)) {
     held_.emplace(ticket, std::move(outcome));
     unfinished_.at(ticket).held = true;
   } else {
@@ -337,23 +337,24 @@ void Engine::release() {
   while (failure && !held_.empty() && held_.begin()->first != kFarewell) {
     auto node = held_.extract(held_.begin());
     const auto& named = failure->ranks;
-    const bool shares = std::count(named.begin(), named.end(), deliveries_.laggard(node.key())) > 0;
+    const bool shares =
+        std::count(named.begin(), named.end(), deliveries_.awaited_peer(node.key())) > 0;
     conclude(node.key(), shares ? *failure : node.mapped());
   }
 }
 
 void Engine::watch(uint64_t ticket, Time since) {
   const Time now = monotonic();
-  while (const std::optional<int> peer = deliveries_.laggard(ticket)) {
+  while (const std::optional<int> peer = deliveries_.awaited_peer(ticket)) {
     if (deliveries_.check(*peer)) core_.detector().moved_with(*peer, now);
-    if (deliveries_.laggard(ticket) == peer) break;
+    if (deliveries_.awaited_peer(ticket) == peer) break;
   }
   release();
   const auto found = unfinished_.find(ticket);
   if (found == unfinished_.end()) return;
-  const std::optional<int> laggard = deliveries_.laggard(ticket);
-  const Party party = laggard ? Party{false, 0, *laggard, true} : found->second.party;
-  core_.watch(party, {since, found->second.timeout}, now);
+  const std::optional<int> awaited_peer = deliveries_.awaited_peer(ticket);
+  const Peers peers = awaited_peer ? Peers{false, 0, *awaited_peer, true} : found->second.peers;
+  core_.watch(peers, {since, found->second.timeout}, now);
 }
 
 void Engine::conclude(uint64_t ticket, Outcome outcome) {

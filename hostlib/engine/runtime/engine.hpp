@@ -19,12 +19,12 @@ namespace wiresum {
 class Engine {
  public:
   // While one exists, the thread is not woken. Its holder must soon wait for a call, or let go.
-  class Relief {
+  class Takeover {
    public:
-    explicit Relief(Engine& engine);
-    Relief(const Relief&) = delete;
-    Relief& operator=(const Relief&) = delete;
-    ~Relief();
+    explicit Takeover(Engine& engine);
+    Takeover(const Takeover&) = delete;
+    Takeover& operator=(const Takeover&) = delete;
+    ~Takeover();
 
    private:
     Engine& engine_;
@@ -43,9 +43,9 @@ class Engine {
   void set_timeout(Time timeout);
   Time timeout();
 
-  // Waits up to `patience` for a call to finish, and returns whether it has. A caller that waits
+  // Waits up to `timeout` for a call to finish, and returns whether it has. A caller that waits
   // in slices gives the time that it has `waited` before, which counts towards the timeout.
-  bool wait(uint64_t ticket, Time patience, Time waited);
+  bool wait(uint64_t ticket, Time timeout, Time waited);
 
   // Hands over the outcomes that are new since the last time.
   Outcomes take_outcomes();
@@ -60,7 +60,7 @@ class Engine {
 
   // Starts to close, once the calls have finished. Then it holds no thread and no descriptor.
   void close();
-  bool wait_closed(Time patience);
+  bool wait_closed(Time timeout);
 
   // What the latest turn left.
   struct Snapshot {
@@ -72,7 +72,7 @@ class Engine {
 
  private:
   struct Unfinished {
-    Party party;
+    Peers peers;
     Time timeout;
     bool delivers;      // it is over only once what it sent has been delivered
     bool held = false;  // that is all that is left
@@ -109,7 +109,7 @@ class Engine {
   std::map<uint64_t, Outcome> held_;
   DatagramSocket datagrams_;
   std::unique_ptr<Poller> poller_;  // its sources are the connections, and then the datagrams
-  std::function<void()> ring_;      // wakes whoever drives; any thread may call it at any time
+  std::function<void()> wake_;      // wakes whoever drives; any thread may call it at any time
   Bytes buffer_;
   std::set<size_t> busy_;  // connections that were read in this turn, or have frames to send
   Time leaving_ = kNever;  // since when only the last frames are left
@@ -119,14 +119,14 @@ class Engine {
   std::condition_variable changed_;
   Time timeout_;
   Batch submitted_;
-  Deferred deferred_;
+  PendingCalls pending_;
   std::vector<std::pair<uint64_t, Time>> awaited_;  // and since when
   std::map<uint64_t, Unfinished> unfinished_;
   Outcomes outcomes_;
   std::map<uint64_t, Outcome> kept_outcomes_;
   Snapshot snapshot_;
   bool caller_drives_ = false;
-  int reliefs_ = 0;
+  int takeovers_ = 0;
   bool closing_ = false;
   std::optional<Outcome> failure_;
   bool closed_ = false;

@@ -11,7 +11,7 @@ namespace wiresum {
 // Calls with their tickets, each of which is new. They start together.
 using Batch = std::vector<std::pair<uint64_t, Call>>;
 
-class Deferred {
+class PendingCalls {
  public:
   void add(const Threshold& after, Batch batch) {
     batches_[after.trigger].emplace(after.value, std::move(batch));

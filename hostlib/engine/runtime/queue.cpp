@@ -39,10 +39,10 @@ void Queue::enqueue(Step step) {
   filled_.notify_one();
 }
 
-bool Queue::wait_idle(Time patience) {
+bool Queue::wait_idle(Time timeout) {
   std::unique_lock lock(mutex_);
   const auto idle = [&] { return steps_.empty(); };
-  return patience <= Time::zero() ? idle() : emptied_.wait_for(lock, patience, idle);
+  return timeout <= Time::zero() ? idle() : emptied_.wait_for(lock, timeout, idle);
 }
 
 std::optional<Outcome> Queue::failure() {
@@ -90,7 +90,7 @@ void Queue::run() {
       unflushed_ = !unconfirmed_.empty();
     }
     if (!steps_.empty()) continue;
-    relief_.reset();
+    takeover_.reset();
     emptied_.notify_all();
   }
 }
@@ -100,7 +100,7 @@ void Queue::require_running() const {
 }
 
 void Queue::perform(Start& start) {
-  if (!relief_) relief_.emplace(engine_);
+  if (!takeover_) takeover_.emplace(engine_);
   Batch batch;
   for (const auto& request : start.requests) {
     // The interpreter checks this first, but an interrupt can make it lose count.
@@ -119,17 +119,18 @@ void Queue::perform(const Wait& wait) {
     const std::optional<uint64_t> ticket = request->ticket;
     if (!ticket) continue;
     if (const auto& after = request->after) perform(*after);
-    if (!relief_) relief_.emplace(engine_);
+    if (!takeover_) takeover_.emplace(engine_);
     const Outcome outcome = outcome_of(*ticket);
     request->ticket.reset();
     require_done(outcome);
-    const auto* trip = std::get_if<Trip>(&request->call);
-    if (trip != nullptr && trip->route->sending && trip->route->ready) unconfirmed_.insert(request);
+    const auto* start = std::get_if<TransferStart>(&request->call);
+    if (start != nullptr && start->request->sending && start->request->ready)
+      unconfirmed_.insert(request);
   }
 }
 
 void Queue::perform(const Compute& compute) {
-  relief_.reset();
+  takeover_.reset();
   ++computed_;
   if (const int result = compute.kernel(compute.argument); result != 0) {
     throw std::runtime_error("the queue's compute step " + std::to_string(computed_) +
@@ -142,7 +143,7 @@ void Queue::perform(const Add& add) { add.trigger->add(add.amount); }
 // Whoever is to raise the trigger may be waiting for a call, so the engine's progress counts too.
 void Queue::perform(const Threshold& threshold) {
   if (threshold.reached()) return;
-  relief_.reset();
+  takeover_.reset();
   Trigger& trigger = *threshold.trigger;
   uint64_t seen = trigger.value();
   for (Time moved = monotonic(); !trigger.wait(threshold.value, kSlice);) {
@@ -163,8 +164,8 @@ void Queue::perform(const Confirm& /*confirm*/) {
   std::vector<uint64_t> tickets;
   for (const auto& request : std::exchange(unconfirmed_, {})) {
     if (request->ticket) continue;  // its own outcome will tell
-    const Inquiry inquiry{std::get<Trip>(request->call).route};
-    batch.emplace_back(tickets.emplace_back(engine_.new_ticket()), inquiry);
+    const Confirmation confirmation{std::get<TransferStart>(request->call).request};
+    batch.emplace_back(tickets.emplace_back(engine_.new_ticket()), confirmation);
   }
   batch.emplace_back(tickets.emplace_back(engine_.new_ticket()), Flush{});
   engine_.submit(std::move(batch), {});

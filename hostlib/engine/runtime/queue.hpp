@@ -42,7 +42,7 @@ class Queue {
 
   // After a failure steps are dropped, until that has been cleared.
   void enqueue(Step step);
-  bool wait_idle(Time patience);
+  bool wait_idle(Time timeout);
   std::optional<Outcome> failure();
   void clear_failure();
 
@@ -67,7 +67,7 @@ class Queue {
   void require_running() const;
 
   Engine& engine_;
-  std::optional<Engine::Relief> relief_;  // from a start or wait until a step of another kind
+  std::optional<Engine::Takeover> takeover_;  // from a start or wait until a step of another kind
   std::set<std::shared_ptr<Request>> unconfirmed_;
   uint64_t computed_ = 0;
   std::thread::id thread_;

@@ -14,9 +14,9 @@ uint64_t Trigger::add(uint64_t amount) {
   return value;
 }
 
-bool Trigger::wait(uint64_t value, Time patience) {
+bool Trigger::wait(uint64_t value, Time timeout) {
   std::unique_lock lock(mutex_);
-  return risen_.wait_for(lock, patience, [&] { return value_ >= value; });
+  return risen_.wait_for(lock, timeout, [&] { return value_ >= value; });
 }
 
 void Trigger::call_at(uint64_t value, std::function<void()> alarm) {

@@ -20,8 +20,8 @@ class Trigger {
   // Returns the new value.
   uint64_t add(uint64_t amount);
 
-  // Returns whether it has reached `value` within `patience`.
-  bool wait(uint64_t value, Time patience);
+  // Returns whether it has reached `value` within `timeout`.
+  bool wait(uint64_t value, Time timeout);
 
   // Calls `alarm` once it has reached `value`, on the thread that brings it there.
   void call_at(uint64_t value, std::function<void()> alarm);

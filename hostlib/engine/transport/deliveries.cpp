@@ -49,7 +49,7 @@ bool Deliveries::check(int peer) {
   return further;
 }
 
-std::optional<int> Deliveries::laggard(uint64_t ticket) const {
+std::optional<int> Deliveries::awaited_peer(uint64_t ticket) const {
   const auto found = held_.find(ticket);
   return found == held_.end() ? std::nullopt : std::optional(*found->second.begin());
 }

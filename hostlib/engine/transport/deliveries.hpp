@@ -28,7 +28,7 @@ class Deliveries {
   bool check(int peer);
 
   // A peer that a ticket is held for, if it is held.
-  std::optional<int> laggard(uint64_t ticket) const;
+  std::optional<int> awaited_peer(uint64_t ticket) const;
 
   // Hands over the tickets that are no longer held.
   std::vector<uint64_t> take_released() { return std::exchange(released_, {}); }

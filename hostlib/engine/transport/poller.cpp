@@ -59,10 +59,10 @@ void Poller::wake_at(Time deadline) {
   timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
 }
 
-const std::vector<size_t>& Poller::wait(Time patience, bool eager) {
+const std::vector<size_t>& Poller::wait(Time timeout, bool eager) {
   std::array<epoll_event, 64> events{};
   const auto limit =
-      std::chrono::ceil<std::chrono::milliseconds>(std::clamp<Time>(patience, 0s, 1s));
+      std::chrono::ceil<std::chrono::milliseconds>(std::clamp<Time>(timeout, 0s, 1s));
   int count = eager ? spin(events.data(), events.size()) : 0;
   if (count == 0)
     count = epoll_wait(epoll_.get(), events.data(), events.size(), int(limit.count()));
@@ -102,7 +102,7 @@ int Poller::spin(epoll_event* events, int most) {
   return 0;
 }
 
-std::function<void()> Poller::ringer() const {
+std::function<void()> Poller::waker() const {
   return [weak = std::weak_ptr(bell_)] {
     if (const auto bell = weak.lock()) eventfd_write(bell->get(), 1);
   };

@@ -25,12 +25,12 @@ class Poller {
   // It may also wake earlier.
   void wake_at(Time deadline);
 
-  // The sources that can be read, once anything is ready or `patience` is over. An eager
+  // The sources that can be read, once anything is ready or `timeout` is over. An eager
   // caller spins for a moment before it sleeps, which spares it the waking.
-  const std::vector<size_t>& wait(Time patience, bool eager = false);
+  const std::vector<size_t>& wait(Time timeout, bool eager = false);
 
   // A function that makes something ready, and is harmless once this is gone.
-  std::function<void()> ringer() const;
+  std::function<void()> waker() const;
 
   // Returns when `wait` would. While muted it does not, and its thread is not even woken.
   void stand_by() const;

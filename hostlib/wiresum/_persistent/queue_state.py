@@ -26,7 +26,7 @@ def keep_for_ever(memory: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
 
 
-class Backlog:
+class QueueState:
     def __init__(self, engine: Engine) -> None:
         self.queue = Queue(engine)
         self.requests: set[Any] = set()  # that its steps use, or have left started

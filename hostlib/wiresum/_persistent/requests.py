@@ -13,16 +13,16 @@ import numpy as np
 from .. import _engine
 from .._calls import Calls, Ticket
 from .._device.buffers import ELEMENTS, View, address_of
-from .._engine import SERIES_KEYS, Dtype, Transfer
+from .._engine import PERSISTENT_KEYS, Dtype, Transfer
 from .._errors import BadTypeError, BadValueError, Error, MismatchError, TimeoutError
 from .._planning.planner import Plan
 from .._work import Work
-from .queue_state import Backlog
+from .queue_state import QueueState
 
 # A description travels under a tag that no `send` can have: this bit, the end that it is from, a
 # side of a halo, and the request's own tag.
 TAGS = range(1 << 56)
-_CARD, _FROM_SENDER, _SIDE_SHIFT = 1 << 63, 1 << 62, 56
+_DESCRIPTION, _FROM_SENDER, _SIDE_SHIFT = 1 << 63, 1 << 62, 56
 
 _NUMBERS = itertools.count()
 
@@ -38,7 +38,7 @@ class Request(abc.ABC):
         self._native: _engine.Request | None = None  # once it is
         self._started = False
         self._tensor: tuple[Any, int] | None = None  # of torch, and where its memory was
-        self._backlog: Backlog | None = None  # of the queue that used it last
+        self._queue: QueueState | None = None  # of the queue that used it last
 
     @property
     def matched(self) -> bool:
@@ -59,7 +59,7 @@ class Request(abc.ABC):
         return self
 
     @abc.abstractmethod
-    def _greet(self) -> list[Ticket]:
+    def _begin_match(self) -> list[Ticket]:
         """Starts the calls that match it."""
 
     @abc.abstractmethod
@@ -83,7 +83,7 @@ class Request(abc.ABC):
         return True
 
 
-class Route(Request):
+class PersistentTransfer(Request):
     """A send or a receive. The two ends swap descriptions, and so reach the same verdict."""
 
     def __init__(
@@ -99,12 +99,12 @@ class Route(Request):
         title = f"send_init to rank {peer}" if sending else f"recv_init from rank {peer}"
         super().__init__(calls, f"{title} with tag {tag}")
         self._view, self._sending, self._peer, self._tag = view, sending, peer, tag
-        self._description_tag = _CARD | side << _SIDE_SHIFT | tag
+        self._description_tag = _DESCRIPTION | side << _SIDE_SHIFT | tag
         element = list(ELEMENTS).index(view.element.name)
         self._own = np.array([next(_NUMBERS), ready, view.length, element], np.int64)
         self._other = np.empty_like(self._own)
 
-    def _greet(self) -> list[Ticket]:
+    def _begin_match(self) -> list[Ticket]:
         tickets = []
         for description, outward in (self._own, True), (self._other, False):
             tag = self._description_tag | _FROM_SENDER * (outward == self._sending)
@@ -122,29 +122,29 @@ class Route(Request):
             )
         array, element, _ = self._view
         call = Transfer("", element.dtype, array, self._sending, self._peer, self._tag)
-        return _engine.Request.of_route(call, bool(sent[1]), sent[0])
+        return _engine.Request.of_transfer(call, bool(sent[1]), sent[0])
 
 
 def _contents(description: list[int]) -> str:
     return list(ELEMENTS.values())[description[3]].describe(description[2])
 
 
-class Series(Request):
+class PersistentCollective(Request):
     """A collective. Matching it is one too, in which rank 0 gives out a key for its messages."""
 
     def __init__(self, calls: Calls, title: str, view: View, plan: Plan, of_key: Plan) -> None:
         """`of_key` broadcasts one uint64 from rank 0."""
         super().__init__(calls, title)
         self._view, self._plan, self._of_key = view, plan, of_key
-        self._key = np.array([1 + secrets.randbelow(SERIES_KEYS - 1)], np.uint64)
+        self._key = np.array([1 + secrets.randbelow(PERSISTENT_KEYS - 1)], np.uint64)
 
-    def _greet(self) -> list[Ticket]:
+    def _begin_match(self) -> list[Ticket]:
         plan, key = self._of_key._replace(digest=f"match of {self._title}"), self._key
         return [self._calls.submit(plan.call(key, key), key)]
 
     def _conclude(self) -> _engine.Request:
         array = self._view.array
-        return _engine.Request.of_series(self._plan.call(array, array), int(self._key[0]))
+        return _engine.Request.of_collective(self._plan.call(array, array), int(self._key[0]))
 
 
 def own_requests(calls: Calls, requests: Any) -> list[Request]:
@@ -174,7 +174,7 @@ class Matching(Work[None]):
         calls.require_usable()
         try:
             for request in self._requests:
-                request._handshake = request._greet()
+                request._handshake = request._begin_match()
         except BaseException:
             # Requests pair up by their order, so after half a match the wrong ones would.
             calls.fail("it was interrupted in a match")

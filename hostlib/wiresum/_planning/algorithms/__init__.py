@@ -20,7 +20,7 @@ Algorithm = Callable[[Shape], Schedule]
 _Exchange = TypeVar("_Exchange", bound=Exchange)
 
 # In an all-to-all, digests can ride with the data. But each lists counts for every rank.
-_MOST_JUDGES = 32
+_MOST_ALL_TO_ALL_CHECK = 32
 
 
 def _chunked(
@@ -55,7 +55,7 @@ def _along(write: Callable[[trees.Form, Shape, Chunk], None], form: trees.Form) 
 def _all_to_all(write: Callable[[Shape, Draft, int], None], shape: Shape) -> Schedule:
     draft, (stride, depth) = Draft(shape.dtype), pipelines.in_pieces(shape)
     write(shape, draft, stride)
-    return draft.schedule(depth)._replace(all_to_all_check=shape.size <= _MOST_JUDGES)
+    return draft.schedule(depth)._replace(all_to_all_check=shape.size <= _MOST_ALL_TO_ALL_CHECK)
 
 
 def _symmetric(
