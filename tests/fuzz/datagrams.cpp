@@ -33,18 +33,20 @@ Collective call_of(FuzzedDataProvider& input, Bytes& memory) {
   const auto dtype = Dtype(input.ConsumeIntegralInRange(0, int(Dtype::kFloat64)));
   const Action action = input.PickValueInArray(
       {Action::kNetworkAllreduce, Action::kNetworkReduce, Action::kNetworkBroadcast});
-  const Form form{dtype, size_of(dtype) == 2 && input.ConsumeBool()};
+  const bool narrow = size_of(dtype) == 2 && input.ConsumeBool();
+  const Encoding encoding = narrow ? Encoding::kNarrowLanes : Encoding::kLanes;
+  const Codec& codec = codec_for(encoding, dtype);
   memory.assign(kCount * size_of(dtype), input.ConsumeIntegral<uint8_t>());
 
   const Span source{kInput, 0, kCount};
   const Span target{kOutput, 0, kCount};
-  const Span summary{kScratch, 0, summary_length(form, kCount)};
+  const Span summary{kScratch, 0, codec.summary_length(kCount)};
   const int divisor = input.ConsumeBool() ? kHosts : 1;
   const auto schedule = std::make_shared<Schedule>(
       std::vector<Step>{{Action::kSummarize, 0, source, {}, summary, Combine::kReplace, 1, 0, 1, 0},
                         {action, 0, source, target, summary, Combine::kReplace, divisor, 0, 1, 0}},
-      std::vector<Scratch>{{summary_dtype(dtype), summary.count}}, 1, false, std::nullopt,
-      form.narrow);
+      std::vector<Scratch>{{codec.summary_dtype(), summary.count}}, 1, false, std::nullopt,
+      encoding);
   return {"", schedule, {memory, dtype}, {memory, dtype}, false, {}, true};
 }
 
@@ -62,7 +64,7 @@ Bytes datagram_of(FuzzedDataProvider& input) {
   packet.header().ports = input.ConsumeIntegral<uint64_t>();
   packet.seal();
 
-  Bytes datagram = packet.bytes();
+  Bytes datagram = std::move(packet).bytes();
   if (input.ConsumeBool()) datagram[byte() % datagram.size()] ^= byte();
   if (input.ConsumeBool()) datagram.resize(input.ConsumeIntegralInRange(0, 9000));
   datagram.shrink_to_fit();

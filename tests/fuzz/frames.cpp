@@ -62,14 +62,14 @@ void append_frame(FuzzedDataProvider& input, Bytes& stream) {
 void start_calls(Core& core, int peer, bool all_to_all_check, std::array<Bytes, kTickets>& memory) {
   const auto tensor = [&](Ticket ticket) {
     memory.at(ticket).assign(ticket == kSend ? 100'000 : 4 * kCount, 0xab);
-    return Tensor(memory.at(ticket), Dtype::kInt32);
+    return Tensor(memory.at(ticket), Dtype::kInt32, Memory::kHost);
   };
   const Span source{kInput, 0, kCount};
   const Span target{kOutput, 0, kCount};
   const auto exchange = std::make_shared<Schedule>(
       std::vector<Step>{{Action::kSend, peer, source, {}, {}, Combine::kReplace, 1, 0, 1, 0},
                         {Action::kReceive, peer, {}, target, {}, Combine::kReplace, 1, 0, 1, 0}},
-      std::vector<Scratch>{}, 1, all_to_all_check, std::nullopt, false);
+      std::vector<Scratch>{}, 1, all_to_all_check, std::nullopt, Encoding::kLanes);
   const auto collective = [&](Ticket ticket, std::vector<uint64_t> counts) {
     const Tensor own = tensor(ticket);
     return Collective{"", exchange, own, own, false, std::move(counts), ticket == kPersistent};
@@ -124,8 +124,8 @@ void run(FuzzedDataProvider input) {
     script->piece = input.PickValueInArray({100'000, 1000, 31});
     try {
       core.advance(now);
-      core.watch({true, 1, kAnyRank, true}, {1s, 30s}, now);
-      core.watch({false, 0, kAnyRank, false}, {1s, 30s}, now);
+      core.watch({kAnyRank, true, true, 1}, {1s, 30s}, now);
+      core.watch({kAnyRank, false}, {1s, 30s}, now);
       while (!script->bytes.empty()) {
         connection.drain(buffer, [&](Frame frame) { core.receive(std::move(frame), now); });
       }

@@ -1,13 +1,14 @@
-// What the ranks agreed on for summing in the network, and what a host counts while it does.
+// What the ranks agreed on for summing in the network.
 #pragma once
 
-#include <deque>
-
+#include "outbox.hpp"
 #include "packet.hpp"
 
 namespace wiresum {
 
-// In blocks of the largest size.
+// In blocks of the largest size, and so 4 MiB. The stream stalls if one block stays unanswered
+// while so many are sent. A timeout is about three targets, or 96 blocks, so this covers five
+// tries.
 constexpr uint64_t kHorizon = 512;
 
 struct Job {
@@ -16,7 +17,7 @@ struct Job {
   std::vector<Bytes> patterns;      // this host's header and contributor bit, towards each leader
   std::vector<uint32_t> leaves;     // the address of each rank's switch
   size_t words = 0;                 // in a full block
-  int least_window = 0;             // blocks
+  int least_window = 0;             // blocks; wiresum/_planning/placement.py derives these numbers
   int first_window = 0;
   int most_window = 0;
   int head_start = 0;    // blocks that a host may send before a call's first result
@@ -26,7 +27,7 @@ struct Job {
 
   int size() const { return static_cast<int>(addresses.size()); }
 
-  // W: a host sends block k only when it has every result up to k - W. That bounds memory, and
+  // A host sends block k only when it has every result up to k - horizon. That bounds memory, and
   // tells a leader when it may forget a result.
   uint64_t horizon() const { return kHorizon * kMaxWords / words; }
 
@@ -45,34 +46,11 @@ struct Job {
   uint32_t switch_address(uint16_t id) const { return (leaves[rank] & 0xffff0000U) | id; }
 
   // A packet with no words. Its contributor bit tells who asks.
-  Packet question(Kind kind, uint64_t sequence) const {
+  Bytes question(Kind kind, uint64_t sequence) const {
     Packet packet(patterns[rank], kind, sequence, 0);
     packet.seal();
-    return packet;
+    return std::move(packet).bytes();
   }
-};
-
-struct Datagram {
-  uint32_t address;
-  Packet packet;
-};
-
-using Outbox = std::deque<Datagram>;
-
-// No new block joins an outbox this long, so results and repairs do not wait behind a window.
-constexpr size_t kFullOutbox = 8;
-
-struct Counters {
-  uint64_t bytes_sent = 0;
-  uint64_t bytes_received = 0;
-  uint64_t bytes_shared = 0;  // sent through shared memory
-  uint64_t blocks = 0;        // results received
-  uint64_t requests = 0;      // sent as a leader, to hosts whose contribution was missing
-  uint64_t queries = 0;       // sent to leaders, for a missing result
-  uint64_t repairs = 0;       // contributions and results sent again
-  uint64_t collisions = 0;    // contributions that came by bypass
-  uint64_t restorations = 0;
-  uint64_t discarded = 0;  // damaged, stray, stale or repeated datagrams
 };
 
 }  // namespace wiresum

@@ -53,24 +53,24 @@ void Leader::distribute(const Tally& tally) {
   if (tally.has_tree) send(tally, Kind::kResult, job_.leaves[job_.rank]);
   for (const auto& [id, ports] : tally.collisions) {
     ++counters_.restorations;
-    send(tally, Kind::kRestoration, job_.switch_address(id)).header().ports = ports;
+    send(tally, Kind::kRestoration, job_.switch_address(id), ports);
   }
   for (const int rank : tally.repairers) send(tally, Kind::kReply, job_.addresses[rank]);
 }
 
-Packet& Leader::send(const Tally& tally, Kind kind, uint32_t address) {
-  const Packet& result = tally.result ? *tally.result : *tally.sum;
-  Packet& packet = outbox_.emplace_back(Datagram{address, result}).packet;
+void Leader::send(const Tally& tally, Kind kind, uint32_t address, uint64_t ports) {
+  Packet packet = tally.result ? *tally.result : *tally.sum;
   packet.header().kind = kind;
-  packet.header().ports = 0;
+  packet.header().ports = ports;
   packet.header().window = static_cast<uint16_t>(congestion_.window());
   packet.header().uplink = load<Header>(job_.patterns[job_.rank].data()).uplink;
-  return packet;
+  outbox_.push_back({address, std::move(packet).bytes()});
 }
 
 void Leader::answer(uint64_t sequence, int rank, Time now) {
   const auto tally = tallies_.find(sequence);
-  if (tally == tallies_.end() || tally->second.completed > now - congestion_.crossing()) return;
+  if (tally == tallies_.end() || !tally->second.completed) return;
+  if (*tally->second.completed > now - congestion_.crossing()) return;
   ++counters_.repairs;
   send(tally->second, Kind::kReply, job_.addresses[rank]);
 }

@@ -1,4 +1,9 @@
 // A host as the leader of a block: it tallies partial sums and sends out the result.
+//
+// Switches may split, repeat or lose anything, so parts come in any grouping. A part is added only
+// if none of its contributors is in the tally yet, and so nobody is counted twice. A full tally
+// goes out on every way that a part came in by: down the tree, to each switch where one collided,
+// and straight to each host that repaired. It is kept until no host can still ask for it.
 #pragma once
 
 #include <map>
@@ -28,16 +33,16 @@ class Leader {
  private:
   struct Tally {
     std::optional<Packet> sum;
-    std::optional<Packet> result;
+    std::optional<Packet> result;             // where it is not the sum
     bool has_tree = false;                    // slots wait for the result
     std::map<uint16_t, uint64_t> collisions;  // the ports that each switch must copy it to
     std::vector<int> repairers;               // hosts that no tree may lead to
-    Time completed = kNever;
+    std::optional<Time> completed;
   };
 
   const Packet* absorb(Tally& tally, Packet partial, Time now);
   void distribute(const Tally& tally);
-  Packet& send(const Tally& tally, Kind kind, uint32_t address);
+  void send(const Tally& tally, Kind kind, uint32_t address, uint64_t ports = 0);
 
   const Job& job_;
   const CongestionControl& congestion_;

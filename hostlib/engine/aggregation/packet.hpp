@@ -51,7 +51,7 @@ class Packet {
   const Header& header() const { return *reinterpret_cast<const Header*>(bytes_.data()); }
   uint8_t* payload() { return bytes_.data() + payload_offset(); }
   const uint8_t* payload() const { return bytes_.data() + payload_offset(); }
-  const Bytes& bytes() const { return bytes_; }
+  Bytes bytes() && { return std::move(bytes_); }
 
   bool includes(int rank) const;
   int first_contributor() const;

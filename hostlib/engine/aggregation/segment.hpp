@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "lanes.hpp"
 #include "schedule.hpp"
 #include "sparse.hpp"
 
@@ -14,15 +13,17 @@ namespace wiresum {
 class Segment {
  public:
   // `faint`, unless it is null, gets this host's own part of each faint sum of an allreduce.
-  Segment(Action action, int root, Slice source, Slice target, const Lanes& lanes, size_t max_words,
-          Sparse* faint)
-      : action_(action),
-        root_(root),
+  Segment(const Step& step, Slice source, Slice target, const Codec& codec, Terms terms,
+          size_t max_words, Sparse* faint)
+      : action_(step.action),
+        root_(step.peer),
         source_(source),
         target_(target),
         count_(std::max(source.count, target.count)),
-        lanes_(lanes),
-        block_stripes_(max_words / lanes.stripe_words()),
+        codec_(codec),
+        terms_(terms),
+        stripe_(codec.stripe(terms)),
+        block_stripes_(max_words / stripe_.words),
         missing_(blocks()),
         faint_(faint) {}
 
@@ -43,14 +44,14 @@ class Segment {
   // A block's elements change only when its result comes, so until then it can be packed again.
   void pack(size_t block, uint8_t* words) {
     const Slice part = source_.part(block * block_elements(), length(block));
-    lanes_.pack(block * block_stripes_, part.read(spare_), part.count, words);
+    codec_.pack(terms_, block * block_stripes_, part.read(spare_), part.count, words);
   }
 
   void unpack(size_t block, const uint8_t* words) {
     if (faint_ != nullptr) keep_faint(block, words);
     const Slice part = target_.part(block * block_elements(), length(block));
     part.write(spare_, [&](uint8_t* values) {
-      lanes_.unpack(block * block_stripes_, words, part.count, values);
+      codec_.unpack(terms_, block * block_stripes_, words, part.count, values);
     });
   }
 
@@ -60,16 +61,17 @@ class Segment {
     const Slice part = source_.part(block * block_elements(), length(block));
     const uint8_t* values = part.read(spare_);
     places_.clear();
-    if (!lanes_.find_faint(block * block_stripes_, words, values, part.count, places_)) return;
-    faint_->insert(block * block_elements(), part.dtype(), values, places_);
+    if (codec_.find_faint(terms_, block * block_stripes_, words, values, part.count, places_)) {
+      faint_->insert(block * block_elements(), part.dtype(), values, places_);
+    }
   }
 
-  size_t block_elements() const { return block_stripes_ * lanes_.stripe_elements(); }
+  size_t block_elements() const { return block_stripes_ * stripe_.elements; }
   size_t length(size_t block) const {
     return std::min(block_elements(), count_ - block * block_elements());
   }
   size_t words(size_t block) const {
-    return ceil_div(length(block), lanes_.stripe_elements()) * lanes_.stripe_words();
+    return ceil_div(length(block), stripe_.elements) * stripe_.words;
   }
 
   Action action_;
@@ -77,9 +79,11 @@ class Segment {
   Slice source_;
   Slice target_;
   size_t count_;
-  Lanes lanes_;
+  const Codec& codec_;
+  Terms terms_;
+  Stripe stripe_;
   size_t block_stripes_;
-  size_t missing_;
+  size_t missing_;  // blocks without a result
   Sparse* faint_;
   Places places_;
   Bytes spare_;

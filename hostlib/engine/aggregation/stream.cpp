@@ -30,8 +30,9 @@ void Stream::receive(const uint8_t* data, size_t size, Time now) {
     return;
   }
 
-  // The check does not cover the kind, so each kind is held to what only it can look like. A
-  // question that turns into a contribution has the wrong length, or says just what one would.
+  // The check does not cover the kind, so damage can change it. A question must therefore be empty,
+  // and a result must have everyone in. A question that has turned into a contribution is harmless:
+  // it has the wrong length, or is the very contribution that a broadcast would send.
   const Header header = packet->header();
   const bool question = header.words == 0 && header.count == 1;
   const Kind kind = header.kind;
@@ -80,7 +81,7 @@ void Stream::finish(const Packet* result, Time now) {
 }
 
 // Hosts begin a call at different times, and with a wide window they would stay that far apart.
-// The first result reaches them together.
+// So each sends only a few blocks until the first result, which reaches them together.
 size_t Stream::room() const {
   return in_step_ ? congestion_.window() : std::min(congestion_.window(), job_.head_start);
 }
@@ -117,7 +118,7 @@ void Stream::send_next(Time now) {
   if (leader == job_.rank) {
     finish(leader_.add_own(std::move(packet), result_apart(sequence, block), now), now);
   } else {
-    outbox_.push_back({job_.addresses[leader], std::move(packet)});
+    outbox_.push_back({job_.addresses[leader], std::move(packet).bytes()});
   }
 }
 
@@ -131,7 +132,7 @@ void Stream::ask(uint64_t sequence, Block& block, Time now) {
   }
 }
 
-// A block that is not sent yet must wait its turn. Sending it now would break the window rule.
+// A block that is not sent yet must wait its turn. Sending it now could pass the horizon.
 void Stream::repair(uint64_t sequence, Time now) {
   Block* found = unanswered(sequence);
   if (found == nullptr) return;
@@ -139,7 +140,8 @@ void Stream::repair(uint64_t sequence, Time now) {
   if (block.leader == job_.rank || block.last_sent > now - congestion_.crossing()) return;
   block.last_sent = now;
   ++counters_.repairs;
-  outbox_.push_back({job_.addresses[block.leader], contribution(Kind::kRepair, sequence, block)});
+  outbox_.push_back(
+      {job_.addresses[block.leader], contribution(Kind::kRepair, sequence, block).bytes()});
 }
 
 Packet Stream::contribution(Kind kind, uint64_t sequence, const Block& block) const {
@@ -151,7 +153,7 @@ Packet Stream::contribution(Kind kind, uint64_t sequence, const Block& block) co
   return packet;
 }
 
-// The result, where it is not the sum: a broadcast's words, or a reduce's bare receipt.
+// The result, where it is not the sum: a broadcast's words, or a reduce's empty answer.
 std::optional<Packet> Stream::result_apart(uint64_t sequence, const Block& block) const {
   const size_t words = block.segment->result_words(block.index);
   if (words == block.segment->contribution_words(block.index)) return {};

@@ -1,5 +1,12 @@
-// The in-network protocol at one host. It does no I/O: it takes datagrams and the time, and gives
-// datagrams and a deadline.
+// The in-network protocol at one host. It takes datagrams and the time, and gives datagrams and a
+// deadline. docs/protocol.md describes it whole.
+//
+// Segments are cut into blocks, whose sequence numbers run on across calls. Every host must add the
+// same segments in the same order, so that a number means the same elements everywhere. A block is
+// sent to its leader when the window allows, and stays *unanswered* until its result comes. When it
+// is overdue, its leader requests the missing contributions, and any other host queries the leader.
+// Nothing is kept to be sent again: a repair is packed anew from the source, which only the block's
+// own result overwrites.
 #pragma once
 
 #include "leader.hpp"
@@ -8,11 +15,15 @@
 
 namespace wiresum {
 
+// No new block joins an outbox this long. So a result or a repair waits there for at most a quarter
+// of a leaf's timeout of 32 blocks, and not behind a whole window.
+constexpr size_t kFullOutbox = 8;
+
 class Stream {
  public:
   Stream(Job job, Outbox& outbox, Counters& counters);
 
-  // Every host adds the same segments in the same order. Each lives until it is finished.
+  // The segment must live until it is finished.
   void add(Segment& segment) { waiting_.push_back(&segment); }
 
   // The leader whose results carry the window. It must lead blocks of the segments to come.
@@ -29,7 +40,7 @@ class Stream {
   // Sends what the window allows, and asks for what is overdue.
   void advance(Time now);
 
-  // It may be earlier than need be.
+  // When `advance` may next have something to ask for.
   Time deadline() const { return unanswered_ == 0 ? kNever : ask_at_; }
 
   int window() const { return congestion_.window(); }
@@ -69,7 +80,7 @@ class Stream {
   std::deque<Block> sent_;  // from the oldest unanswered one, up to the next sequence number
   size_t unanswered_ = 0;
   bool in_step_ = false;  // a result has come since it last had nothing to do
-  Time ask_at_ = kNever;  // no later than any of theirs
+  Time ask_at_ = kNever;  // no later than that of any unanswered block
   UplinkAdvice advice_;
 };
 

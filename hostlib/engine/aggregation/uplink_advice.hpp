@@ -1,4 +1,5 @@
-// What the leaders' leaves say on their results about the way to them, for contributions to echo.
+// Steers contributions away from busy spines. A leader's leaf stamps each result with its best
+// up-port and with the set of its calm ones, and hosts echo both in what they send to that leader.
 #pragma once
 
 #include <map>
@@ -30,7 +31,8 @@ class UplinkAdvice {
     contribution.ports = calm;
     contribution.uplink = uplink;
     if (calm == 0 || (uplink < 64 && (calm >> uplink & 1) != 0)) return;
-    // Every host picks the same, so that the contributions still meet.
+    // The advised port has become busy. All hosts pick the same calm one, so that their
+    // contributions still meet.
     for (int skipped = leader % __builtin_popcountll(calm); skipped > 0; --skipped)
       calm &= calm - 1;
     contribution.uplink = static_cast<uint8_t>(__builtin_ctzll(calm));

@@ -9,8 +9,8 @@
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames and lanes assume little-endian");
 
-// Compiles a kernel for AVX2 too, and picks one form when the library loads. That is before TSan's
-// calls can be made.
+// Compiles a function for AVX2 too, and picks one form when the library loads. TSan cannot have
+// that, since the code that picks would run before TSan has started.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !__SANITIZE_THREAD__
 #define WIRESUM_KERNEL __attribute__((target_clones("avx2", "default"), flatten))
 #else
@@ -75,5 +75,13 @@ class Big {
 };
 
 constexpr size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
+
+// As C++20's std::erase_if, for maps.
+template <typename Map, typename Predicate>
+void erase_where(Map& map, Predicate goes) {
+  for (auto each = map.begin(); each != map.end();) {
+    each = goes(each->first, each->second) ? map.erase(each) : std::next(each);
+  }
+}
 
 }  // namespace wiresum

@@ -4,8 +4,8 @@
 
 namespace wiresum {
 
-Tensor::Tensor(void* data, Dtype dtype, const std::vector<Axis>& axes)
-    : data_(static_cast<uint8_t*>(data)), dtype_(dtype), element_(size_of(dtype)) {
+Tensor::Tensor(void* data, Dtype dtype, const std::vector<Axis>& axes, Memory memory)
+    : data_(static_cast<uint8_t*>(data)), dtype_(dtype), memory_(memory), element_(size_of(dtype)) {
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
     count_ *= axis->length;
     if (axis->length == 1) continue;

@@ -10,14 +10,28 @@ struct Axis {
   ptrdiff_t stride;  // bytes
 };
 
+// Whose memory a tensor is in, which decides what the engine may do with it.
+enum class Memory : uint8_t {
+  kHost,    // the caller's. It lasts until the call has returned, so it can be sent in place
+  kEngine,  // the engine's. Any later step may free it, so what is sent from it is copied
+};
+
 class Tensor {
  public:
-  Tensor(void* data, Dtype dtype, const std::vector<Axis>& axes);
-  Tensor(Bytes& bytes, Dtype dtype)
-      : Tensor(bytes.data(), dtype, {{bytes.size() / size_of(dtype), ptrdiff_t(size_of(dtype))}}) {}
+  Tensor(void* data, Dtype dtype, const std::vector<Axis>& axes, Memory memory = Memory::kHost);
+  Tensor(Bytes& bytes, Dtype dtype, Memory memory = Memory::kEngine)
+      : Tensor(bytes.data(), dtype, {{bytes.size() / size_of(dtype), ptrdiff_t(size_of(dtype))}},
+               memory) {}
 
   Dtype dtype() const { return dtype_; }
+  Memory memory() const { return memory_; }
   size_t count() const { return count_; }
+  size_t bytes() const { return count_ * element_; }
+
+  // Where that element and those after it lie side by side. Null if the tensor has gaps.
+  uint8_t* address_of(size_t index) const {
+    return contiguous() ? data_ + index * element_ : nullptr;
+  }
 
   // Elements [first, first + count) side by side: in place if they lie so, else in `spare`.
   const uint8_t* read(size_t first, size_t count, Bytes& spare) const;
@@ -39,7 +53,8 @@ class Tensor {
 
   uint8_t* data_;
   Dtype dtype_;
-  size_t element_;
+  Memory memory_;
+  size_t element_;  // bytes
   size_t count_ = 1;
   std::vector<Axis> axes_;  // innermost first, merged where they continue each other
 };

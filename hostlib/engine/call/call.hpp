@@ -1,4 +1,7 @@
 // What a rank is asked to do, and how that can end. The caller keeps the tensors' memory alive.
+//
+// A *persistent request*, as in MPI, is matched with its peers once and then *started* many times.
+// A *round* is one exchange of messages among the ranks of a collective.
 #pragma once
 
 #include <memory>
@@ -39,19 +42,17 @@ struct Transfer {
 struct PersistentTransfer {
   Tensor tensor;
   bool sending;
-  bool ready;
+  bool ready;  // the sender promises that the receive has started
   int peer;
   uint64_t tag;
-  uint64_t number;  // among the sender's routes
+  uint64_t number;  // among the sender's requests
 };
 
-// A persistent collective.
 struct PersistentCollective {
   Collective call;
   uint64_t key;  // the same on every rank: above zero, and below kPersistentKeys
 };
 
-// One start of each.
 struct TransferStart {
   std::shared_ptr<const PersistentTransfer> request;
 };
@@ -70,22 +71,21 @@ struct Flush {};
 using Call =
     std::variant<Collective, Transfer, TransferStart, CollectiveStart, Confirmation, Flush>;
 
-// Whom a call is made with.
+// Whom a call is made with, and so whom the failure detector watches while it is waited for.
 struct Peers {
-  bool collective;
-  uint64_t key;  // the key of a persistent collective, or zero
-  int peer;      // kAnyRank stands for all of them, or for a receive from any
+  int rank;  // kAnyRank stands for all of them, or for a receive from any
   bool sending;
+  bool collective = false;
+  uint64_t key = 0;  // of a persistent collective
 };
 
 inline Peers peers_of(const Call& call) {
-  const auto of_pair = [](const auto& end) { return Peers{false, 0, end.peer, end.sending}; };
+  const auto of_pair = [](const auto& end) { return Peers{end.peer, end.sending}; };
   if (const auto* transfer = std::get_if<Transfer>(&call)) return of_pair(*transfer);
   if (const auto* start = std::get_if<TransferStart>(&call)) return of_pair(*start->request);
-  if (const auto* inquiry = std::get_if<Confirmation>(&call)) return of_pair(*inquiry->request);
-  if (std::holds_alternative<Flush>(call)) return {false, 0, kAnyRank, true};
-  const auto* each = std::get_if<CollectiveStart>(&call);
-  return {true, each != nullptr ? each->request->key : 0, kAnyRank, true};
+  if (const auto* asked = std::get_if<Confirmation>(&call)) return of_pair(*asked->request);
+  const auto* start = std::get_if<CollectiveStart>(&call);
+  return {kAnyRank, true, !std::holds_alternative<Flush>(call), start ? start->request->key : 0};
 }
 
 enum class Status : uint8_t {
@@ -115,8 +115,6 @@ struct Outcome {
   std::vector<int> ranks;
   std::vector<std::string> notes;
 };
-
-std::string in_seconds(Time time);
 
 // Outcomes, each with the ticket that its call was submitted under.
 using Outcomes = std::vector<std::pair<uint64_t, Outcome>>;

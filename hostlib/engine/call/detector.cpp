@@ -1,6 +1,7 @@
 #include "detector.hpp"
 
 #include <algorithm>
+#include <sstream>
 #include <utility>
 
 namespace wiresum {
@@ -9,27 +10,38 @@ namespace {
 using namespace std::chrono_literals;
 
 // What a third rank sent before a peer departed may take this long to arrive, and can spare a call
-// from needing that peer. It covers one of TCP's retransmissions.
+// from needing that peer. It covers one retransmission, for which Linux waits at least 200 ms.
 constexpr Time kGrace = 500ms;
 
-// News of progress passes one waiting rank with each round of probes, so this many rounds let a
-// chain of ranks wait for one that is busy.
+// News of progress passes one waiting rank with each probe. So a chain of up to about this many
+// ranks can wait for one that is busy, and none of them times out.
 constexpr int kProbesPerTimeout = 16;
+
+std::string in_seconds(Time time) {
+  std::ostringstream text;
+  text << std::chrono::duration<double>(time).count();
+  return text.str();
+}
 
 }  // namespace
 
+std::optional<Outcome> TriggerWatch::check(uint64_t value, Time active, Time timeout, Time now) {
+  moved_ = std::exchange(seen_, value) != value ? now : std::max(moved_, active);
+  if (now < moved_ + timeout) return {};
+  return Outcome{
+      Status::kStalled, {}, {std::to_string(wanted_), std::to_string(value), in_seconds(timeout)}};
+}
+
 void Detector::leaving(int peer, Time now) {
-  peers_.at(peer).leaving = true;
-  depart(peer, now);
+  Presence& presence = peers_.at(peer).presence;
+  presence = presence <= kLeaving ? kLeaving : kLeft;
+  departed_.emplace(peer, now);
 }
 
 void Detector::disconnected(int peer, Time now) {
-  peers_.at(peer).disconnected = true;
-  depart(peer, now);
-}
-
-void Detector::depart(int peer, Time now) {
-  if (departed_.insert(peer).second) peers_[peer].departed = now;
+  Presence& presence = peers_.at(peer).presence;
+  presence = presence == kLeaving || presence == kLeft ? kLeft : kDead;
+  departed_.emplace(peer, now);
 }
 
 void Detector::answer(const Frame& probe, std::optional<Time> moved, Time now) {
@@ -60,7 +72,7 @@ void Detector::take_answer(const Frame& frame, Time now) {
 }
 
 Outcome Detector::loss_of(int peer) const {
-  const char* cause = peers_.at(peer).leaving
+  const char* cause = peers_.at(peer).presence != kDead
                           ? "it closed its communicator without making this call"
                           : "its connection ended";
   return {Status::kPeerLost, {peer}, {cause}};
@@ -68,31 +80,31 @@ Outcome Detector::loss_of(int peer) const {
 
 std::optional<Outcome> Detector::obstacle(int peer, bool sending) const {
   if (peer != kAnyRank) {
-    const Peer& other = peers_.at(peer);
-    if (other.disconnected || (other.leaving && !sending)) return loss_of(peer);
-    return {};
+    const Presence presence = peers_.at(peer).presence;
+    if (presence == kHere || (presence == kLeaving && sending)) return {};
+    return loss_of(peer);
   }
-  if (departed_.empty() || int(departed_.size()) < size() - 1) return {};
-  return loss_of(first_dead().value_or(*departed_.begin()));
+  if (departed_.empty() || departed_.size() < peers_.size() - 1) return {};
+  return loss_of(first_dead().value_or(departed_.begin()->first));
 }
 
 std::optional<int> Detector::first_dead() const {
-  const auto dead = [this](int peer) { return !peers_[peer].leaving; };
-  const auto found = std::find_if(departed_.begin(), departed_.end(), dead);
-  return found == departed_.end() ? std::nullopt : std::optional(*found);
+  for (const auto& [peer, departed] : departed_) {
+    if (peers_[peer].presence == kDead) return peer;
+  }
+  return {};
 }
 
 // No collective ends anywhere before every rank has begun it. So a rank that departed while this
 // one, or another, had yet to begin has left its part undone.
-std::optional<Outcome> Detector::judge(const Running& collective, Wait wait, Time now) {
+std::optional<Outcome> Detector::check(const Running& collective, Wait wait, Time now) {
   const Subject subject{collective.call, kAnyRank};
   wait.since = std::max(wait.since, collective.moved);
-  std::optional<Outcome> timeout = judge_silence(subject, wait, now);
-  for (const int peer : departed_) {
-    const Time departed = peers_[peer].departed;
+  std::optional<Outcome> timeout = check_silence(subject, wait, now);
+  for (const auto& [peer, departed] : departed_) {
     if (departed <= collective.began) return loss_of(peer);
     if (const Time due = departed + std::min(kGrace, wait.timeout / 2); now < due) {
-      next_look_ = std::min(next_look_, due);
+      next_check_ = std::min(next_check_, due);
       continue;
     }
     const Probing& probing = probings_[subject];
@@ -102,28 +114,29 @@ std::optional<Outcome> Detector::judge(const Running& collective, Wait wait, Tim
   return timeout;
 }
 
-std::optional<Outcome> Detector::judge(int peer, bool sending, Wait wait, Time now) {
+std::optional<Outcome> Detector::check(int peer, bool sending, Wait wait, Time now) {
   if (auto loss = obstacle(peer, sending)) return loss;
   const Subject subject{kPointToPoint, peer};
   for (const int rank : ranks_of(subject)) wait.since = std::max(wait.since, peers_[rank].moved);
-  return judge_silence(subject, wait, now);
+  return check_silence(subject, wait, now);
 }
 
-std::optional<Outcome> Detector::judge_silence(Subject subject, Wait wait, Time now) {
+std::optional<Outcome> Detector::check_silence(Subject subject, Wait wait, Time now) {
   const Time interval = wait.timeout / kProbesPerTimeout;
-  next_look_ = wait.since + interval;
-  if (now < next_look_) return {};
+  next_check_ = wait.since + interval;
+  if (now < next_check_) return {};
 
   const Probing& probing = probings_[subject];
   const Time quiet = std::max(wait.since, probing.progress);
   if (now >= probing.sent + interval) probe(subject, now);
-  next_look_ = probing.sent + interval;
+  next_check_ = probing.sent + interval;
   // Even if this rank was suspended, a probe of this silence must have had time to be answered.
   if (probing.sent_before <= quiet) return {};
-  next_look_ = std::min(next_look_, quiet + wait.timeout);
+  next_check_ = std::min(next_check_, quiet + wait.timeout);
   if (now < quiet + wait.timeout) return {};
 
   if (const auto dead = first_dead(); dead && subject.second == kAnyRank) return loss_of(*dead);
+  // It names those who have not said lately that they are in the call.
   Outcome timeout{Status::kTimeout, {}, {in_seconds(wait.timeout)}};
   const Time lately = std::min(probing.sent_before, now - wait.timeout / 2);
   for (const int rank : ranks_of(subject)) {
@@ -144,7 +157,7 @@ void Detector::probe(Subject subject, Time now) {
 std::vector<int> Detector::ranks_of(Subject subject) const {
   if (subject.second != kAnyRank) return {subject.second};
   std::vector<int> ranks;
-  for (int rank = 0; rank < size(); ++rank) {
+  for (int rank = 0; rank < int(peers_.size()); ++rank) {
     if (rank != rank_ && departed_.count(rank) == 0) ranks.push_back(rank);
   }
   return ranks;

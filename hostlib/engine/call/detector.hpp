@@ -4,16 +4,16 @@
 // departure alone proves nothing, since a rank may end as soon as its own call has returned.
 //
 // A call *times out* when, for a whole timeout, neither it nor a rank that it waits for has moved
-// data. To learn that, a rank whose call is quiet sends *probes*, which engines answer even while
-// their interpreters are busy. A rank that has made the call tells when that call last moved. One
-// that has not tells when anything last moved, there or on a rank that it waits for in turn.
+// data. To learn that, a rank whose call is quiet sends *liveness probes*, which engines answer
+// even while their interpreters are busy. A rank that has made the call tells when that call last
+// moved. One that has not tells when anything last moved, there or on a rank that it waits for in
+// turn.
 //
 // The detector has no timers. Whoever waits for a call asks it again and again, so a call that
 // nobody waits for never times out.
 #pragma once
 
 #include <functional>
-#include <set>
 
 #include "mailbox.hpp"
 
@@ -37,12 +37,25 @@ struct Running {
   std::function<bool(int)> needs;  // whether it is stuck until that rank sends more
 };
 
+// A queue's wait for a trigger. Whoever is to raise that may itself be waiting for a call, so it
+// times out only if neither the trigger nor any data moves.
+class TriggerWatch {
+ public:
+  TriggerWatch(uint64_t wanted, uint64_t value, Time now)
+      : wanted_(wanted), seen_(value), moved_(now) {}
+
+  // `active` is Detector::active.
+  std::optional<Outcome> check(uint64_t value, Time active, Time timeout, Time now);
+
+ private:
+  uint64_t wanted_;
+  uint64_t seen_;
+  Time moved_;
+};
+
 class Detector {
  public:
   Detector(int rank, int size, Mailbox& mailbox) : rank_(rank), peers_(size), mailbox_(mailbox) {}
-
-  int rank() const { return rank_; }
-  int size() const { return int(peers_.size()); }
 
   // What this rank sees happen.
   void moved(Time now) { active_ = now; }
@@ -61,48 +74,52 @@ class Detector {
   std::optional<Outcome> obstacle(int peer, bool sending) const;
 
   // Each gives the reason why the call can never end, if there is one by now.
-  std::optional<Outcome> judge(const Running& collective, Wait wait, Time now);
-  std::optional<Outcome> judge(int peer, bool sending, Wait wait, Time now);
+  std::optional<Outcome> check(const Running& collective, Wait wait, Time now);
+  std::optional<Outcome> check(int peer, bool sending, Wait wait, Time now);
 
-  // When the call that was judged last should be judged again, at the latest.
-  Time next_look() const { return next_look_; }
+  // When the call that was checked last should be checked again, at the latest.
+  Time next_check() const { return next_check_; }
 
   // The collective has ended.
   void forget(uint64_t call) { probings_.erase({call, kAnyRank}); }
 
  private:
+  enum Presence : uint8_t {
+    kHere,
+    kLeaving,  // it has closed: it sends no more, but may still receive
+    kLeft,     // it has closed, and its connection has ended
+    kDead,     // its connection has ended without that
+  };
+
   struct Peer {
+    Presence presence = kHere;
     Time moved{};  // a send or a receive, with this rank or by its own account
-    Time departed = kNever;
-    bool leaving = false;  // it sends no more, but may still receive
-    bool disconnected = false;
   };
 
   // The probes about one call, and what their answers told. All times are on this rank's clock.
   struct Probing {
-    Time sent{};
-    Time sent_before{};
-    Time progress{};
-    Time absence{};               // of the latest probe that a rank without the call answered
-    std::map<int, Time> present;  // of the latest that each rank with the call answered
+    Time sent{};                  // the latest probe
+    Time sent_before{};           // the one before
+    Time progress{};              // the latest move that any answer told of
+    Time absence{};               // the latest probe that a rank without the call answered
+    std::map<int, Time> present;  // the latest that each rank with the call answered
   };
 
   using Subject = std::pair<uint64_t, int>;  // a call, and the rank that it waits for or kAnyRank
 
-  void depart(int peer, Time now);
   Outcome loss_of(int peer) const;
   std::optional<int> first_dead() const;  // of those that departed without closing
-  std::optional<Outcome> judge_silence(Subject subject, Wait wait, Time now);
+  std::optional<Outcome> check_silence(Subject subject, Wait wait, Time now);
   void probe(Subject subject, Time now);
   std::vector<int> ranks_of(Subject subject) const;
 
   int rank_;
   std::vector<Peer> peers_;
-  std::set<int> departed_;
+  std::map<int, Time> departed_;  // all who are not kHere, and since when
   std::map<Subject, Probing> probings_;
   Mailbox& mailbox_;
   Time active_{};
-  Time next_look_ = kNever;
+  Time next_check_ = kNever;
 };
 
 }  // namespace wiresum

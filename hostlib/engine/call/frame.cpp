@@ -1,7 +1,5 @@
 #include "frame.hpp"
 
-#include <sstream>
-
 namespace wiresum {
 namespace {
 
@@ -22,12 +20,6 @@ bool is_whole(const Outcome& outcome) {
 
 }  // namespace
 
-std::string in_seconds(Time time) {
-  std::ostringstream text;
-  text << std::chrono::duration<double>(time).count();
-  return text.str();
-}
-
 void append_number(Bytes& body, uint64_t number) {
   body.resize(body.size() + sizeof(number));
   store(&body[body.size() - sizeof(number)], 0, number);
@@ -38,12 +30,14 @@ void append_text(Bytes& body, const std::string& text) {
   body.insert(body.end(), text.begin(), text.end());
 }
 
-void append_outcome(Bytes& body, const Outcome& outcome) {
+Bytes body_of(const Outcome& outcome) {
+  Bytes body;
   append_number(body, static_cast<uint64_t>(outcome.status));
   append_number(body, outcome.ranks.size());
   for (const int rank : outcome.ranks) append_number(body, rank);
   append_number(body, outcome.notes.size());
   for (const std::string& note : outcome.notes) append_text(body, note);
+  return body;
 }
 
 const uint8_t* BodyReader::bytes(size_t size) {

@@ -15,9 +15,9 @@ enum class FrameKind : uint32_t {
   kPiece,       // its next elements
   kGrant,       // you may send the elements before `index`
   kRefusal,     // the body is the outcome: my receive does not fit it
-  kEagerFreed,  // I no longer hold `index` bytes that you sent unasked
+  kEagerFreed,  // I no longer hold `index` bytes that you sent eagerly
 
-  // Of the sender's request number `call`:
+  // Of the sender's persistent request number `call`:
   kPersistentPiece,  // the next piece, of start `index`
   kReadyPiece,       // the same from a ready send
   kClearToSend,      // you may send the pieces before `index`
@@ -26,7 +26,7 @@ enum class FrameKind : uint32_t {
   kConfirmed,        // I have
 
   // Of the communicator:
-  kProbe,    // have you made the collective `call`? My clock reads `index`
+  kProbe,    // a liveness probe: have you made the collective `call`? My clock reads `index`
   kPresent,  // I have; the body is the nanoseconds since it moved. `index` is the probe's
   kAbsent,   // I have not; the body is the nanoseconds since anything moved
   kLeaving,  // I close, having finished my sends and collectives
@@ -46,13 +46,13 @@ constexpr uint64_t kDigestChunk = ~uint64_t{0};
 constexpr uint64_t kVerdictChunk = kDigestChunk - 1;
 constexpr uint64_t kClosingChunk = kDigestChunk - 2;
 
-// The `call` of a request' round has the top bit set, then the key, then the round's lowest byte.
+// A persistent collective's `call` has the top bit set, then its key, then its start's lowest byte.
 constexpr uint64_t kPersistentKeys = uint64_t{1} << 55;
 constexpr uint64_t call_of_start(uint64_t key, uint64_t start) {
   return (kPersistentKeys | key) << 8 | (start & 0xff);
 }
 
-// Zero for a collective that is in none.
+// Zero for a collective that is not persistent.
 constexpr uint64_t key_of(uint64_t call) {
   return call >> 63 == 0 ? 0 : (call >> 8) - kPersistentKeys;
 }
@@ -64,11 +64,20 @@ struct Frame {
   int peer;
   FrameHeader header;
   Bytes body;
+  const uint8_t* borrowed = nullptr;  // if set, the body is still in the caller's memory, here
+
+  const uint8_t* data() const { return borrowed != nullptr ? borrowed : body.data(); }
+
+  // Whoever holds a frame beyond one turn of the engine must first give it a body of its own.
+  void own_body() {
+    if (borrowed != nullptr) body.assign(borrowed, borrowed + header.size);
+    borrowed = nullptr;
+  }
 };
 
 void append_number(Bytes& body, uint64_t number);
 void append_text(Bytes& body, const std::string& text);
-void append_outcome(Bytes& body, const Outcome& outcome);
+Bytes body_of(const Outcome& outcome);
 
 // Reads a body from the front. Throws if it ends early, or makes no sense.
 class BodyReader {

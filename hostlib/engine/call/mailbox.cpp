@@ -3,31 +3,58 @@
 namespace wiresum {
 namespace {
 
-// Spans that follow each other share a frame up to here. Beyond, a header costs less than a move.
+// Up to here, copying bytes costs less than a frame of their own. So spans that follow each other
+// share a frame, and nothing shorter is borrowed.
 constexpr size_t kSharedFrame = 16 << 10;
 
 }  // namespace
 
 void Mailbox::send(int peer, FrameKind kind, uint64_t call, uint64_t index, Bytes body) {
-  const FrameHeader header{static_cast<uint32_t>(body.size()), kind, call, index};
-  outgoing_.push_back({peer, header, std::move(body)});
+  if (outgoing_.empty()) lending_ = false;
+  outgoing_.push_back({peer, {uint32_t(body.size()), kind, call, index}, std::move(body)});
 }
 
-void Mailbox::send_data(int peer, uint64_t call, uint64_t chunk, const uint8_t* data, size_t size) {
+void Mailbox::send_bytes(int peer, FrameKind kind, uint64_t call, uint64_t index,
+                         const uint8_t* data, size_t size) {
   const auto continues = [&](const Frame& last) {
     return last.peer == peer && last.header.kind == FrameKind::kData && last.header.call == call &&
-           last.header.index == chunk && last.body.size() + size <= kSharedFrame;
+           last.header.index == index && last.header.size + size <= kSharedFrame;
   };
-  if (outgoing_.empty() || !continues(outgoing_.back())) send(peer, FrameKind::kData, call, chunk);
+  if (kind != FrameKind::kData || outgoing_.empty() || !continues(outgoing_.back())) {
+    send(peer, kind, call, index);
+  }
   Frame& frame = outgoing_.back();
   frame.body.insert(frame.body.end(), data, data + size);
-  frame.header.size = static_cast<uint32_t>(frame.body.size());
+  frame.header.size += size;
+}
+
+void Mailbox::send_elements(int peer, FrameKind kind, uint64_t call, uint64_t index,
+                            const Slice& source) {
+  const uint8_t* address = source.tensor->address_of(source.first);
+  const size_t size = source.bytes();
+  if (size <= kSharedFrame || address == nullptr || source.tensor->memory() != Memory::kHost) {
+    return send_bytes(peer, kind, call, index, source.read(spare_), size);
+  }
+  outgoing_.push_back({peer, {uint32_t(size), kind, call, index}, {}, address});
+  lending_ = true;
+}
+
+void Mailbox::reclaim(const Slice* target) {
+  if (!lending_) return;
+  const uint8_t* begin = target != nullptr ? target->tensor->address_of(target->first) : nullptr;
+  for (Frame& frame : outgoing_) {
+    if (frame.borrowed == nullptr) continue;
+    const bool apart = begin != nullptr && (frame.borrowed >= begin + target->bytes() ||
+                                            frame.borrowed + frame.header.size <= begin);
+    if (!apart) frame.own_body();
+  }
+  lending_ = begin != nullptr;
 }
 
 void Mailbox::deliver(Frame frame) {
   if (frame.header.call < forgotten_) return;
   if (frame.header.kind == FrameKind::kCredit) {
-    ready_[{key_of(frame.header.call), frame.peer}] = frame.header;
+    credits_[{key_of(frame.header.call), frame.peer}] = frame.header;
     return;
   }
   Bytes& bytes = arrived_[{frame.header.call, frame.peer, frame.header.index}].bytes;
@@ -45,12 +72,12 @@ std::optional<Bytes> Mailbox::take_all(int peer, uint64_t call, uint64_t chunk) 
 }
 
 bool Mailbox::has_credit(int peer, uint64_t call, uint64_t chunk) const {
-  const auto found = ready_.find({key_of(call), peer});
-  return found != ready_.end() && found->second.call == call && chunk < found->second.index;
+  const auto found = credits_.find({key_of(call), peer});
+  return found != credits_.end() && found->second.call == call && chunk < found->second.index;
 }
 
 void Mailbox::forget_key(uint64_t key) {
-  ready_.erase(ready_.lower_bound({key, 0}), ready_.lower_bound({key + 1, 0}));
+  credits_.erase(credits_.lower_bound({key, 0}), credits_.lower_bound({key + 1, 0}));
 }
 
 void Mailbox::forget_before(uint64_t call) {

@@ -1,4 +1,7 @@
 // Frames to send, and a collective's data that has arrived before the step that takes it.
+//
+// A long frame *borrows* its body from the caller's tensor, and is copied only if the transport
+// cannot take it at once. Until it has left, nothing may write there without `reclaim`.
 #pragma once
 
 #include <deque>
@@ -14,8 +17,20 @@ namespace wiresum {
 class Mailbox {
  public:
   void send(int peer, FrameKind kind, uint64_t call, uint64_t index = 0, Bytes body = {});
-  void send_data(int peer, uint64_t call, uint64_t chunk, const uint8_t* data, size_t size);
+  void send_bytes(int peer, FrameKind kind, uint64_t call, uint64_t index, const uint8_t* data,
+                  size_t size);
+  void send_elements(int peer, FrameKind kind, uint64_t call, uint64_t index, const Slice& source);
   std::deque<Frame>& outgoing() { return outgoing_; }
+
+  // Copies out the bodies that are borrowed from there, or with no target all of them.
+  void reclaim(const Slice* target = nullptr);
+
+  // As Slice::write, but safe for memory that may be lent.
+  template <typename Fill>
+  void overwrite(const Slice& target, Fill fill) {
+    reclaim(&target);
+    target.write(spare_, fill);
+  }
 
   // Takes a frame of kData or kCredit.
   void deliver(Frame frame);
@@ -55,8 +70,10 @@ class Mailbox {
 
   std::deque<Frame> outgoing_;
   std::map<std::tuple<uint64_t, int, uint64_t>, Arrival> arrived_;  // by call, peer and chunk
-  std::map<std::pair<uint64_t, int>, FrameHeader> ready_;  // the latest, by request and peer
+  std::map<std::pair<uint64_t, int>, FrameHeader> credits_;         // the latest, by key and peer
   uint64_t forgotten_ = 0;
+  bool lending_ = false;  // some outgoing frame may have a borrowed body
+  Bytes spare_;
 };
 
 }  // namespace wiresum

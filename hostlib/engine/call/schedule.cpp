@@ -6,13 +6,13 @@ namespace wiresum {
 
 Schedule::Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth,
                    bool all_to_all_check, std::optional<DeferredPlan> deferred_plan,
-                   bool narrow_lanes)
+                   Encoding encoding)
     : steps_(std::move(steps)),
       scratches_(std::move(scratches)),
       depth_(depth),
       all_to_all_check_(all_to_all_check),
       deferred_plan_(std::move(deferred_plan)),
-      narrow_lanes_(narrow_lanes) {
+      encoding_(encoding) {
   if (depth_ == 0) throw std::invalid_argument("a schedule needs a depth");
   for (const Step& step : steps_) {
     if (step.repeat == 0) throw std::invalid_argument("a step never runs");
@@ -37,11 +37,9 @@ Schedule::Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size
 }
 
 void Schedule::cover(const Step& step, const Span& span) {
-  if (span.count == 0) return;
+  if (span.count == 0 || span.buffer == kSparse) return;
   const size_t end = span.offset + span.count;
-  if (span.buffer == kSparse) {
-    uses_sparse_ = true;
-  } else if (span.buffer < kSparse) {
+  if (span.buffer < kSparse) {
     extents_[span.buffer] = std::max(extents_[span.buffer], end + (step.repeat - 1) * step.stride);
   } else if (end > scratches_.at(span.buffer - kScratch).count) {
     throw std::invalid_argument("a step reaches beyond its schedule's scratch");

@@ -1,10 +1,11 @@
-// What Python plans and the engine runs. wiresum/_schedule.py describes each step.
+// What Python plans and the engine runs. wiresum/_planning/schedule.py describes each step.
 #pragma once
 
 #include <array>
 #include <optional>
 
 #include "accumulate.hpp"
+#include "codec.hpp"
 
 namespace wiresum {
 
@@ -66,17 +67,16 @@ class Schedule {
  public:
   // Throws if a step reaches beyond a scratch.
   Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth,
-           bool all_to_all_check, std::optional<DeferredPlan> deferred_plan, bool narrow_lanes);
+           bool all_to_all_check, std::optional<DeferredPlan> deferred_plan, Encoding encoding);
 
   const std::vector<Step>& steps() const { return steps_; }
   const std::vector<Scratch>& scratches() const { return scratches_; }
   size_t depth() const { return depth_; }
   bool all_to_all_check() const { return all_to_all_check_; }  // in the opening round
   const std::optional<DeferredPlan>& deferred_plan() const { return deferred_plan_; }
-  bool narrow_lanes() const { return narrow_lanes_; }
+  Encoding encoding() const { return encoding_; }  // of sums in the switches
   size_t chunks() const { return chunks_; }
   bool uses_network() const { return uses_network_; }
-  bool uses_sparse() const { return uses_sparse_; }
 
   // The elements that kInput or kOutput must have.
   size_t extent(size_t buffer) const { return extents_.at(buffer); }
@@ -89,10 +89,9 @@ class Schedule {
   size_t depth_;
   bool all_to_all_check_;
   std::optional<DeferredPlan> deferred_plan_;
-  bool narrow_lanes_;
+  Encoding encoding_;
   size_t chunks_ = 0;
   bool uses_network_ = false;
-  bool uses_sparse_ = false;
   std::array<size_t, kSparse> extents_{};
 };
 

@@ -1,8 +1,15 @@
-#include "lanes.hpp"
-
+// The codecs that put numbers into *lanes*: unsigned fields of 16, 32 or 64 bits in a word.
+//
+// A switch adds whole words, so no lane may ever carry into the next. Each therefore leaves
+// ceil(log2 hosts) bits free, and a signed value is biased so that it is never negative. Floats
+// become fixed point, at one scale for each word that all hosts agree on. Sums of integers do not
+// depend on their order, so a result has the same bits whatever paths its parts took.
+// docs/numerics.md has the format and its error.
 #include <algorithm>
 #include <array>
 #include <limits>
+
+#include "codec.hpp"
 
 namespace wiresum {
 namespace {
@@ -35,21 +42,6 @@ struct Real {
   static Bits finite(Bits bits) { return (bits & kMagnitude) < kInfinity ? bits : 0; }
 };
 
-// Calls visit(a Real) for a float, and visit(an element) for an integer.
-template <typename Visit>
-auto with_form(Form form, Visit visit) {
-  return with_element(form.element, [=](auto e) {
-    using T = decltype(e);
-    if constexpr (std::is_same_v<T, double>) {
-      return visit(Real<T, uint64_t>{});
-    } else if constexpr (kIsFloat<T>) {
-      return form.narrow ? visit(Real<T, uint16_t>{}) : visit(Real<T, uint32_t>{});
-    } else {
-      return visit(e);
-    }
-  });
-}
-
 // Multiplies by 2^exponent in two steps, since a value's own scale can be beyond its type.
 template <typename Value>
 class Scale {
@@ -73,13 +65,16 @@ void each_lane(size_t count, Body body) {
   }
 }
 
-// In a longer run of dense data, every host would too often have some tiny value.
+// Guarded lanes give each *run* of so many words a *floor*: the exponent of its least value. The
+// greatest floor of all hosts tells how large some term of every sum in that run is. In a longer
+// run of dense data, every host would too often have some tiny value.
 constexpr size_t kRunWords = 8;
 
-// A run's floor stands in the summary before its words' exponents.
+// The first entry of a summary of floats says whether any is NaN or infinite. Each word's exponent
+// follows, and a run's floor stands before its words' exponents.
 size_t floor_entry(size_t word) { return 1 + word / kRunWords * (kRunWords + 1); }
-size_t exponent_entry(Form form, size_t word) {
-  return form.guarded ? floor_entry(word) + 1 + word % kRunWords : 1 + word;
+size_t exponent_entry(bool guarded, size_t word) {
+  return guarded ? floor_entry(word) + 1 + word % kRunWords : 1 + word;
 }
 
 template <typename R>
@@ -95,7 +90,8 @@ void summarize_floors(const uint8_t* values, size_t count, uint8_t* summary) {
 }
 
 template <typename R>
-void summarize_floats(Form form, const uint8_t* values, size_t count, int hosts, uint8_t* summary) {
+void summarize_floats(bool guarded, const uint8_t* values, size_t count, int hosts,
+                      uint8_t* summary) {
   using Bits = typename R::Bits;
   // A value that rounds up to the next power of two must count as that power, or it would carry.
   const int dropped = R::kFraction + 1 - (R::kLaneBits - 1 - spare_bits(hosts));
@@ -114,11 +110,11 @@ void summarize_floats(Form form, const uint8_t* values, size_t count, int hosts,
       all_finite = false;
       largest = largest_of([](Bits bits) { return R::finite(bits); });
     }
-    store<typename R::Entry>(summary, exponent_entry(form, first / R::kPerWord),
+    store<typename R::Entry>(summary, exponent_entry(guarded, first / R::kPerWord),
                              (largest + rounding) >> R::kFraction);
   }
   store<typename R::Entry>(summary, 0, all_finite ? 0 : 1);
-  if (form.guarded) summarize_floors<R>(values, count, summary);
+  if (guarded) summarize_floors<R>(values, count, summary);
 }
 
 template <typename T>
@@ -261,6 +257,7 @@ void unpack_integers(const uint8_t* word, size_t count, int hosts, int divisor, 
   }
 }
 
+// Integers that 64 bits cannot sum are split into halves, each in a word of its own.
 template <typename T>
 constexpr uint64_t kSplitBias = std::is_signed_v<T> ? uint64_t{1} << 63 : 0;
 
@@ -284,142 +281,174 @@ void unpack_split(const uint8_t* words, size_t count, int hosts, int divisor, ui
 
 template <typename Visitor>
 void with_lane(int bits, Visitor visitor) {
-  if (bits == 16) return visitor(uint16_t{});
-  if (bits == 32) return visitor(uint32_t{});
+  if (bits <= 16) return visitor(uint16_t{});
+  if (bits <= 32) return visitor(uint32_t{});
   visitor(uint64_t{});
 }
 
+// A virtual function cannot be compiled for AVX2 too, so each hands its work to this.
+template <typename Body>
+WIRESUM_KERNEL void vectorized(Body body) {
+  body();
+}
+
+// Calls visit(number, offset of its values, their count, offset of its words) for each stripe.
+template <typename T, typename Visit>
+void each_stripe(Stripe stripe, size_t count, Visit visit) {
+  vectorized([=] {
+    for (size_t i = 0, first = 0; first < count; ++i, first += stripe.elements) {
+      const size_t length = std::min(stripe.elements, count - first);
+      visit(i, first * sizeof(T), length, i * stripe.words * kWordBytes);
+    }
+  });
+}
+
+// A stripe is a word of lanes. If any host has NaN or an infinity, a word of marks follows it.
+template <typename R>
+class FloatLanes final : public Codec {
+ public:
+  explicit constexpr FloatLanes(bool guarded) : guarded_(guarded) {}
+
+  Dtype summary_dtype() const override { return R::kWide ? Dtype::kUint16 : Dtype::kUint8; }
+
+  size_t summary_length(size_t count) const override {
+    const size_t words = ceil_div(count, R::kPerWord);
+    return 1 + words + (guarded_ ? ceil_div(words, kRunWords) : 0);
+  }
+
+  void summarize(const uint8_t* values, size_t count, int hosts, uint8_t* summary) const override {
+    vectorized([=] { summarize_floats<R>(guarded_, values, count, hosts, summary); });
+  }
+
+  Stripe stripe(Terms terms) const override { return {R::kPerWord, marked(terms) ? 2U : 1U}; }
+
+  void pack(Terms terms, size_t first, const uint8_t* values, size_t count,
+            uint8_t* words) const override {
+    each_stripe<T>(stripe(terms), count, [=](size_t i, size_t from, size_t length, size_t to) {
+      pack_floats<R>(values + from, length, shift_of(terms, first + i), terms.hosts, words + to);
+      if (marked(terms)) pack_marks<R>(values + from, length, words + to + kWordBytes);
+    });
+  }
+
+  void unpack(Terms terms, size_t first, const uint8_t* words, size_t count,
+              uint8_t* values) const override {
+    each_stripe<T>(stripe(terms), count, [=](size_t i, size_t to, size_t length, size_t from) {
+      unpack_floats<R>(words + from, length, shift_of(terms, first + i), terms.hosts, terms.divisor,
+                       values + to);
+      if (marked(terms)) unpack_marks<R>(words + from + kWordBytes, length, values + to);
+    });
+  }
+
+  bool find_faint(Terms terms, size_t first, const uint8_t* words, const uint8_t* values,
+                  size_t count, Places& places) const override {
+    bool any = false;
+    if constexpr (R::kLaneBits > 16) {
+      if (!guarded_) return false;
+      each_stripe<T>(stripe(terms), count, [&](size_t i, size_t own, size_t length, size_t sums) {
+        // Under a high floor, a small sum only means that large terms have cancelled.
+        const int floor = entry(terms, floor_entry(first + i));
+        if (floor > 0 && floor - R::kBias + shift_of(terms, first + i) >= kEnoughBits<R>) return;
+        any |= each_faint<R>(words + sums, values + own, length, terms.hosts, [&](size_t lane) {
+          // A sum with a mark is NaN or infinite, whatever its lane holds.
+          if (marked(terms) && load<typename R::Lane>(words + sums + kWordBytes, lane) != 0) return;
+          places.push_back(uint32_t(i * R::kPerWord + lane));
+        });
+      });
+    }
+    return any;
+  }
+
+ private:
+  using T = typename R::Element;
+
+  static int entry(Terms terms, size_t i) { return load<typename R::Entry>(terms.summary, i); }
+  static bool marked(Terms terms) { return entry(terms, 0) != 0; }
+
+  // The power of two that turns the stripe's floats into integers which just fit their lanes.
+  int shift_of(Terms terms, size_t number) const {
+    const int exponent = entry(terms, exponent_entry(guarded_, number)) - R::kBias + 1;
+    return R::kLaneBits - 1 - spare_bits(terms.hosts) - exponent;
+  }
+
+  bool guarded_;
+};
+
+// The summary is one entry: the bits that the values need. They take the narrowest lanes that fit.
+template <typename T>
+class IntegerLanes final : public Codec {
+ public:
+  size_t summary_length(size_t /*count*/) const override { return 1; }
+
+  void summarize(const uint8_t* values, size_t count, int, uint8_t* summary) const override {
+    vectorized([=] { summary[0] = bits_needed<T>(values, count); });
+  }
+
+  Stripe stripe(Terms terms) const override {
+    const int bits = sum_bits(terms);
+    return {kWordBytes / (bits <= 16 ? 2 : bits <= 32 ? 4 : 8), bits > 64 ? 2U : 1U};
+  }
+
+  void pack(Terms terms, size_t, const uint8_t* values, size_t count,
+            uint8_t* words) const override {
+    each_stripe<T>(stripe(terms), count, [=](size_t, size_t from, size_t length, size_t to) {
+      if (sum_bits(terms) > 64) return pack_split<T>(values + from, length, words + to);
+      with_lane(sum_bits(terms), [&](auto lane) {
+        pack_integers<T, decltype(lane)>(values + from, length, terms.hosts, words + to);
+      });
+    });
+  }
+
+  void unpack(Terms terms, size_t, const uint8_t* words, size_t count,
+              uint8_t* values) const override {
+    const int hosts = terms.hosts;
+    const int divisor = terms.divisor;
+    each_stripe<T>(stripe(terms), count, [=](size_t, size_t to, size_t length, size_t from) {
+      if (sum_bits(terms) > 64)
+        return unpack_split<T>(words + from, length, hosts, divisor, values + to);
+      with_lane(sum_bits(terms), [&](auto lane) {
+        unpack_integers<T, decltype(lane)>(words + from, length, hosts, divisor, values + to);
+      });
+    });
+  }
+
+ private:
+  static int sum_bits(Terms terms) { return terms.summary[0] + spare_bits(terms.hosts); }
+};
+
+template <typename T>
+class Verbatim final : public Codec {
+ public:
+  Stripe stripe(Terms /*terms*/) const override { return {kWordBytes / sizeof(T), 1}; }
+
+  void pack(Terms, size_t, const uint8_t* values, size_t count, uint8_t* words) const override {
+    std::memcpy(words, values, count * sizeof(T));
+  }
+
+  void unpack(Terms, size_t, const uint8_t* words, size_t count, uint8_t* values) const override {
+    std::memcpy(values, words, count * sizeof(T));
+  }
+};
+
+template <typename Kind, bool... Options>
+constexpr Kind kCodec{Options...};
+
 }  // namespace
 
-Dtype summary_dtype(Dtype element) {
-  return element == Dtype::kFloat64 ? Dtype::kUint16 : Dtype::kUint8;
-}
-
-size_t summary_length(Form form, size_t count) {
-  return with_form(form, [=](auto e) -> size_t {
-    if constexpr (std::is_integral_v<decltype(e)>) {
-      return 1;
-    } else {
-      const size_t words = ceil_div(count, decltype(e)::kPerWord);
-      return 1 + words + (form.guarded ? ceil_div(words, kRunWords) : 0);
-    }
-  });
-}
-
-WIRESUM_KERNEL
-void summarize(Form form, const uint8_t* values, size_t count, int hosts, uint8_t* summary) {
-  with_form(form, [=](auto e) {
+const Codec& codec_for(Encoding encoding, Dtype element) {
+  return *with_element(element, [=](auto e) -> const Codec* {
     using T = decltype(e);
-    if constexpr (std::is_integral_v<T>) {
-      summary[0] = bits_needed<T>(values, count);
-    } else {
-      summarize_floats<T>(form, values, count, hosts, summary);
-    }
-  });
-}
-
-Lanes::Lanes(Form form, const uint8_t* summary, int hosts, int divisor)
-    : form_(form), summary_(summary), hosts_(hosts), divisor_(divisor) {
-  with_form(form, [this](auto e) {
-    using T = decltype(e);
-    if constexpr (std::is_integral_v<T>) {
-      const int needed = summary_[0] + spare_bits(hosts_);
-      lane_bits_ = needed <= 16 ? 16 : needed <= 32 ? 32 : 64;
-      paired_ = needed > 64;
-    } else {
-      lane_bits_ = T::kLaneBits;
-      paired_ = load<typename T::Entry>(summary_) != 0;
-    }
-  });
-}
-
-Lanes::Lanes(Dtype element) : form_{element}, lane_bits_(int(8 * size_of(element))) {}
-
-size_t Lanes::stripe_elements() const { return kWordBytes * 8 / lane_bits_; }
-
-// Calls visit(form, stripe, offset of its values, their count, offset of its words).
-template <typename Visit>
-void Lanes::each_stripe(size_t count, Visit visit) const {
-  const size_t step = stripe_elements();
-  const size_t width = size_of(form_.element);
-  with_form(form_, [&](auto e) {
-    for (size_t stripe = 0; stripe * step < count; ++stripe) {
-      visit(e, stripe, stripe * step * width, std::min(step, count - stripe * step),
-            stripe * stripe_words() * kWordBytes);
-    }
-  });
-}
-
-// The power of two that turns the stripe's floats into integers which just fit their lanes.
-template <typename R>
-int Lanes::shift_of(size_t stripe) const {
-  const int exponent =
-      load<typename R::Entry>(summary_, exponent_entry(form_, stripe)) - R::kBias + 1;
-  return R::kLaneBits - 1 - spare_bits(hosts_) - exponent;
-}
-
-WIRESUM_KERNEL
-void Lanes::pack(size_t stripe, const uint8_t* values, size_t count, uint8_t* words) const {
-  if (summary_ == nullptr) {
-    std::memcpy(words, values, count * size_of(form_.element));
-    return;
-  }
-  each_stripe(count, [&](auto e, size_t i, size_t from, size_t length, size_t to) {
-    using T = decltype(e);
-    if constexpr (!std::is_integral_v<T>) {
-      pack_floats<T>(values + from, length, shift_of<T>(stripe + i), hosts_, words + to);
-      if (paired_) pack_marks<T>(values + from, length, words + to + kWordBytes);
-    } else if (paired_) {
-      pack_split<T>(values + from, length, words + to);
-    } else {
-      with_lane(lane_bits_, [&](auto lane) {
-        pack_integers<T, decltype(lane)>(values + from, length, hosts_, words + to);
-      });
-    }
-  });
-}
-
-WIRESUM_KERNEL
-void Lanes::unpack(size_t stripe, const uint8_t* words, size_t count, uint8_t* values) const {
-  if (summary_ == nullptr) {
-    std::memcpy(values, words, count * size_of(form_.element));
-    return;
-  }
-  each_stripe(count, [&](auto e, size_t i, size_t to, size_t length, size_t from) {
-    using T = decltype(e);
-    if constexpr (!std::is_integral_v<T>) {
-      unpack_floats<T>(words + from, length, shift_of<T>(stripe + i), hosts_, divisor_,
-                       values + to);
-      if (paired_) unpack_marks<T>(words + from + kWordBytes, length, values + to);
-    } else if (paired_) {
-      unpack_split<T>(words + from, length, hosts_, divisor_, values + to);
-    } else {
-      with_lane(lane_bits_, [&](auto lane) {
-        unpack_integers<T, decltype(lane)>(words + from, length, hosts_, divisor_, values + to);
-      });
-    }
-  });
-}
-
-WIRESUM_KERNEL
-bool Lanes::find_faint(size_t stripe, const uint8_t* words, const uint8_t* values, size_t count,
-                       Places& places) const {
-  bool any = false;
-  each_stripe(count, [&](auto e, size_t i, size_t own, size_t length, size_t sums) {
-    using T = decltype(e);
-    if constexpr (!std::is_integral_v<T>) {
-      if constexpr (kEnoughBits < T >> 0) {
-        const int floor = load<typename T::Entry>(summary_, floor_entry(stripe + i));
-        if (floor > 0 && floor - T::kBias + shift_of<T>(stripe + i) >= kEnoughBits<T>) return;
-        any |= each_faint<T>(words + sums, values + own, length, hosts_, [&](size_t lane) {
-          // A sum with a mark is NaN or infinite, whatever its lane holds.
-          if (paired_ && load<typename T::Lane>(words + sums + kWordBytes, lane) != 0) return;
-          places.push_back(uint32_t(i * T::kPerWord + lane));
-        });
+    if (encoding == Encoding::kVerbatim) return &kCodec<Verbatim<T>>;
+    if constexpr (kIsFloat<T>) {
+      if constexpr (sizeof(T) <= 4) {
+        if (encoding == Encoding::kNarrowLanes)
+          return &kCodec<FloatLanes<Real<T, uint16_t>>, false>;
       }
+      using Full = FloatLanes<Real<T, std::conditional_t<sizeof(T) <= 4, uint32_t, uint64_t>>>;
+      return encoding == Encoding::kGuardedLanes ? &kCodec<Full, true> : &kCodec<Full, false>;
+    } else {
+      return &kCodec<IntegerLanes<T>>;
     }
   });
-  return any;
 }
 
 }  // namespace wiresum

@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "accumulate.hpp"
-#include "lanes.hpp"
+#include "codec.hpp"
 #include "tensor.hpp"
 
 namespace wiresum {

@@ -28,7 +28,7 @@ Birkhoff::Birkhoff(TrafficMatrix traffic)
       source_of_(traffic_.hosts()),
       reached_from_(traffic_.hosts()) {
   add_idle_time();
-  lower_the_bar(left_);
+  set_least(left_);
 }
 
 void Birkhoff::add_idle_time() {
@@ -53,7 +53,7 @@ void Birkhoff::add_idle_time() {
   }
 }
 
-void Birkhoff::lower_the_bar(uint64_t least) {
+void Birkhoff::set_least(uint64_t least) {
   least_ = least;
   eligible_.assign(padded_.hosts() * words_, 0);
   for (size_t source = 0; source < padded_.hosts(); ++source) {
@@ -66,7 +66,7 @@ void Birkhoff::lower_the_bar(uint64_t least) {
 const Stage& Birkhoff::next() {
   const size_t hosts = padded_.hosts();
   for (size_t source = 0; source < hosts; ++source) {
-    while (destination_of_[source] == kNobody && !match(source)) lower_the_bar(least_ - least_ / 2);
+    while (destination_of_[source] == kNobody && !match(source)) set_least(least_ - least_ / 2);
   }
   stage_.length = left_;
   for (size_t source = 0; source < hosts; ++source) {
@@ -91,7 +91,7 @@ const Stage& Birkhoff::next() {
   return stage_;
 }
 
-// Looks breadth first for a chain of hosts that can each give way to the one before.
+// Looks breadth first for an augmenting path: hosts that can each give way to the one before.
 bool Birkhoff::match(size_t source) {
   reached_.assign(words_, 0);
   frontier_.assign(1, source);
@@ -101,7 +101,7 @@ bool Birkhoff::match(size_t source) {
       uint64_t fresh = eligible_[from * words_ + word] & ~reached_[word];
       if (const uint64_t vacant = fresh & ~taken_[word]) {
         reached_from_[lowest(word, vacant)] = from;
-        give_way(lowest(word, vacant));
+        augment(lowest(word, vacant));
         return true;
       }
       for (reached_[word] |= fresh; fresh != 0; fresh &= fresh - 1) {
@@ -113,8 +113,8 @@ bool Birkhoff::match(size_t source) {
   return false;
 }
 
-// Back along the chain, from the vacant destination at its end.
-void Birkhoff::give_way(size_t destination) {
+// Back along the path, from the vacant destination at its end.
+void Birkhoff::augment(size_t destination) {
   flip(taken_.data(), destination);
   while (destination != kNobody) {
     source_of_[destination] = reached_from_[destination];

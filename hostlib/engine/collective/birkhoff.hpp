@@ -47,9 +47,9 @@ class Birkhoff {
 
  private:
   void add_idle_time();
-  void lower_the_bar(uint64_t least);
+  void set_least(uint64_t least);
   bool match(size_t source);
-  void give_way(size_t destination);
+  void augment(size_t destination);
 
   TrafficMatrix traffic_;
   TrafficMatrix padded_;  // with the idle time

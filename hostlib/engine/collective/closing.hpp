@@ -3,26 +3,35 @@
 // lost on its way, so no rank's call may return and let its process end.
 #pragma once
 
-#include "mailbox.hpp"
+#include "context.hpp"
 
 namespace wiresum {
 
 class Closing {
  public:
-  // Starts once this rank has all its results.
-  Closing(uint64_t number, int rank, int size, Mailbox& mailbox);
+  Closing(uint64_t number, Context& context) : number_(number), context_(context) {}
+
+  // This rank has all its results.
+  void begin() {
+    if (context_.rank != 0) context_.mailbox.send(0, FrameKind::kData, number_, kClosingChunk);
+  }
 
   // Returns whether every rank has.
-  bool advance();
+  bool advance() {
+    if (context_.rank != 0) return context_.mailbox.take_all(0, number_, kClosingChunk).has_value();
+    for (; heard_ < context_.size; ++heard_) {
+      if (!context_.mailbox.take_all(heard_, number_, kClosingChunk)) return false;
+    }
+    context_.send_to_others(FrameKind::kData, number_, kClosingChunk);
+    return true;
+  }
 
   // Whether it cannot end until that rank sends more.
-  bool needs(int peer) const { return rank_ == 0 || peer == 0; }
+  bool needs(int peer) const { return context_.rank == 0 || peer == 0; }
 
  private:
   uint64_t number_;
-  int rank_;
-  int size_;
-  Mailbox& mailbox_;
+  Context& context_;
   int heard_ = 1;  // at rank 0: the ranks before this one have reported
 };
 

@@ -10,21 +10,20 @@ constexpr size_t kBytesBeforeVerdict = 96 << 10;
 
 }  // namespace
 
-Execution::Execution(Collective call, uint64_t number, int rank, int size, Mailbox& mailbox,
-                     Stream* stream)
+Execution::Execution(Collective call, uint64_t number, Context& context, Stream* stream, Time now)
     : call_(std::move(call)),
       schedule_(*call_.schedule),
       number_(number),
-      rank_(rank),
-      size_(size),
-      mailbox_(mailbox),
+      context_(context),
       stream_(stream),
-      opening_(call_, number, rank, size, mailbox) {
+      began_(now),
+      opening_(call_, number, context),
+      closing_(number, context) {
+  if (call_.matched) state_.move_to(kAgreed);
   if (!call_.copy_input) return;
-  const Tensor& input = call_.input;
-  const uint8_t* values = input.read(0, input.count(), spares_[0]);
-  input_copy_.assign(values, values + input.count() * size_of(input.dtype()));
-  call_.input = Tensor(input_copy_, input.dtype());
+  const uint8_t* values = call_.input.read(0, call_.input.count(), gathered_);
+  input_copy_.assign(values, values + call_.input.bytes());
+  call_.input = Tensor(input_copy_, call_.input.dtype());
 }
 
 // A leader's own contribution can complete a block, and that can free the next chunk.
@@ -32,51 +31,59 @@ bool Execution::advance(Time now) {
   bool moved = false;
   do {
     moved |= std::exchange(results_seen_, results()) != results();
-    moved |= run_chunks();
+    moved |= run_states();
     if (stream_ != nullptr) stream_->advance(now);
   } while (results_seen_ != results());
+  if (moved) context_.detector.moved(moved_ = now);
   return moved;
 }
 
-bool Execution::run_chunks() {
-  const bool was_agreed = agreed();
-  opening_.advance();
-  const std::optional<Outcome>& verdict = opening_.verdict();
-  if (verdict && verdict->status != Status::kDone) {
-    outcome_ = verdict;
-    return true;
+bool Execution::run_states() {
+  std::optional<Outcome> verdict = state_ == kOpening ? opening_.advance() : std::nullopt;
+  bool progressed = verdict.has_value();
+  if (verdict) take_verdict(std::move(*verdict));
+  if (state_ == kOpening || state_ == kAgreed) progressed |= run_chunks();
+  if (state_ == kAgreed && chunks_.empty()) {
+    state_.move_to(call_.closing_round ? kClosing : kOver);
+    if (state_ == kClosing) closing_.begin();
   }
-  if (const auto& deferred_plan = schedule_.deferred_plan();
-      deferred_plan && verdict && !was_agreed) {
-    planner_.emplace(*deferred_plan, rank_, opening_.counts());
+  if (state_ == kClosing && closing_.advance()) {
+    if (stream_ != nullptr) stream_->forget_results();
+    state_.move_to(kOver);
   }
+  return progressed && state_ != kOpening;
+}
 
-  bool progressed = !was_agreed;
-  for (;;) {
+void Execution::take_verdict(Outcome verdict) {
+  state_.move_to(verdict.status == Status::kDone ? kAgreed : kOver);
+  if (state_ == kOver) {
+    outcome_ = std::move(verdict);
+  } else if (const auto& deferred = schedule_.deferred_plan()) {
+    planner_.emplace(*deferred, context_.rank, opening_.counts());
+  }
+}
+
+bool Execution::run_chunks() {
+  bool progressed = false;
+  do {
     while (has_room()) begin_chunk();
     for (Chunk& chunk : chunks_) progressed |= run_steps(chunk);
     while (!chunks_.empty() && chunks_.front().step == steps_of(chunks_.front()).size()) {
       retire_chunk();
     }
-    if (!has_room()) break;
-  }
-  if (chunks_.empty() && verdict) finish();
-  return progressed && agreed();
+  } while (has_room());
+  return progressed;
 }
 
-void Execution::finish() {
-  if (outcome_) return;
-  if (call_.closing_round) {
-    if (!closing_) closing_.emplace(number_, rank_, size_, mailbox_);
-    if (!closing_->advance()) return;
-    if (stream_ != nullptr) stream_->forget_results();
-  }
-  outcome_.emplace();
+// A persistent start has no opening round, so nothing shows that the others have begun it.
+Running Execution::running() const {
+  const bool all_began = state_ != kOpening && !call_.matched;
+  return {number_, began_, moved_, all_began, [this](int peer) { return needs(peer); }};
 }
 
 bool Execution::needs(int peer) const {
-  if (!agreed()) return opening_.needs(peer);
-  if (closing_) return closing_->needs(peer);
+  if (state_ == kOpening) return opening_.needs(peer);
+  if (state_ == kClosing) return closing_.needs(peer);
   if (call_.closing_round || schedule_.uses_network()) return true;
   return std::any_of(chunks_.begin(), chunks_.end(), [&](const Chunk& chunk) {
     const std::vector<Step>& steps = steps_of(chunk);
@@ -120,10 +127,10 @@ void Execution::retire_chunk() {
   const size_t wanted = chunks_.front().index + lead();
   chunks_.front().segments.clear();
   retired_.splice(retired_.end(), chunks_, chunks_.begin());
-  if (wanted < chunk_count()) ask_for(wanted);
+  if (wanted < chunk_count()) give_credit(wanted);
 }
 
-void Execution::ask_for(size_t index) {
+void Execution::give_credit(size_t index) {
   const std::vector<Step> planned = plan(index);
   std::vector<int> senders;
   for (const Step& step : index < schedule_.chunks() ? schedule_.steps() : planned) {
@@ -131,7 +138,8 @@ void Execution::ask_for(size_t index) {
   }
   std::sort(senders.begin(), senders.end());
   senders.erase(std::unique(senders.begin(), senders.end()), senders.end());
-  for (const int peer : senders) mailbox_.send(peer, FrameKind::kCredit, number_, index + 1);
+  for (const int peer : senders)
+    context_.mailbox.send(peer, FrameKind::kCredit, number_, index + 1);
 }
 
 bool Execution::run_steps(Chunk& chunk) {
@@ -145,7 +153,7 @@ bool Execution::run_steps(Chunk& chunk) {
 }
 
 bool Execution::run(const Step& step, Chunk& chunk) {
-  if (!agreed() && (step.target.buffer == kOutput || step.in_network())) return false;
+  if (state_ == kOpening && (step.target.buffer == kOutput || step.in_network())) return false;
   if (step.source.buffer == kSparse || step.target.buffer == kSparse) {
     return use_sparse(step, chunk);
   }
@@ -153,28 +161,27 @@ bool Execution::run(const Step& step, Chunk& chunk) {
     case Action::kCopy: copy(step, chunk); return true;
     case Action::kSend: return send(step, chunk);
     case Action::kReceive: return receive(step, chunk);
-    case Action::kAgree: return agreed();
+    case Action::kAgree: return state_ != kOpening;
     case Action::kSummarize: make_summary(step, chunk); return true;
     default: return use_network(chunk);
   }
 }
 
 bool Execution::send(const Step& step, const Chunk& chunk) {
-  if (!agreed() && bytes_sent_ >= kBytesBeforeVerdict) return false;
-  if (chunk.index >= lead() && !mailbox_.has_credit(step.peer, number_, chunk.index)) return false;
+  if (state_ == kOpening && bytes_sent_ >= kBytesBeforeVerdict) return false;
+  if (chunk.index >= lead() && !context_.mailbox.has_credit(step.peer, number_, chunk.index))
+    return false;
   const Slice source = slice(step.source, step, chunk);
-  mailbox_.send_data(step.peer, number_, chunk.index, source.read(spares_[0]), source.bytes());
+  context_.mailbox.send_elements(step.peer, FrameKind::kData, number_, chunk.index, source);
   bytes_sent_ += source.bytes();
   return true;
 }
 
 bool Execution::receive(const Step& step, const Chunk& chunk) {
   const Slice target = slice(step.target, step, chunk);
-  return mailbox_.take(step.peer, number_, chunk.index, target.bytes(), [&](const uint8_t* from) {
-    target.write(spares_[0], [&](uint8_t* into) {
-      combine(step.combine, target.dtype(), into, from, target.count);
-    });
-  });
+  return context_.mailbox.take(
+      step.peer, number_, chunk.index, target.bytes(),
+      [&](const uint8_t* from) { combine_into(target, step.combine, from); });
 }
 
 // These steps follow the sum in the switches. By then the call is agreed, and every host has begun
@@ -185,23 +192,26 @@ bool Execution::use_sparse(const Step& step, Chunk& chunk) {
   if (step.action == Action::kSend) {
     send_sparse(step, chunk);
   } else {
-    chunk.sparse.scatter(slice(step.target, step, chunk), step.divisor);
+    const Slice target = slice(step.target, step, chunk);
+    context_.mailbox.reclaim(&target);
+    chunk.sparse.scatter(target, step.divisor);
   }
   return true;
 }
 
 // The receiver cannot know how many entries there are, so their length in bytes goes first.
 void Execution::send_sparse(const Step& step, const Chunk& chunk) {
-  Bytes& message = spares_[0];
+  Bytes& message = gathered_;
   message.resize(sizeof(uint32_t));
   chunk.sparse.encode(step.source.offset, step.source.count, message);
   store(message.data(), 0, uint32_t(message.size() - sizeof(uint32_t)));
-  mailbox_.send_data(step.peer, number_, chunk.index, message.data(), message.size());
+  context_.mailbox.send_bytes(step.peer, FrameKind::kData, number_, chunk.index, message.data(),
+                              message.size());
 }
 
 bool Execution::receive_sparse(const Step& step, Chunk& chunk) {
   const auto take = [&](size_t bytes, auto use) {
-    return mailbox_.take(step.peer, number_, chunk.index, bytes, use);
+    return context_.mailbox.take(step.peer, number_, chunk.index, bytes, use);
   };
   uint32_t size = 0;
   if (!take(sizeof(size), [&](const uint8_t* from) { size = load<uint32_t>(from); })) return false;
@@ -216,27 +226,30 @@ bool Execution::receive_sparse(const Step& step, Chunk& chunk) {
 void Execution::copy(const Step& step, const Chunk& chunk) {
   const Slice source = slice(step.source, step, chunk);
   const Slice target = slice(step.target, step, chunk);
-  const uint8_t* from = source.read(spares_[0]);
+  const uint8_t* from = source.read(gathered_);
   const auto converted = [&](uint8_t* to) {
     convert(source.dtype(), from, target.dtype(), to, target.count, step.divisor);
   };
-  if (step.combine == Combine::kReplace) return target.write(spares_[1], converted);
+  if (step.combine == Combine::kReplace) return context_.mailbox.overwrite(target, converted);
 
   if (source.dtype() != target.dtype()) {
-    spares_[1].resize(target.bytes());
-    converted(spares_[1].data());
-    from = spares_[1].data();
+    converted_.resize(target.bytes());
+    converted(converted_.data());
+    from = converted_.data();
   }
-  target.write(spares_[0], [&](uint8_t* into) {
-    combine(step.combine, target.dtype(), into, from, target.count);
-  });
+  combine_into(target, step.combine, from);
+}
+
+void Execution::combine_into(const Slice& target, Combine how, const uint8_t* from) {
+  context_.mailbox.overwrite(
+      target, [&](uint8_t* into) { combine(how, target.dtype(), into, from, target.count); });
 }
 
 void Execution::make_summary(const Step& step, const Chunk& chunk) {
   const Slice source = slice(step.source, step, chunk);
-  slice(step.summary, step, chunk).write(spares_[1], [&](uint8_t* summary) {
-    summarize(form_of(source.dtype()), source.read(spares_[0]), source.count, stream().hosts(),
-              summary);
+  context_.mailbox.overwrite(slice(step.summary, step, chunk), [&](uint8_t* summary) {
+    codec_for(schedule_.encoding(), source.dtype())
+        .summarize(source.read(gathered_), source.count, stream().hosts(), summary);
   });
 }
 
@@ -256,14 +269,15 @@ bool Execution::use_network(Chunk& chunk) {
 void Execution::add_segment(const Step& step, Chunk& chunk) {
   const Slice source = slice(step.source, step, chunk);
   const Slice target = slice(step.target, step, chunk);
-  const Dtype dtype = (source.count > 0 ? source : target).dtype();
-  const Lanes lanes = step.action == Action::kNetworkBroadcast
-                          ? Lanes(dtype)
-                          : Lanes(form_of(dtype), slice(step.summary, step, chunk).read(spares_[0]),
-                                  stream().hosts(), step.divisor);
-  stream().add(chunk.segments.emplace_back(step.action, step.peer, source, target, lanes,
-                                           stream().words(),
-                                           schedule_.uses_sparse() ? &chunk.sparse : nullptr));
+  const bool adds = step.action != Action::kNetworkBroadcast;
+  const Encoding encoding = adds ? schedule_.encoding() : Encoding::kVerbatim;
+  const Codec& codec = codec_for(encoding, (source.count > 0 ? source : target).dtype());
+  const uint8_t* summary = adds ? slice(step.summary, step, chunk).read(gathered_) : nullptr;
+  const Terms terms{summary, stream().hosts(), step.divisor};
+  Sparse* faint = encoding == Encoding::kGuardedLanes ? &chunk.sparse : nullptr;
+  context_.mailbox.reclaim(&target);
+  stream().add(
+      chunk.segments.emplace_back(step, source, target, codec, terms, stream().words(), faint));
 }
 
 Stream& Execution::stream() const {

@@ -1,36 +1,48 @@
 // Runs one collective's schedule, as far as the messages that have arrived allow.
+//
+// A few chunks are under way at once, and each runs its steps in order until one must wait. A send
+// never waits for its receive, only for *credit* from a peer that is far behind, so ranks cannot
+// deadlock and memory is bounded. The opening round runs beside the first steps. Until its verdict
+// they may read the input and send a little, but neither write the output nor use the switches. So
+// when ranks disagree, no buffer has changed.
 #pragma once
 
 #include <list>
 
 #include "closing.hpp"
 #include "opening.hpp"
+#include "state_machine.hpp"
 #include "stream.hpp"
 
 namespace wiresum {
 
-// The opening round runs beside the steps. Until its verdict they may read the input and send a
-// little, but neither write the output nor use the switches.
 class Execution {
  public:
   // `stream` is null where no switch aggregates.
-  Execution(Collective call, uint64_t number, int rank, int size, Mailbox& mailbox, Stream* stream);
+  Execution(Collective call, uint64_t number, Context& context, Stream* stream, Time now);
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
 
   // Returns whether the call, once agreed on, has moved forward.
   bool advance(Time now);
 
-  // Set once the call is over.
-  const std::optional<Outcome>& outcome() const { return outcome_; }
+  // Null until the call is over.
+  const Outcome* outcome() const { return state_ == kOver ? &outcome_ : nullptr; }
 
-  bool agreed() const { return opening_.verdict().has_value(); }
-
-  // Whether it is stuck until that rank sends more.
-  bool needs(int peer) const;
+  // For the failure detector.
+  Running running() const;
   std::optional<Time> timeout() const { return call_.timeout; }
 
  private:
+  enum State : uint8_t { kOpening, kAgreed, kClosing, kOver };
+  static constexpr Transition<State> kLife[] = {
+      {kOpening, kAgreed},  // all ranks made the same call, or matched it beforehand
+      {kOpening, kOver},    // they disagree
+      {kAgreed, kClosing},  // the last step has run, and some rank used the switches
+      {kAgreed, kOver},     // the last step has run, and none did
+      {kClosing, kOver},    // every rank has all its results
+  };
+
   struct Chunk {
     size_t index = 0;
     size_t step = 0;
@@ -44,14 +56,16 @@ class Execution {
   // A sender may be this many chunks ahead of the oldest that its receiver has not finished.
   size_t lead() const { return 2 * schedule_.depth(); }
 
+  bool needs(int peer) const;
+  bool run_states();
+  void take_verdict(Outcome verdict);
   bool run_chunks();
-  void finish();
   uint64_t results() const { return stream_ != nullptr ? stream_->results() : 0; }
 
   size_t chunk_count() const { return schedule_.chunks() + (planner_ ? planner_->chunks() : 0); }
   std::vector<Step> plan(size_t index) const;
   const std::vector<Step>& steps_of(const Chunk& chunk) const;
-  void ask_for(size_t index);
+  void give_credit(size_t index);
 
   bool has_room() const;
   void begin_chunk();
@@ -68,24 +82,23 @@ class Execution {
 
   void send_sparse(const Step& step, const Chunk& chunk);
   void copy(const Step& step, const Chunk& chunk);
+  void combine_into(const Slice& target, Combine how, const uint8_t* from);
   void make_summary(const Step& step, const Chunk& chunk);
   void add_segment(const Step& step, Chunk& chunk);
-  Form form_of(Dtype dtype) const {
-    return {dtype, schedule_.narrow_lanes(), schedule_.uses_sparse()};
-  }
   Stream& stream() const;
   Slice slice(const Span& span, const Step& step, const Chunk& chunk) const;
 
   Collective call_;
   const Schedule& schedule_;
   uint64_t number_;
-  int rank_;
-  int size_;
-  Mailbox& mailbox_;
+  Context& context_;
   Stream* stream_;
+  StateMachine<kLife> state_;
+  Time began_;
+  Time moved_ = began_;
   Opening opening_;
-  std::optional<Closing> closing_;
-  std::optional<FastPlanner> planner_;
+  Closing closing_;
+  std::optional<FastPlanner> planner_;  // of a deferred plan
 
   std::list<Chunk> chunks_;   // under way, oldest first
   std::list<Chunk> retired_;  // kept for their memory
@@ -94,8 +107,9 @@ class Execution {
   uint64_t results_seen_ = results();
   size_t bytes_sent_ = 0;
   Bytes input_copy_;
-  std::array<Bytes, 2> spares_;
-  std::optional<Outcome> outcome_;
+  Bytes gathered_;   // a source that has gaps
+  Bytes converted_;  // a source of another dtype
+  Outcome outcome_;
 };
 
 }  // namespace wiresum

@@ -10,10 +10,13 @@ namespace wiresum {
 // By rank: its counts to each rank, then from each rank.
 using Counts = std::vector<std::vector<uint64_t>>;
 
-// What one host has for another is balanced over their rails. The stages lie end to end on one time
-// line. That is cut into a few sections, and a chunk takes the next slot of each. So while one
-// chunk crosses the network, the next are balanced, and those before are redistributed. And the
-// busiest host hears from several others: with one alone, it would idle whenever that one is late.
+// A *rail* joins the i-th ranks of all hosts. What one host has for another is first balanced over
+// their rails, then crosses the network, and is then redistributed to the ranks that it is for.
+//
+// Birkhoff's stages say which host sends to which, and lie end to end on one *time line*. That is
+// cut into a few *sections* of equal *slots*, and a chunk takes the next slot of each section. So
+// the three phases of different chunks overlap. And the busiest host hears from several others at
+// once: with one alone, it would idle whenever that one is late.
 class FastPlanner {
  public:
   FastPlanner(const DeferredPlan& plan, int rank, const Counts& counts);

@@ -13,51 +13,48 @@ std::string in_thousands(uint64_t number) {
 
 }  // namespace
 
-Opening::Opening(const Collective& call, uint64_t number, int rank, int size, Mailbox& mailbox)
-    : call_(call), number_(number), rank_(rank), size_(size), mailbox_(mailbox) {
-  if (call.matched) {
-    verdict_.emplace();
-    return;
-  }
+Opening::Opening(const Collective& call, uint64_t number, Context& context)
+    : call_(call), number_(number), context_(context) {
+  if (call.matched) return;
   Bytes body;
   append_text(body, call.digest);
   append_number(body, call.counts.size());
   for (const uint64_t count : call.counts) append_number(body, count);
-  for (int peer = 0; peer < (call.schedule->all_to_all_check() ? size : 1); ++peer) {
-    if (peer != rank) mailbox.send(peer, FrameKind::kData, number, kDigestChunk, body);
+  if (call.schedule->all_to_all_check()) {
+    context.send_to_others(FrameKind::kData, number, kDigestChunk, body);
+  } else if (context.rank != 0) {
+    context.mailbox.send(0, FrameKind::kData, number, kDigestChunk, std::move(body));
   }
 }
 
-// Ranks that disagree may also differ on who judges. Rank 0 always does, and tells all of that.
-void Opening::advance() {
-  if (verdict_) return;
-  const bool all_to_all_check = call_.schedule->all_to_all_check();
-  if (const auto body = mailbox_.take_all(0, number_, kVerdictChunk)) {
-    verdict_ = BodyReader(*body).outcome();
-  } else if ((rank_ == 0 || all_to_all_check) && hear_everyone()) {
-    const Outcome& verdict = verdict_.emplace(judge());
-    if (rank_ != 0 || (all_to_all_check && verdict.status == Status::kDone)) return;
-    Bytes announcement;
-    append_outcome(announcement, verdict);
-    for (int peer = 1; peer < int(size_); ++peer) {
-      mailbox_.send(peer, FrameKind::kData, number_, kVerdictChunk, announcement);
-    }
+// Ranks that disagree may also differ on who checks. Rank 0 always does, and tells all of a
+// mismatch.
+std::optional<Outcome> Opening::advance() {
+  if (const auto body = context_.mailbox.take_all(0, number_, kVerdictChunk)) {
+    return BodyReader(*body).outcome();
   }
+  const bool all_check = call_.schedule->all_to_all_check();
+  if ((context_.rank != 0 && !all_check) || !hear_everyone()) return {};
+  Outcome verdict = check();
+  if (context_.rank == 0 && (!all_check || verdict.status != Status::kDone)) {
+    context_.send_to_others(FrameKind::kData, number_, kVerdictChunk, body_of(verdict));
+  }
+  return verdict;
 }
 
 bool Opening::needs(int peer) const {
-  if (rank_ != 0 && !call_.schedule->all_to_all_check()) return peer == 0;
-  return peer >= int(digests_.size()) && !mailbox_.has(peer, number_, kDigestChunk);
+  if (context_.rank != 0 && !call_.schedule->all_to_all_check()) return peer == 0;
+  return peer >= int(digests_.size()) && !context_.mailbox.has(peer, number_, kDigestChunk);
 }
 
 bool Opening::hear_everyone() {
-  while (digests_.size() < size_) {
-    if (int(digests_.size()) == rank_) {
+  while (int(digests_.size()) < context_.size) {
+    if (int(digests_.size()) == context_.rank) {
       digests_.push_back(call_.digest);
       counts_.push_back(call_.counts);
       continue;
     }
-    const auto body = mailbox_.take_all(int(digests_.size()), number_, kDigestChunk);
+    const auto body = context_.mailbox.take_all(int(digests_.size()), number_, kDigestChunk);
     if (!body) return false;
     BodyReader reader(*body);
     digests_.push_back(reader.text());
@@ -67,15 +64,16 @@ bool Opening::hear_everyone() {
   return true;
 }
 
-Outcome Opening::judge() const {
-  if (size_t(std::count(digests_.begin(), digests_.end(), digests_[0])) != size_) {
+Outcome Opening::check() const {
+  const size_t size = digests_.size();
+  if (size_t(std::count(digests_.begin(), digests_.end(), digests_[0])) != size) {
     return {Status::kMismatch, {}, digests_};
   }
   if (counts_[0].empty()) return {};
-  for (size_t from = 0; from < size_; ++from) {
-    for (size_t to = 0; to < size_; ++to) {
+  for (size_t from = 0; from < size; ++from) {
+    for (size_t to = 0; to < size; ++to) {
       const uint64_t sent = counts_[from].at(to);
-      const uint64_t expected = counts_[to].at(size_ + from);
+      const uint64_t expected = counts_[to].at(size + from);
       if (sent == expected) continue;
       return {Status::kUnpaired,
               {int(from), int(to)},

@@ -1,36 +1,34 @@
 // The opening round: every rank tells rank 0 what it has called, and rank 0 gives all one verdict.
-// Where all ranks send to all anyway, each tells every other, and so can reach the verdict itself.
+// Where all ranks send to all anyway, there is an *all-to-all check* instead: each tells every
+// other, and so reaches the verdict itself.
 #pragma once
 
+#include "context.hpp"
 #include "fast.hpp"
-#include "mailbox.hpp"
 
 namespace wiresum {
 
 class Opening {
  public:
   // Sends this rank's digest. `call` outlives this.
-  Opening(const Collective& call, uint64_t number, int rank, int size, Mailbox& mailbox);
+  Opening(const Collective& call, uint64_t number, Context& context);
 
-  void advance();
-  const std::optional<Outcome>& verdict() const { return verdict_; }
-  const Counts& counts() const { return counts_; }  // whole once this rank has judged
+  // Gives the verdict once, when it is known.
+  std::optional<Outcome> advance();
+  const Counts& counts() const { return counts_; }  // whole if this rank made the check
 
   // Whether there can be no verdict until that rank sends more.
   bool needs(int peer) const;
 
  private:
   bool hear_everyone();
-  Outcome judge() const;
+  Outcome check() const;
 
   const Collective& call_;
   uint64_t number_;
-  int rank_;
-  size_t size_;
-  Mailbox& mailbox_;
+  Context& context_;
   std::vector<std::string> digests_;  // those heard so far, in rank order
   Counts counts_;
-  std::optional<Outcome> verdict_;
 };
 
 }  // namespace wiresum

@@ -5,16 +5,6 @@
 
 namespace wiresum {
 
-PersistentCollectives::PersistentCollectives(Detector& detector, std::optional<Job> job,
-                                             Mailbox& mailbox, Outbox& outbox, Counters& counters,
-                                             Outcomes& outcomes)
-    : detector_(detector),
-      job_(std::move(job)),
-      mailbox_(mailbox),
-      outbox_(outbox),
-      counters_(counters),
-      outcomes_(outcomes) {}
-
 void PersistentCollectives::submit(uint64_t ticket, const CollectiveStart& start, Time now) {
   if (requests_.size() > forget_at_) forget_dropped();
   const PersistentCollective& request = *start.request;
@@ -22,19 +12,19 @@ void PersistentCollectives::submit(uint64_t ticket, const CollectiveStart& start
   if (progress.starts++ == 0) {
     progress.request = start.request;
     if (job_ && request.call.schedule->uses_network()) {
-      progress.stream.emplace(job_->further(request.key), outbox_, counters_);
+      progress.stream.emplace(job_->further(request.key), context_.outbox, context_.counters);
     }
   }
-  progress.execution.emplace(request.call, progress.call(), detector_.rank(), detector_.size(),
-                             mailbox_, progress.stream ? &*progress.stream : nullptr);
+  Stream* stream = progress.stream ? &*progress.stream : nullptr;
+  progress.execution.emplace(request.call, progress.call(), context_, stream, now);
   progress.ticket = ticket;
-  progress.began = progress.moved = now;
-  running_.insert(request.key);
+  progress.moved = now;
   awake_.insert(request.key);
 }
 
 void PersistentCollectives::wake(uint64_t key) {
-  if (running_.count(key) > 0) awake_.insert(key);
+  const auto found = requests_.find(key);
+  if (found != requests_.end() && found->second.execution) awake_.insert(key);
 }
 
 bool PersistentCollectives::receive(const uint8_t* datagram, size_t size, Time now) {
@@ -52,7 +42,7 @@ void PersistentCollectives::advance(Time now) {
   for (auto alarm = alarms_.begin(); alarm != alarms_.end() && alarm->first <= now; ++alarm) {
     awake_.insert(alarm->second);
   }
-  while (!held_back_.empty() && outbox_.size() < kFullOutbox) {
+  while (!held_back_.empty() && context_.outbox.size() < kFullOutbox) {
     const auto next = held_back_.upper_bound(last_served_);
     last_served_ = next == held_back_.end() ? *held_back_.begin() : *next;
     advance(last_served_, now);
@@ -66,16 +56,15 @@ void PersistentCollectives::advance(uint64_t key, Time now) {
   Progress& progress = requests_.at(key);
   std::optional<Execution>& execution = progress.execution;
   if (!execution) return;
-  if (execution->advance(now)) detector_.moved(progress.moved = now);
-  if (const std::optional<Outcome>& outcome = execution->outcome()) {
-    outcomes_.emplace_back(progress.ticket, *outcome);
+  if (execution->advance(now)) progress.moved = now;
+  if (const Outcome* outcome = execution->outcome()) {
+    context_.finish(progress.ticket, *outcome);
     execution.reset();
-    running_.erase(key);
     set_alarm(progress, kNever);
-    detector_.forget(progress.call());
+    context_.detector.forget(progress.call());
   } else if (const std::optional<Stream>& stream = progress.stream) {
     set_alarm(progress, stream->deadline());
-    if (outbox_.size() >= kFullOutbox) held_back_.insert(key);
+    if (context_.outbox.size() >= kFullOutbox) held_back_.insert(key);
   }
 }
 
@@ -85,10 +74,7 @@ void PersistentCollectives::set_alarm(Progress& progress, Time deadline) {
   if (deadline != kNever) alarms_.emplace(deadline, progress.request->key);
 }
 
-void PersistentCollectives::fail(const Outcome& outcome) {
-  for (const uint64_t key : std::exchange(running_, {})) {
-    outcomes_.emplace_back(requests_.at(key).ticket, outcome);
-  }
+void PersistentCollectives::abandon() {
   requests_.clear();
   awake_.clear();
   held_back_.clear();
@@ -98,20 +84,10 @@ void PersistentCollectives::fail(const Outcome& outcome) {
 std::optional<Running> PersistentCollectives::running(uint64_t key) const {
   const auto found = requests_.find(key);
   if (found == requests_.end()) return {};
-  const Progress& progress = found->second;
-  if (!progress.execution) return {};
-  const auto needs = [execution = &*progress.execution](int peer) {
-    return execution->needs(peer);
-  };
-  return Running{progress.call(), progress.began, progress.moved, false, needs};
+  const std::optional<Execution>& execution = found->second.execution;
+  return execution ? std::optional(execution->running()) : std::nullopt;
 }
 
-std::optional<Peers> PersistentCollectives::any() const {
-  if (running_.empty()) return {};
-  return Peers{true, *running_.begin(), kAnyRank, true};
-}
-
-// No start ends anywhere before all have started it, so ranks are at most one apart.
 std::optional<Time> PersistentCollectives::last_move_of(uint64_t call) const {
   const auto found = requests_.find(key_of(call));
   if (found == requests_.end()) return {};
@@ -120,13 +96,13 @@ std::optional<Time> PersistentCollectives::last_move_of(uint64_t call) const {
   return progress.moved;
 }
 
-// Those whose requests no longer exist. Looking only when their number has doubled keeps it cheap.
+// Forgets those that Python has dropped. Looking only when their number has doubled keeps it cheap.
 void PersistentCollectives::forget_dropped() {
-  for (auto each = requests_.begin(); each != requests_.end();) {
-    const bool goes = each->second.request.use_count() == 1 && !each->second.execution;
-    if (goes) mailbox_.forget_key(each->first);
-    each = goes ? requests_.erase(each) : std::next(each);
-  }
+  erase_where(requests_, [this](uint64_t key, const Progress& progress) {
+    const bool goes = progress.request.use_count() == 1 && !progress.execution;
+    if (goes) context_.mailbox.forget_key(key);
+    return goes;
+  });
   forget_at_ = 2 * requests_.size();
 }
 

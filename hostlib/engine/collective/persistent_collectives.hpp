@@ -1,5 +1,7 @@
-// Persistent collectives. Each is a *request* of starts with frames of its own, and a job of its
-// own to the switches. So they run beside all other calls, and ranks may start them in any order.
+// Persistent collectives. Each has a key, which gives it frames of its own and a job of its own in
+// the switches. So they run beside all other calls, and ranks may start them in any order. Each
+// start is an Execution. None ends anywhere before all ranks have begun it, so ranks are at most
+// one apart.
 //
 // Thousands may be under way, so a start is advanced only once something has happened to it: a
 // message, a deadline, or room in the outbox.
@@ -7,7 +9,6 @@
 
 #include <set>
 
-#include "detector.hpp"
 #include "execution.hpp"
 
 namespace wiresum {
@@ -15,8 +16,8 @@ namespace wiresum {
 class PersistentCollectives {
  public:
   // `job` is the communicator's, where switches aggregate.
-  PersistentCollectives(Detector& detector, std::optional<Job> job, Mailbox& mailbox,
-                        Outbox& outbox, Counters& counters, Outcomes& outcomes);
+  PersistentCollectives(Context& context, std::optional<Job> job)
+      : context_(context), job_(std::move(job)) {}
 
   void submit(uint64_t ticket, const CollectiveStart& start, Time now);
 
@@ -29,13 +30,12 @@ class PersistentCollectives {
   void advance(Time now);
   Time deadline() const { return alarms_.empty() ? kNever : alarms_.begin()->first; }
 
-  // Ends every start.
-  void fail(const Outcome& outcome);
+  // Lets go of every tensor, after a failure.
+  void abandon();
 
-  // For the failure detector: the start of a request, if it is under way; any one that is; and when
-  // a start last moved here, if it has been started.
+  // For the failure detector: a request's start, if one is under way; and when a start last moved
+  // here, if this rank has made it.
   std::optional<Running> running(uint64_t key) const;
-  std::optional<Peers> any() const;
   std::optional<Time> last_move_of(uint64_t call) const;
 
  private:
@@ -45,9 +45,8 @@ class PersistentCollectives {
     uint64_t starts = 0;  // started here
 
     // Of the latest start:
-    std::optional<Execution> execution;
+    std::optional<Execution> execution;  // while it is under way
     uint64_t ticket = 0;
-    Time began{};
     Time moved{};
     Time alarm = kNever;
 
@@ -58,19 +57,14 @@ class PersistentCollectives {
   void set_alarm(Progress& progress, Time deadline);
   void forget_dropped();
 
-  Detector& detector_;
+  Context& context_;
   std::optional<Job> job_;
-  Mailbox& mailbox_;
-  Outbox& outbox_;
-  Counters& counters_;
-  Outcomes& outcomes_;
   std::map<uint64_t, Progress> requests_;  // by key, as all below
-  std::set<uint64_t> running_;
   std::set<uint64_t> awake_;
   std::set<uint64_t> held_back_;  // by a full outbox
   std::set<std::pair<Time, uint64_t>> alarms_;
   uint64_t last_served_ = 0;  // of those held back, which take turns
-  size_t forget_at_ = 0;      // so many request
+  size_t forget_at_ = 0;      // so many requests
 };
 
 }  // namespace wiresum

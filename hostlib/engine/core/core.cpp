@@ -5,22 +5,19 @@
 namespace wiresum {
 
 Core::Core(int rank, int size, Time timeout, std::optional<Job> job)
-    : timeout_(timeout),
-      detector_(rank, size, mailbox_),
-      transfers_(detector_, mailbox_, outcomes_),
-      persistent_transfers_(rank, mailbox_, outcomes_),
-      persistent_collectives_(detector_, job, mailbox_, outbox_, counters_, outcomes_) {
-  if (job) stream_.emplace(std::move(*job), outbox_, counters_);
+    : timeout_(timeout), context_(rank, size), persistent_collectives_(context_, job) {
+  if (job) stream_.emplace(std::move(*job), context_.outbox, context_.counters);
 }
 
 void Core::submit(uint64_t ticket, Call call, Time now) {
-  if (const Peers peers = peers_of(call); peers.sending && peers.peer != kAnyRank)
-    detector_.moved(now);
+  const Peers peers = peers_of(call);
+  context_.unfinished.emplace(ticket, peers);
+  if (peers.sending && peers.rank != kAnyRank) detector().moved(now);
   if (std::holds_alternative<Flush>(call)) {
     persistent_transfers_.confirm_ahead();
-    outcomes_.emplace_back(ticket, Outcome{});  // the rest is in the driver's hands
+    context_.finish(ticket);  // the rest is in the driver's hands
   } else if (failure_) {
-    outcomes_.emplace_back(ticket, *failure_);
+    context_.finish(ticket, *failure_);
   } else if (auto* collective = std::get_if<Collective>(&call)) {
     queued_.emplace_back(ticket, std::move(*collective));
   } else if (auto* transfer = std::get_if<Transfer>(&call)) {
@@ -36,9 +33,9 @@ void Core::submit(uint64_t ticket, Call call, Time now) {
 
 void Core::watch(const Peers& peers, Wait wait, Time now) {
   if (failure_) return;
-  if (!peers.collective) return heed(detector_.judge(peers.peer, peers.sending, wait, now));
-  if (const auto each = persistent_collectives_.running(peers.key))
-    heed(detector_.judge(*each, wait, now));
+  if (!peers.collective) return fail_on(detector().check(peers.rank, peers.sending, wait, now));
+  const std::optional<Running> start = persistent_collectives_.running(peers.key);
+  if (start) fail_on(detector().check(*start, wait, now));
 }
 
 void Core::receive(Frame frame, Time now) {
@@ -48,13 +45,13 @@ void Core::receive(Frame frame, Time now) {
     case FrameKind::kData:
     case FrameKind::kCredit:
       persistent_collectives_.wake(key_of(call));
-      return mailbox_.deliver(std::move(frame));
+      return context_.mailbox.deliver(std::move(frame));
     case FrameKind::kOffer:
     case FrameKind::kPiece:
     case FrameKind::kGrant:
     case FrameKind::kRefusal:
     case FrameKind::kEagerFreed:
-      detector_.moved_with(frame.peer, now);
+      detector().moved_with(frame.peer, now);
       return transfers_.receive(std::move(frame));
     case FrameKind::kPersistentPiece:
     case FrameKind::kReadyPiece:
@@ -62,12 +59,12 @@ void Core::receive(Frame frame, Time now) {
     case FrameKind::kUnready:
     case FrameKind::kConfirm:
     case FrameKind::kConfirmed:
-      detector_.moved_with(frame.peer, now);
+      detector().moved_with(frame.peer, now);
       return persistent_transfers_.receive(std::move(frame));
-    case FrameKind::kProbe: return detector_.answer(frame, last_move_of(call), now);
+    case FrameKind::kProbe: return detector().answer(frame, last_move_of(call), now);
     case FrameKind::kPresent:
-    case FrameKind::kAbsent: return detector_.take_answer(frame, now);
-    case FrameKind::kLeaving: detector_.leaving(frame.peer, now); return transfers_.end_lost();
+    case FrameKind::kAbsent: return detector().take_answer(frame, now);
+    case FrameKind::kLeaving: detector().leaving(frame.peer, now); return transfers_.end_lost();
     case FrameKind::kFailed: return hear_of_failure(frame);
   }
   throw std::runtime_error("rank " + std::to_string(frame.peer) + " sent an unknown message");
@@ -79,9 +76,9 @@ void Core::receive(const uint8_t* datagram, size_t size, Time now) {
 }
 
 void Core::disconnected(int peer, Time now) {
-  detector_.disconnected(peer, now);
+  detector().disconnected(peer, now);
   // A peer that has failed hangs up too, but is not the one to blame.
-  if (!next_failure_) transfers_.end_lost();
+  if (!failure_ && !next_failure_) transfers_.end_lost();
 }
 
 // A peer that has finished the collective has sent all that it had to, so that can end here too.
@@ -91,57 +88,67 @@ void Core::hear_of_failure(const Frame& frame) {
   if (!next_failure_) next_failure_ = failure;
 }
 
-void Core::heed(const std::optional<Outcome>& trouble) {
+void Core::fail_on(const std::optional<Outcome>& trouble) {
   if (trouble) fail(*trouble);
 }
 
 void Core::fail(const Outcome& outcome) {
+  context_.mailbox.reclaim();
   if (failure_) return;
   const Outcome& failure = failure_.emplace(next_failure_.value_or(outcome));
+  if (state_ != kClosed) state_.move_to(state_ == kOpen ? kFailed : kClosed);
   // Passing it on makes every rank blame the same one, not whoever hung up first.
-  Bytes body;
-  append_outcome(body, failure);
-  tell_all(FrameKind::kFailed, body);
+  context_.send_to_others(FrameKind::kFailed, finished_, 0, body_of(failure));
   if (stream_) stream_->abandon();
   running_.reset();
-  for (const auto& [ticket, call] : std::exchange(queued_, {})) {
-    outcomes_.emplace_back(ticket, failure);
-  }
-  transfers_.fail(failure);
-  persistent_transfers_.fail(failure);
-  persistent_collectives_.fail(failure);
+  queued_.clear();
+  persistent_transfers_.abandon();
+  persistent_collectives_.abandon();
+  while (!context_.unfinished.empty()) context_.finish(context_.unfinished.begin()->first, failure);
+}
+
+void Core::close(Time timeout, Time now) {
+  if (state_ != kOpen && state_ != kFailed) return;
+  closing_ = {now, timeout};
+  state_.move_to(state_ == kOpen ? kFinishingSends : kClosed);
 }
 
 void Core::advance(Time now) {
-  look_at_ = kNever;
+  check_at_ = kNever;
   loop_back(now);
   run_collectives(now);
   persistent_collectives_.advance(now);
-  crowded_ = outbox_.size() >= kFullOutbox;
+  crowded_ = context_.outbox.size() >= kFullOutbox;
   if (running_) {
-    const Running running{finished_, began_, moved_, running_->agreed(),
-                          [&](int peer) { return running_->needs(peer); }};
-    heed(detector_.judge(running, {began_, running_->timeout().value_or(timeout_)}, now));
-    look_at_ = detector_.next_look();
-  } else if (closing_ && !failure_) {
-    wind_down(*closing_, now);
+    const Running running = running_->running();
+    fail_on(
+        detector().check(running, {running.began, running_->timeout().value_or(timeout_)}, now));
+    check_at_ = detector().next_check();
+  } else if (state_ == kFinishingSends || state_ == kFinishingReceives) {
+    wind_down(now);
   }
+}
+
+std::deque<Frame>& Core::frames() {
+  context_.mailbox.reclaim();
+  return borrowing_frames();
 }
 
 Time Core::deadline() const {
   if (failure_) return kNever;
   return std::min(
-      {look_at_, persistent_collectives_.deadline(), stream_ ? stream_->deadline() : kNever});
+      {check_at_, persistent_collectives_.deadline(), stream_ ? stream_->deadline() : kNever});
 }
 
 // A rank may send to itself.
 void Core::loop_back(Time now) {
-  std::deque<Frame>& outgoing = frames();
-  const auto to_others = [this](const Frame& frame) { return frame.peer != detector_.rank(); };
+  std::deque<Frame>& outgoing = borrowing_frames();
+  const auto to_others = [this](const Frame& frame) { return frame.peer != context_.rank; };
   while (!std::all_of(outgoing.begin(), outgoing.end(), to_others)) {
     const auto first = std::stable_partition(outgoing.begin(), outgoing.end(), to_others);
     std::vector<Frame> own(std::make_move_iterator(first), std::make_move_iterator(outgoing.end()));
     outgoing.erase(first, outgoing.end());
+    for (Frame& frame : own) frame.own_body();
     for (Frame& frame : own) receive(std::move(frame), now);
   }
 }
@@ -150,19 +157,17 @@ void Core::run_collectives(Time now) {
   while (!queued_.empty()) {
     auto& [ticket, call] = queued_.front();
     if (!running_) {
-      running_.emplace(std::move(call), finished_, detector_.rank(), detector_.size(), mailbox_,
-                       stream_ ? &*stream_ : nullptr);
-      began_ = now;
+      running_.emplace(std::move(call), finished_, context_, stream_ ? &*stream_ : nullptr, now);
     }
-    if (running_->advance(now)) detector_.moved(moved_ = now);
-    const std::optional<Outcome>& outcome = running_->outcome();
-    if (!outcome) return;
-    outcomes_.emplace_back(ticket, *outcome);
+    if (running_->advance(now)) moved_ = now;
+    const Outcome* outcome = running_->outcome();
+    if (outcome == nullptr) return;
+    context_.finish(ticket, *outcome);
     running_.reset();
     queued_.pop_front();
-    detector_.forget(finished_);
-    mailbox_.forget_before(++finished_);
-    heed(next_failure_);
+    detector().forget(finished_);
+    context_.mailbox.forget_before(++finished_);
+    fail_on(next_failure_);
   }
 }
 
@@ -174,24 +179,20 @@ std::optional<Time> Core::last_move_of(uint64_t call) const {
 
 // Closing waits for every call but a persistent receive, which may be left started. Any one of them
 // that is stuck holds it up, so it watches one at a time.
-void Core::wind_down(Wait wait, Time now) {
-  std::optional<Peers> sender = persistent_collectives_.any();
-  if (!sender) sender = transfers_.any_send();
-  if (!sender) sender = persistent_transfers_.any_send();
-  if (!sender && !std::exchange(left_, true)) {
+void Core::wind_down(Time now) {
+  const auto& calls = context_.unfinished;
+  const auto send =
+      std::find_if(calls.begin(), calls.end(), [](auto& call) { return call.second.sending; });
+  if (send == calls.end() && state_ == kFinishingSends) {
     persistent_transfers_.confirm_ahead();
-    tell_all(FrameKind::kLeaving);
+    context_.send_to_others(FrameKind::kLeaving, finished_, 0);
+    state_.move_to(kFinishingReceives);
   }
-  if (const std::optional<Peers> awaited = sender ? sender : transfers_.any_receive()) {
-    watch(*awaited, wait, now);
-    look_at_ = detector_.next_look();
-  }
-}
-
-void Core::tell_all(FrameKind kind, const Bytes& body) {
-  for (int peer = 0; peer < detector_.size(); ++peer) {
-    if (peer != detector_.rank()) mailbox_.send(peer, kind, finished_, 0, body);
-  }
+  const std::optional<Peers> awaited =
+      send != calls.end() ? send->second : transfers_.any_receive();
+  if (!awaited) return state_.move_to(kClosed);
+  watch(*awaited, closing_, now);
+  check_at_ = detector().next_check();
 }
 
 }  // namespace wiresum

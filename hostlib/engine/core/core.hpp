@@ -1,5 +1,8 @@
-// One rank, without I/O: it runs collectives in order, and the other calls beside them.
-// Sockets drive it in a worker, and a simulated network in the tests.
+// One rank, without I/O: it runs collectives in order, and the other calls beside them. A driver
+// gives it calls, messages and the time, has it advance, and takes frames, datagrams and outcomes.
+// Sockets do that in a worker, and a simulated network in the simulator and the tests.
+//
+// Every call gets exactly one outcome. After a failure, no tensor is touched again.
 #pragma once
 
 #include "persistent_collectives.hpp"
@@ -26,7 +29,7 @@ class Core {
 
   // Has the peer answer at once.
   void ping(int peer, Time now) {
-    mailbox_.send(peer, FrameKind::kProbe, kPointToPoint, now.count());
+    context_.mailbox.send(peer, FrameKind::kProbe, kPointToPoint, now.count());
   }
 
   // Ends the communicator here and, by a frame, on every other rank.
@@ -34,55 +37,65 @@ class Core {
   const std::optional<Outcome>& failure() const { return failure_; }
 
   // Finishes the calls, and tells the peers that this rank sends no more.
-  void close(Time timeout, Time now) { closing_ = closing_.value_or(Wait{now, timeout}); }
-  bool closed() const { return closing_ && transfers_.idle() && (failure_ || left_); }
+  void close(Time timeout, Time now);
+  bool closed() const { return state_ == kClosed; }
 
   void advance(Time now);
   Time deadline() const;
 
   // Once frames and datagrams have been taken: returns whether to advance and ask again.
-  bool send_more() { return persistent_transfers_.send_more() || (crowded_ && outbox_.empty()); }
+  bool send_more() {
+    return persistent_transfers_.send_more() || (crowded_ && datagrams().empty());
+  }
 
-  std::deque<Frame>& frames() { return mailbox_.outgoing(); }
-  Outbox& datagrams() { return outbox_; }
-  Outcomes& outcomes() { return outcomes_; }
-  Counters& counters() { return counters_; }
-  Detector& detector() { return detector_; }
+  // The second saves a copy, but a driver must write each frame or call its `own_body` before it
+  // hands out an outcome or calls the core again.
+  std::deque<Frame>& frames();
+  std::deque<Frame>& borrowing_frames() { return context_.mailbox.outgoing(); }
+
+  Outbox& datagrams() { return context_.outbox; }
+  Outcomes& outcomes() { return context_.outcomes; }
+  Counters& counters() { return context_.counters; }
+  Detector& detector() { return context_.detector; }
   int window() const { return stream_ ? stream_->window() : 0; }
 
  private:
+  enum State : uint8_t { kOpen, kFinishingSends, kFinishingReceives, kFailed, kClosed };
+  static constexpr Transition<State> kLife[] = {
+      {kOpen, kFinishingSends},               // close
+      {kFinishingSends, kFinishingReceives},  // no send or collective is left; the peers are told
+      {kFinishingReceives, kClosed},          // no plain receive is left either, or fail
+      {kFinishingSends, kClosed},             // fail
+      {kOpen, kFailed},                       // fail
+      {kFailed, kClosed},                     // close
+  };
+
   void loop_back(Time now);
   void run_collectives(Time now);
   std::optional<Time> last_move_of(uint64_t call) const;
   void hear_of_failure(const Frame& frame);
-  void wind_down(Wait wait, Time now);
-  void heed(const std::optional<Outcome>& trouble);
-  void tell_all(FrameKind kind, const Bytes& body = {});
+  void wind_down(Time now);
+  void fail_on(const std::optional<Outcome>& trouble);
 
+  StateMachine<kLife> state_;
   Time timeout_;
-  Mailbox mailbox_;
-  Detector detector_;
-  Outbox outbox_;
-  bool crowded_ = false;  // a stream may have held blocks back for it
-  Counters counters_;
+  Context context_;
+  bool crowded_ = false;  // the outbox was full, so a stream may have held blocks back
   std::optional<Stream> stream_;
-  Outcomes outcomes_;
   std::optional<Outcome> failure_;
   std::optional<Outcome> next_failure_;  // a peer's, which spares the collective that is running
 
   std::deque<std::pair<uint64_t, Collective>> queued_;  // with tickets; the first may be running
   std::optional<Execution> running_;
   uint64_t finished_ = 0;  // collectives, and so the number of the one that runs
-  Time began_{};           // when that one did
   Time moved_{};           // when a collective last moved data here
 
-  Transfers transfers_;
-  PersistentTransfers persistent_transfers_;
+  Transfers transfers_{context_};
+  PersistentTransfers persistent_transfers_{context_};
   PersistentCollectives persistent_collectives_;
 
-  Time look_at_ = kNever;  // when the detector must judge again
-  std::optional<Wait> closing_;
-  bool left_ = false;
+  Time check_at_ = kNever;  // when the detector must check again
+  Wait closing_{};
 };
 
 }  // namespace wiresum

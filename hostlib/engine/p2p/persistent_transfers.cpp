@@ -6,26 +6,22 @@
 namespace wiresum {
 namespace {
 
-// In bytes.
-constexpr size_t kLongestBounced = 64 << 10;
-constexpr size_t kBounceRoom = 256 << 10;
-constexpr size_t kPiece = 128 << 10;
+constexpr size_t kPiece = 128 << 10;   // bytes
+constexpr uint64_t kPiecesAhead = 16;  // that a long request is cleared by
 
-constexpr uint64_t kMostBounced = 64;  // starts
-constexpr uint64_t kPiecesAhead = 16;
-
-size_t bytes_of(const PersistentTransfer& request) {
-  return request.tensor.count() * size_of(request.tensor.dtype());
-}
+// Bounce buffers cost a copy, so only short requests get them.
+constexpr size_t kLongestBounced = 64 << 10;  // bytes
+constexpr size_t kBounceRoom = 256 << 10;     // bytes for one request
+constexpr uint64_t kMostBounced = 64;         // starts
 
 uint64_t pieces_of(const PersistentTransfer& request) {
-  return std::max<size_t>(1, ceil_div(bytes_of(request), kPiece));
+  return std::max<size_t>(1, ceil_div(request.tensor.bytes(), kPiece));
 }
 
 // How many starts the receiver keeps for a receive that has not started.
 uint64_t bounces_of(const PersistentTransfer& request) {
-  if (request.ready || bytes_of(request) > kLongestBounced) return 0;
-  return std::min(kMostBounced, kBounceRoom / std::max<size_t>(1, bytes_of(request)));
+  if (request.ready || request.tensor.bytes() > kLongestBounced) return 0;
+  return std::min(kMostBounced, kBounceRoom / std::max<size_t>(1, request.tensor.bytes()));
 }
 
 Slice piece_of(const PersistentTransfer& request, uint64_t number) {
@@ -51,24 +47,19 @@ void PersistentTransfers::submit(uint64_t ticket, const TransferStart& start) {
   }
 }
 
-// Both ends know what is cleared without a word.
+// Both ends work out the first clearance themselves, so it takes no frame.
 void PersistentTransfers::activate(uint64_t ticket, End& end, const TransferStart& start) {
   const PersistentTransfer& request = *start.request;
   end.request = start.request;
+  end.state.move_to(kActive);
   end.ticket = ticket;
   end.moved = end.starts++ * pieces_of(request);
   end.cleared =
       std::max(end.cleared, request.ready ? end.moved + kPiecesAhead : bounces_of(request));
-  if (request.sending) {
-    sends_.emplace(ticket, request.peer);
-  } else {
-    receives_.insert(ticket);
-  }
 }
 
 void PersistentTransfers::start_receiving(Receiver& receiver) {
-  const PersistentTransfer& request = *receiver.request;
-  if (receiver.starts <= receiver.refused) return finish(receiver.ticket, request, true);
+  if (receiver.starts <= receiver.refused) return deactivate(receiver, true);
   clear_ahead(receiver);
   if (receiver.bounced.empty()) return;
   take_piece(receiver, receiver.bounced.front());
@@ -79,18 +70,17 @@ void PersistentTransfers::submit(uint64_t ticket, const Confirmation& confirmati
   const PersistentTransfer& request = *confirmation.request;
   Sender& sender = senders_.at(request.number);
   sender.confirmation = ticket;
-  sends_.emplace(ticket, request.peer);
   settle_confirmation(sender);
   if (sender.confirmation)
-    mailbox_.send(request.peer, FrameKind::kConfirm, request.number, sender.starts);
+    context_.mailbox.send(request.peer, FrameKind::kConfirm, request.number, sender.starts);
 }
 
 void PersistentTransfers::receive(Frame frame) {
   const auto [size, kind, number, index, check] = frame.header;
   if (kind == FrameKind::kPersistentPiece || kind == FrameKind::kReadyPiece)
-    return route_piece(frame);
+    return sort_piece(frame);
   if (kind == FrameKind::kConfirm)
-    return mailbox_.send(frame.peer, FrameKind::kConfirmed, number, index);
+    return context_.mailbox.send(frame.peer, FrameKind::kConfirmed, number, index);
 
   Sender& sender = senders_[number];
   if (kind == FrameKind::kClearToSend) {
@@ -105,15 +95,13 @@ void PersistentTransfers::receive(Frame frame) {
 }
 
 void PersistentTransfers::send_cleared(Sender& sender) {
-  if (!sender.ticket || sender.moved >= sender.cleared) return;
+  if (sender.state != kActive || sender.moved >= sender.cleared) return;
   const PersistentTransfer& request = *sender.request;
   const FrameKind kind = request.ready ? FrameKind::kReadyPiece : FrameKind::kPersistentPiece;
   const Slice piece = piece_of(request, sender.moved++);
-  const uint8_t* values = piece.read(spare_);
-  mailbox_.send(request.peer, kind, request.number, sender.starts - 1,
-                {values, values + piece.bytes()});
+  context_.mailbox.send_elements(request.peer, kind, request.number, sender.starts - 1, piece);
   if (sender.moved == sender.starts * pieces_of(request)) {
-    finish(sender.ticket, request, std::exchange(sender.refused, false));
+    deactivate(sender, std::exchange(sender.refused, false));
   } else {
     flowing_.insert(request.number);
   }
@@ -128,17 +116,17 @@ bool PersistentTransfers::send_more() {
   return true;
 }
 
-void PersistentTransfers::route_piece(Frame& frame) {
+void PersistentTransfers::sort_piece(Frame& frame) {
   const auto [size, kind, number, start, check] = frame.header;
   Receiver& receiver = receivers_[{frame.peer, number}];
   if (start < receiver.refused) return;
-  if (receiver.ticket) {
+  if (receiver.state == kActive) {
     take_piece(receiver, frame.body);
   } else if (kind == FrameKind::kPersistentPiece) {
     receiver.bounced.push_back(std::move(frame.body));
   } else {
     receiver.refused = start + 1;
-    mailbox_.send(frame.peer, FrameKind::kUnready, number, start);
+    context_.mailbox.send(frame.peer, FrameKind::kUnready, number, start);
   }
 }
 
@@ -147,10 +135,10 @@ void PersistentTransfers::take_piece(Receiver& receiver, const Bytes& piece) {
   const Slice target = piece_of(request, receiver.moved++);
   if (piece.size() != target.bytes())
     throw std::runtime_error("a peer sent a piece of the wrong length");
-  target.write(spare_, [&](uint8_t* to) { std::copy(piece.begin(), piece.end(), to); });
+  context_.mailbox.overwrite(target,
+                             [&](uint8_t* to) { std::copy(piece.begin(), piece.end(), to); });
 
-  if (receiver.moved == receiver.starts * pieces_of(request))
-    return finish(receiver.ticket, request, false);
+  if (receiver.moved == receiver.starts * pieces_of(request)) return deactivate(receiver, false);
   clear_ahead(receiver);
 }
 
@@ -163,14 +151,14 @@ void PersistentTransfers::clear_ahead(Receiver& receiver) {
   if (bounces == 0) until = std::min(until, receiver.starts * pieces_of(request));
   if (receiver.cleared >= until || receiver.cleared > receiver.moved + ahead / 2) return;
   receiver.cleared = until;
-  mailbox_.send(request.peer, FrameKind::kClearToSend, request.number, until);
+  context_.mailbox.send(request.peer, FrameKind::kClearToSend, request.number, until);
 }
 
-// A short start has ended here by now, so the next outcome on its request must tell.
+// If the refused start has ended here already, the request's next outcome must tell.
 void PersistentTransfers::take_refusal(Sender& sender, uint64_t start) {
-  if (sender.ticket && start + 1 == sender.starts) {
+  if (sender.state == kActive && start + 1 == sender.starts) {
     sender.refused = false;
-    finish(sender.ticket, *sender.request, true);
+    deactivate(sender, true);
   } else {
     sender.refused = true;
   }
@@ -178,28 +166,23 @@ void PersistentTransfers::take_refusal(Sender& sender, uint64_t start) {
 
 void PersistentTransfers::settle_confirmation(Sender& sender) {
   if (!sender.confirmation || sender.confirmed < sender.starts) return;
-  finish(sender.confirmation, *sender.request, std::exchange(sender.refused, false));
+  finish(*sender.confirmation, *sender.request, std::exchange(sender.refused, false));
+  sender.confirmation.reset();
 }
 
-void PersistentTransfers::finish(std::optional<uint64_t>& ticket, const PersistentTransfer& request,
-                                 bool refused) {
-  if (!ticket) return;
-  Outcome& outcome = outcomes_.emplace_back(*ticket, Outcome{}).second;
-  sends_.erase(*ticket);
-  receives_.erase(*ticket);
-  ticket.reset();
-  if (!refused) return;
-  outcome = {Status::kUnready, {rank_, request.peer}, {std::to_string(request.tag)}};
-  if (!request.sending) std::swap(outcome.ranks[0], outcome.ranks[1]);
+void PersistentTransfers::deactivate(End& end, bool refused) {
+  end.state.move_to(kInactive);
+  finish(end.ticket, *end.request, refused);
 }
 
-void PersistentTransfers::fail(const Outcome& outcome) {
-  for (const auto& [ticket, peer] : std::exchange(sends_, {})) {
-    outcomes_.emplace_back(ticket, outcome);
-  }
-  for (const uint64_t ticket : std::exchange(receives_, {})) {
-    outcomes_.emplace_back(ticket, outcome);
-  }
+void PersistentTransfers::finish(uint64_t ticket, const PersistentTransfer& request, bool refused) {
+  if (!refused) return context_.finish(ticket);
+  std::vector<int> ranks{context_.rank, request.peer};
+  if (!request.sending) std::swap(ranks[0], ranks[1]);
+  context_.finish(ticket, {Status::kUnready, ranks, {std::to_string(request.tag)}});
+}
+
+void PersistentTransfers::abandon() {
   senders_.clear();
   receivers_.clear();
 }
@@ -209,32 +192,27 @@ void PersistentTransfers::confirm_ahead() {
     const auto found = receivers_.find(name);
     if (found == receivers_.end()) continue;
     confirm(found->second);
-    if (found->second.ticket) unconfirmed_.insert(name);
+    if (found->second.state == kActive) unconfirmed_.insert(name);
   }
 }
 
 void PersistentTransfers::confirm(const Receiver& receiver) {
   if (!receiver.request || !receiver.request->ready) return;
-  const uint64_t ended = receiver.starts - (receiver.ticket ? 1 : 0);
-  mailbox_.send(receiver.request->peer, FrameKind::kConfirmed, receiver.request->number, ended);
+  const uint64_t ended = receiver.starts - (receiver.state == kActive ? 1 : 0);
+  context_.mailbox.send(receiver.request->peer, FrameKind::kConfirmed, receiver.request->number,
+                        ended);
 }
 
-std::optional<Peers> PersistentTransfers::any_send() const {
-  if (sends_.empty()) return {};
-  return Peers{false, 0, sends_.begin()->second, true};
-}
-
-// Those whose requests no longer exist.
+// Forgets those that Python has dropped. Looking only when their number has doubled keeps it cheap.
 void PersistentTransfers::forget_dropped() {
-  const auto dropped = [](const End& end) { return end.request.use_count() == 1 && !end.ticket; };
-  for (auto each = senders_.begin(); each != senders_.end();) {
-    each = dropped(each->second) ? senders_.erase(each) : std::next(each);
-  }
-  for (auto each = receivers_.begin(); each != receivers_.end();) {
-    const bool goes = dropped(each->second);
-    if (goes) confirm(each->second);
-    each = goes ? receivers_.erase(each) : std::next(each);
-  }
+  const auto dropped = [](const auto& /*name*/, const End& end) {
+    return end.request.use_count() == 1 && end.state == kInactive;
+  };
+  erase_where(senders_, dropped);
+  erase_where(receivers_, [&](const auto& name, const Receiver& receiver) {
+    if (dropped(name, receiver)) confirm(receiver);
+    return dropped(name, receiver);
+  });
   forget_at_ = 2 * (senders_.size() + receivers_.size());
 }
 

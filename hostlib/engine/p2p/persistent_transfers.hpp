@@ -1,19 +1,23 @@
 // Persistent sends and receives. They were paired beforehand, so a frame names only its request.
+//
+// A start's data is cut into pieces, which are numbered on across starts, and the receiver *clears*
+// them to be sent. A short request is cleared some starts ahead, into *bounce buffers*, so its send
+// seldom waits. A long one is cleared once its receive has started. A *ready* send takes that for
+// granted. If it was wrong, the receiver drops the start, and both ends report it. The send may
+// have ended by then, so the error comes with its next start, or with a *confirmation* that it asks
+// for.
 #pragma once
 
 #include <set>
 
-#include "mailbox.hpp"
+#include "context.hpp"
+#include "state_machine.hpp"
 
 namespace wiresum {
 
-// Each start of a request is a *start*, made of pieces. The receiver *clears* pieces by their
-// number since the first start. A short request is cleared some starts ahead, into bounce buffers.
-// A long one is cleared once its receive has started, and a ready send takes that for granted.
 class PersistentTransfers {
  public:
-  PersistentTransfers(int rank, Mailbox& mailbox, Outcomes& outcomes)
-      : rank_(rank), mailbox_(mailbox), outcomes_(outcomes) {}
+  explicit PersistentTransfers(Context& context) : context_(context) {}
 
   void submit(uint64_t ticket, const TransferStart& start);
   void submit(uint64_t ticket, const Confirmation& confirmation);
@@ -23,29 +27,32 @@ class PersistentTransfers {
   // Returns whether there may be more.
   bool send_more();
 
-  // Ends every start and confirmation.
-  void fail(const Outcome& outcome);
+  // Lets go of every tensor, after a failure.
+  void abandon();
 
-  // Answers beforehand the inquiries that may come once this rank has gone.
+  // Sends, unasked, the confirmations that may be asked for once this rank has gone.
   void confirm_ahead();
 
-  // Any one send or confirmation that is under way.
-  std::optional<Peers> any_send() const;
-
  private:
+  enum State : uint8_t { kInactive, kActive };
+  static constexpr Transition<State> kLife[] = {
+      {kInactive, kActive},  // it is started
+      {kActive, kInactive},  // its last piece has been sent or has come, or the start is refused
+  };
+
   struct End {
-    std::shared_ptr<const PersistentTransfer>
-        request;                     // from its first start here; frames may come before
-    std::optional<uint64_t> ticket;  // while a start is under way
-    uint64_t starts = 0;             // started here
-    uint64_t moved = 0;              // pieces
-    uint64_t cleared = 0;
+    std::shared_ptr<const PersistentTransfer> request;  // null if only frames have come so far
+    StateMachine<kLife> state;
+    uint64_t ticket = 0;   // of the latest start
+    uint64_t starts = 0;   // made here
+    uint64_t moved = 0;    // pieces
+    uint64_t cleared = 0;  // pieces
   };
 
   struct Sender : End {
-    bool refused = false;    // a start was, and no outcome has told so yet
-    uint64_t confirmed = 0;  // starts that can no longer be refused
-    std::optional<uint64_t> confirmation;
+    bool refused = false;                  // a start was, and no outcome has told so yet
+    uint64_t confirmed = 0;                // starts that can no longer be refused
+    std::optional<uint64_t> confirmation;  // the ticket of one that is under way
   };
 
   struct Receiver : End {
@@ -53,30 +60,25 @@ class PersistentTransfers {
     uint64_t refused = 0;  // the starts before this, if not yet started, came too early
   };
 
-  void activate(uint64_t ticket, End& end, const TransferStart& start);
+  static void activate(uint64_t ticket, End& end, const TransferStart& start);
   void start_receiving(Receiver& receiver);
   void send_cleared(Sender& sender);
   void take_piece(Receiver& receiver, const Bytes& piece);
-  void route_piece(Frame& frame);
+  void sort_piece(Frame& frame);
   void take_refusal(Sender& sender, uint64_t start);
   void settle_confirmation(Sender& sender);
   void clear_ahead(Receiver& receiver);
-  void finish(std::optional<uint64_t>& ticket, const PersistentTransfer& request, bool refused);
+  void deactivate(End& end, bool refused);
+  void finish(uint64_t ticket, const PersistentTransfer& request, bool refused);
   void confirm(const Receiver& receiver);
   void forget_dropped();
 
-  int rank_;
-  Mailbox& mailbox_;
-  Outcomes& outcomes_;
+  Context& context_;
   std::map<uint64_t, Sender> senders_;                      // by number
   std::map<std::pair<int, uint64_t>, Receiver> receivers_;  // by sender and number
-  std::map<uint64_t, int> sends_;                           // under way: the peer of each ticket
-  std::set<uint64_t> receives_;                             // under way
-  std::set<uint64_t> flowing_;                              // outlets that may have a piece to give
-  std::set<std::pair<int, uint64_t>>
-      unconfirmed_;       // inlets of ready sends, started since `confirm_ahead`
-  size_t forget_at_ = 0;  // so many ends
-  Bytes spare_;
+  std::set<uint64_t> flowing_;                              // senders that may have a piece to give
+  std::set<std::pair<int, uint64_t>> unconfirmed_;          // receivers of ready sends
+  size_t forget_at_ = 0;                                    // so many ends
 };
 
 }  // namespace wiresum

@@ -59,3 +59,16 @@ void bind_schedules(nb::module_& module);
 void bind_queues(nb::module_& module);
 
 }  // namespace wiresum
+
+// Python gives times in seconds.
+template <>
+struct nanobind::detail::type_caster<wiresum::Time> {
+  NB_TYPE_CASTER(wiresum::Time, const_name("float"))
+
+  bool from_python(handle number, uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    double seconds = 0;
+    if (!try_cast(number, seconds)) return false;
+    value = wiresum::from_seconds(seconds);
+    return true;
+  }
+};

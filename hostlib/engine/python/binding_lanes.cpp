@@ -2,8 +2,6 @@
 #include <nanobind/ndarray.h>
 
 #include "binding.hpp"
-#include "lanes.hpp"
-#include "packet.hpp"
 
 namespace wiresum {
 namespace {
@@ -15,19 +13,18 @@ class Packer {
  public:
   explicit Packer(const Floats& values)
       : values_(values),
-        summary_(summary_length(kForm, values.size())),
+        summary_(codec_.summary_length(values.size())),
         words_(2 * kWordBytes * summary_.size()) {}
 
-  void summarize() { wiresum::summarize(kForm, data(), values_.size(), 1, summary_.data()); }
-  void pack() { lanes().pack(0, data(), values_.size(), words_.data()); }
-  void unpack() { lanes().unpack(0, words_.data(), values_.size(), data()); }
+  void summarize() { codec_.summarize(data(), values_.size(), 1, summary_.data()); }
+  void pack() { codec_.pack(terms(), 0, data(), values_.size(), words_.data()); }
+  void unpack() { codec_.unpack(terms(), 0, words_.data(), values_.size(), data()); }
 
  private:
-  static constexpr Form kForm{Dtype::kFloat32};
-
   uint8_t* data() const { return reinterpret_cast<uint8_t*>(values_.data()); }
-  Lanes lanes() const { return {kForm, summary_.data(), 1, 1}; }
+  Terms terms() const { return {summary_.data(), 1, 1}; }
 
+  const Codec& codec_ = codec_for(Encoding::kLanes, Dtype::kFloat32);
   Floats values_;
   Bytes summary_;
   Bytes words_;
@@ -36,9 +33,13 @@ class Packer {
 }  // namespace
 
 void bind_lanes(nb::module_& module) {
-  module.def("summary_dtype", &summary_dtype);
-  module.def("summary_length", [](Dtype element, size_t count, bool narrow, bool guarded) {
-    return summary_length({element, narrow, guarded}, count);
+  nb::enum_<Encoding>(module, "Encoding")
+      .value("LANES", Encoding::kLanes)
+      .value("GUARDED_LANES", Encoding::kGuardedLanes)
+      .value("NARROW_LANES", Encoding::kNarrowLanes);
+  module.def("summary_of", [](Encoding encoding, Dtype element, size_t count) {
+    const Codec& codec = codec_for(encoding, element);
+    return std::pair(codec.summary_dtype(), codec.summary_length(count));
   });
   nb::class_<Packer>(module, "Packer")
       .def(nb::init<const Floats&>())

@@ -93,7 +93,7 @@ void bind_queues(nb::module_& module) {
           "start",
           [](Self queue, const nb::list& requests, const Held<Trigger>* trigger, uint64_t value) {
             Queue::Start start{to_requests(requests), {}};
-            if (trigger != nullptr) start.after = Threshold{trigger->pointer, value};
+            if (trigger != nullptr) start.ready = Threshold{trigger->pointer, value};
             queue->enqueue(std::move(start));
           },
           "requests"_a, "trigger"_a.none(), "value"_a)
@@ -116,8 +116,7 @@ void bind_queues(nb::module_& module) {
            })
       .def("confirm", [](Self queue) { queue->enqueue(Queue::Confirm{}); })
       .def(
-          "wait_idle",
-          [](Self queue, double timeout) { return queue->wait_idle(from_seconds(timeout)); },
+          "wait_idle", [](Self queue, Time timeout) { return queue->wait_idle(timeout); },
           nb::call_guard<WithoutGil>())
       .def("is_clear", [](Self queue) { return queue->is_clear(); })
       .def("is_own_thread", [](Self queue) { return queue->is_own_thread(); })

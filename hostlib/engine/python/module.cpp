@@ -7,8 +7,6 @@
 namespace wiresum {
 namespace {
 
-nb::bytes to_python(const Bytes& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
-
 // `array` is None, or a NumPy array of any dtype as wide as `dtype`. The caller keeps it alive.
 Tensor to_tensor(nb::handle array, Dtype dtype) {
   if (array.is_none()) return {nullptr, dtype, {{0, ptrdiff_t(size_of(dtype))}}};
@@ -52,13 +50,6 @@ using PlainCall = std::variant<Collective, Transfer>;
 
 Call widened(PlainCall call) {
   return std::visit([](auto& each) { return Call(std::move(each)); }, call);
-}
-
-std::vector<Link> to_links(const std::vector<std::pair<int, int>>& pairs) {
-  std::vector<Link> links;
-  links.reserve(pairs.size());
-  for (const auto& [socket, memory] : pairs) links.push_back({socket, memory});
-  return links;
 }
 
 nb::dict to_stats(const Counters& counters, int window) {
@@ -150,11 +141,8 @@ void bind_engine(nb::module_& module) {
   nb::class_<Engine>(module, "Engine")
       .def(
           "__init__",
-          [](Engine* engine, int rank, const std::vector<std::pair<int, int>>& links, int datagrams,
-             double timeout, nb::handle job) {
-            new (engine)
-                Engine(rank, to_links(links), datagrams, from_seconds(timeout), to_job(job));
-          },
+          [](Engine* engine, int rank, const std::vector<Link>& links, int datagrams, Time timeout,
+             nb::handle job) { new (engine) Engine(rank, links, datagrams, timeout, to_job(job)); },
           "rank"_a, "links"_a, "datagrams"_a, "timeout"_a, "job"_a.none())
       .def(
           "submit",
@@ -164,14 +152,8 @@ void bind_engine(nb::module_& module) {
             engine.submit(std::move(batch), {});
           },
           without_gil)
-      .def(
-          "wait",
-          [](Engine& engine, uint64_t ticket, double timeout, double waited) {
-            return engine.wait(ticket, from_seconds(timeout), from_seconds(waited));
-          },
-          without_gil)
-      .def("set_timeout",
-           [](Engine& engine, double timeout) { engine.set_timeout(from_seconds(timeout)); })
+      .def("wait", &Engine::wait, without_gil)
+      .def("set_timeout", &Engine::set_timeout)
       // Into the caller's dict, since an interrupt could take a returned value away.
       .def("move_outcomes",
            [](Engine& engine, const nb::dict& into) {
@@ -182,10 +164,7 @@ void bind_engine(nb::module_& module) {
       .def("fail", &Engine::fail)
       .def("close", &Engine::close)
       .def("decide_at_exit", &decide_at_exit)
-      .def(
-          "wait_closed",
-          [](Engine& engine, double timeout) { return engine.wait_closed(from_seconds(timeout)); },
-          without_gil)
+      .def("wait_closed", &Engine::wait_closed, without_gil)
       .def("stats", [](Engine& engine) {
         const Engine::Snapshot snapshot = engine.snapshot();
         return to_stats(snapshot.counters, snapshot.window);
@@ -200,8 +179,8 @@ void bind_core(nb::module_& module) {
   nb::class_<Core>(module, "Core")
       .def(
           "__init__",
-          [](Core* core, int rank, int size, double timeout, nb::handle job) {
-            new (core) Core(rank, size, from_seconds(timeout), to_job(job));
+          [](Core* core, int rank, int size, Time timeout, nb::handle job) {
+            new (core) Core(rank, size, timeout, to_job(job));
           },
           "rank"_a, "size"_a, "timeout"_a, "job"_a.none())
       .def("submit", [](Core& core, uint64_t ticket, PlainCall call,
@@ -219,7 +198,7 @@ void bind_core(nb::module_& module) {
            [](Core& core, int peer, int64_t now) { core.disconnected(peer, Time(now)); })
       .def("watch",  // of a receive from this peer
            [](Core& core, int peer, int64_t since, int64_t timeout, int64_t now) {
-             core.watch({false, 0, peer, false}, {Time(since), Time(timeout)}, Time(now));
+             core.watch({peer, false}, {Time(since), Time(timeout)}, Time(now));
            })
       .def("advance", [](Core& core, int64_t now) { core.advance(Time(now)); })
       .def("send_more", &Core::send_more)
@@ -236,9 +215,8 @@ void bind_core(nb::module_& module) {
       .def("take_datagrams",
            [](Core& core) {
              nb::list datagrams;
-             for (const Datagram& datagram : std::exchange(core.datagrams(), {})) {
-               datagrams.append(
-                   nb::make_tuple(datagram.address, to_python(datagram.packet.bytes())));
+             for (const auto& [address, bytes] : std::exchange(core.datagrams(), {})) {
+               datagrams.append(nb::make_tuple(address, nb::bytes(bytes.data(), bytes.size())));
              }
              return datagrams;
            })

@@ -10,8 +10,6 @@ void convert(nb::handle value, T& to) {
   to = nb::cast<T>(value);
 }
 
-void convert(nb::handle seconds, Time& to) { to = from_seconds(nb::cast<double>(seconds)); }
-
 void convert(nb::handle list, std::vector<Bytes>& to) {
   for (const nb::handle item : list) {
     const auto bytes = nb::cast<nb::bytes>(item);
@@ -89,8 +87,7 @@ Compiled to_schedule(nb::handle tuple) {
   return {std::make_shared<const Schedule>(
       std::move(steps), std::move(scratches), nb::cast<size_t>(tuple.attr("depth")),
       /*all_to_all_check=*/nb::cast<bool>(tuple.attr("all_to_all_check")),
-      to_deferred_plan(tuple.attr("deferred_plan")),
-      /*narrow_lanes=*/nb::cast<bool>(tuple.attr("narrow_lanes")))};
+      to_deferred_plan(tuple.attr("deferred_plan")), nb::cast<Encoding>(tuple.attr("encoding")))};
 }
 
 }  // namespace wiresum

@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 constexpr Time kLinger = 1s;
 
 // The kernel wakes nobody for an acknowledgement, so closing looks for the last ones this often.
-constexpr Time kLeavingTick = 5ms;
+constexpr Time kFlushingTick = 5ms;
 
 // A call may return while the kernel still has so many of its bytes for a peer, since waiting would
 // cost a short call a round start. They are lost only if the process ends, and the peer writes to
@@ -22,13 +22,12 @@ size_t left_to_kernel(const Peers& peers) { return peers.collective ? 64 << 10 :
 
 constexpr size_t kReadBuffer = 16 << 10;
 
+// A longer call starts on the engine's thread, so that an asynchronous one returns at once.
 bool is_short(const Batch::value_type& entry) {
   constexpr size_t kShort = 128 << 10;
-  const auto* each = std::get_if<CollectiveStart>(&entry.second);
-  const auto* call =
-      each != nullptr ? &each->request->call : std::get_if<Collective>(&entry.second);
-  const auto fits = [](const Tensor& t) { return t.count() * size_of(t.dtype()) <= kShort; };
-  return call == nullptr || (fits(call->input) && fits(call->output));
+  const auto* start = std::get_if<CollectiveStart>(&entry.second);
+  const auto* call = start ? &start->request->call : std::get_if<Collective>(&entry.second);
+  return call == nullptr || std::max(call->input.bytes(), call->output.bytes()) <= kShort;
 }
 
 // A caller's flush-to-zero or rounding mode would change the sums' bits.
@@ -74,20 +73,20 @@ Engine::~Engine() {
   if (thread_.joinable()) thread_.join();
 }
 
-void Engine::submit(Batch batch, const std::optional<Threshold>& after) {
+void Engine::submit(Batch batch, const std::optional<Threshold>& ready) {
   const bool here = std::all_of(batch.begin(), batch.end(), is_short);
   {
     const std::lock_guard lock(mutex_);
-    if (closing_) throw std::invalid_argument("the communicator is closed");
+    if (state_ != kOpen) throw std::invalid_argument("the communicator is closed");
     for (auto& [ticket, call] : batch) {
       const Peers peers = peers_of(call);
-      const bool delivers = ticket < kFirstOwnTicket || std::holds_alternative<Flush>(call);
+      const bool delivers = ticket < kFirstQueueTicket || std::holds_alternative<Flush>(call);
       unfinished_.emplace(ticket, Unfinished{peers, timeout_, delivers && peers.sending});
       if (auto* collective = std::get_if<Collective>(&call)) collective->timeout = timeout_;
     }
-    if (after && !after->reached()) {
-      pending_.add(*after, std::move(batch));
-      after->trigger->call_at(after->value, wake_);
+    if (ready && !ready->reached()) {
+      pending_.add(*ready, std::move(batch));
+      ready->trigger->call_at(ready->value, wake_);
       return;
     }
     std::move(batch.begin(), batch.end(), std::back_inserter(submitted_));
@@ -126,7 +125,7 @@ bool Engine::wait(uint64_t ticket, Time timeout, Time waited) {
   }
   if (done()) return true;
   // Even a poll must see that the kernel has delivered a held call's bytes.
-  if (timeout > Time::zero() || unfinished_.at(ticket).held) {
+  if (timeout > Time::zero() || unfinished_.at(ticket).state == kDelivering) {
     awaited_.emplace_back(ticket, began - waited);
     wake_();
   }
@@ -134,7 +133,7 @@ bool Engine::wait(uint64_t ticket, Time timeout, Time waited) {
 }
 
 void Engine::drive(uint64_t ticket, Time until) {
-  const bool eager = ticket >= kFirstOwnTicket;  // a queue's thread has nothing else to do
+  const bool eager = ticket >= kFirstQueueTicket;  // a queue's thread has nothing else to do
   const Takeover takeover(*this);
   const std::lock_guard driving(driving_);
   while (!finished(ticket) && monotonic() < until) turn(poller_->wait(until - monotonic(), eager));
@@ -142,12 +141,12 @@ void Engine::drive(uint64_t ticket, Time until) {
 
 Engine::Takeover::Takeover(Engine& engine) : engine_(engine) {
   const std::lock_guard lock(engine.mutex_);
-  if (engine.takeovers_++ == 0 && !engine.closed_) engine.poller_->mute(true);
+  if (engine.takeovers_++ == 0 && engine.poller_) engine.poller_->mute(true);
 }
 
 Engine::Takeover::~Takeover() {
   const std::lock_guard lock(engine_.mutex_);
-  if (--engine_.takeovers_ == 0 && !engine_.closed_) engine_.poller_->mute(false);
+  if (--engine_.takeovers_ == 0 && engine_.poller_) engine_.poller_->mute(false);
 }
 
 bool Engine::finished(uint64_t ticket) {
@@ -173,13 +172,13 @@ void Engine::fail(Outcome failure) {
 
 void Engine::close() {
   const std::lock_guard lock(mutex_);
-  closing_ = true;
+  if (state_ == kOpen) state_.move_to(kClosing);
   wake_();
 }
 
 bool Engine::wait_closed(Time timeout) {
   std::unique_lock lock(mutex_);
-  if (!changed_.wait_for(lock, timeout, [&] { return closed_; })) return false;
+  if (!changed_.wait_for(lock, timeout, [&] { return state_ == kClosed; })) return false;
   if (thread_.joinable()) thread_.join();
   return true;
 }
@@ -205,7 +204,7 @@ void Engine::turn(const std::vector<size_t>& readable) {
   if (!poller_) return;  // it has shut down
   const DefaultArithmetic arithmetic;
   try {
-    take_orders();
+    take_calls();
     for (const size_t source : readable) receive(source);
     do {
       core_.advance(monotonic());
@@ -216,27 +215,30 @@ void Engine::turn(const std::vector<size_t>& readable) {
     core_.fail({Status::kBroken, {}, {error.what()}});
   }
   publish();
-  if (core_.closed()) take_leave();
-  // Those two may have more to send, or a failure to report.
-  if (!core_.frames().empty() || !core_.outcomes().empty()) wake_();
+  if (core_.closed()) flush_last_frames();
+  // The last two steps may have left more to send, or a failure to report.
+  if (!core_.borrowing_frames().empty() || !core_.outcomes().empty()) wake_();
 }
 
-void Engine::take_leave() {
+void Engine::flush_last_frames() {
   const std::lock_guard lock(mutex_);
   const Time now = monotonic();
-  if (leaving_ == kNever) {
-    leaving_ = now;
+  if (state_ == kClosing) {
+    state_.move_to(kFlushing);
+    flushing_since_ = now;
     for (int peer = 0; peer < int(connections_.size()); ++peer) deliveries_.sent_to(peer);
-    unfinished_.emplace(kFarewell, Unfinished{peers_of(Flush{}), timeout_, true});
-    hold(kFarewell, {}, kAnyRank, 0);
+    Unfinished& flush = unfinished_[kLastFrames] = {peers_of(Flush{}), timeout_, true};
+    flush.state.move_to(kRunning);
+    hold(kLastFrames, {}, kAnyRank, 0);
   }
-  watch(kFarewell, leaving_);
-  if (core_.failure()) hang_up_at_ = std::min(hang_up_at_, now + kLinger);
-  poller_->wake_at(held_.empty() ? now : now + kLeavingTick);
+  watch(kLastFrames, flushing_since_);
+  if (core_.failure() && !linger_until_) linger_until_ = now + kLinger;
+  poller_->wake_at(held_.empty() ? now : now + kFlushingTick);
 }
 
-bool Engine::may_hang_up() const {
-  return leaving_ != kNever && (held_.empty() || monotonic() >= hang_up_at_);
+bool Engine::may_hang_up() {
+  const std::lock_guard lock(mutex_);
+  return state_ == kFlushing && (held_.empty() || (linger_until_ && monotonic() >= *linger_until_));
 }
 
 void Engine::shut_down() {
@@ -248,19 +250,24 @@ void Engine::shut_down() {
   while (!unfinished_.empty()) {
     conclude(unfinished_.begin()->first, {Status::kBroken, {}, {"it has been closed"}});
   }
-  closed_ = true;
+  state_.move_to(kClosed);
   changed_.notify_all();
 }
 
-void Engine::take_orders() {
+void Engine::take_calls() {
   const std::lock_guard lock(mutex_);
   const Time now = monotonic();
   if (failure_) core_.fail(*failure_);
-  for (auto& [ticket, call] : pending_.take_due()) core_.submit(ticket, std::move(call), now);
-  for (auto& [ticket, call] : std::exchange(submitted_, {})) {
+  start(pending_.take_due(), now);
+  start(std::exchange(submitted_, {}), now);
+  if (state_ != kOpen) core_.close(timeout_, now);
+}
+
+void Engine::start(Batch batch, Time now) {
+  for (auto& [ticket, call] : batch) {
+    unfinished_.at(ticket).state.move_to(kRunning);
     core_.submit(ticket, std::move(call), now);
   }
-  if (closing_) core_.close(timeout_, now);
 }
 
 void Engine::receive(size_t source) {
@@ -273,23 +280,24 @@ void Engine::receive(size_t source) {
   busy_.insert(source);
   const auto deliver = [this](Frame frame) {
     // Its receive may have been started since this turn began.
-    if (frame.header.kind == FrameKind::kReadyPiece) take_orders();
+    if (frame.header.kind == FrameKind::kReadyPiece) take_calls();
     core_.receive(std::move(frame), monotonic());
   };
   if (!connections_[source].drain(buffer_, deliver)) core_.disconnected(int(source), monotonic());
 }
 
 void Engine::send() {
-  for (Frame& frame : core_.frames()) {
+  for (Frame& frame : core_.borrowing_frames()) {
     const size_t peer = frame.peer;
     connections_.at(peer).enqueue(std::move(frame));
     deliveries_.sent_to(int(peer));
     busy_.insert(peer);
   }
-  core_.frames().clear();
+  core_.borrowing_frames().clear();
+  // This comes before anything that can throw, since it ends all borrowing.
+  for (const size_t peer : busy_) connections_[peer].flush();
   for (auto peer = busy_.begin(); peer != busy_.end();) {
-    Connection& connection = connections_[*peer];
-    connection.flush();
+    const Connection& connection = connections_[*peer];
     deliveries_.check(int(*peer));
     poller_->watch(*peer, connection.interest());
     peer = connection.sending() ? std::next(peer) : busy_.erase(peer);
@@ -304,7 +312,7 @@ void Engine::publish() {
   const size_t before = unfinished_.size();
   for (auto& [ticket, outcome] : std::exchange(core_.outcomes(), {})) {
     if (const Unfinished& call = unfinished_.at(ticket); call.delivers && !core_.failure()) {
-      hold(ticket, std::move(outcome), call.peers.peer, left_to_kernel(call.peers));
+      hold(ticket, std::move(outcome), call.peers.rank, left_to_kernel(call.peers));
     } else {
       conclude(ticket, std::move(outcome));
     }
@@ -317,11 +325,11 @@ void Engine::publish() {
 }
 
 void Engine::hold(uint64_t ticket, Outcome outcome, int peer, size_t slack) {
-  // The answer brings the kernel's acknowledgement, which alone could wait for 40 ms.
+  // The peer's kernel may delay its acknowledgement by 40 ms, but an answer to a ping carries it.
   for (const int each : deliveries_.hold(ticket, peer, slack)) core_.ping(each, monotonic());
   if (deliveries_.awaited_peer(ticket)) {
     held_.emplace(ticket, std::move(outcome));
-    unfinished_.at(ticket).held = true;
+    unfinished_.at(ticket).state.move_to(kDelivering);
   } else {
     conclude(ticket, std::move(outcome));
   }
@@ -334,7 +342,7 @@ void Engine::release() {
     if (auto node = held_.extract(ticket)) conclude(ticket, std::move(node.mapped()));
   }
   const std::optional<Outcome>& failure = core_.failure();
-  while (failure && !held_.empty() && held_.begin()->first != kFarewell) {
+  while (failure && !held_.empty() && held_.begin()->first != kLastFrames) {
     auto node = held_.extract(held_.begin());
     const auto& named = failure->ranks;
     const bool shares =
@@ -351,15 +359,15 @@ void Engine::watch(uint64_t ticket, Time since) {
   }
   release();
   const auto found = unfinished_.find(ticket);
-  if (found == unfinished_.end()) return;
-  const std::optional<int> awaited_peer = deliveries_.awaited_peer(ticket);
-  const Peers peers = awaited_peer ? Peers{false, 0, *awaited_peer, true} : found->second.peers;
+  if (found == unfinished_.end() || found->second.state == kPending) return;
+  const std::optional<int> peer = deliveries_.awaited_peer(ticket);
+  const Peers peers = peer ? Peers{*peer, true} : found->second.peers;
   core_.watch(peers, {since, found->second.timeout}, now);
 }
 
 void Engine::conclude(uint64_t ticket, Outcome outcome) {
   unfinished_.erase(ticket);
-  if (ticket >= kFirstOwnTicket) {
+  if (ticket >= kFirstQueueTicket) {
     kept_outcomes_.emplace(ticket, std::move(outcome));
   } else {
     outcomes_.emplace_back(ticket, std::move(outcome));

@@ -1,4 +1,10 @@
 // Drives a core with sockets, on a thread of its own that never takes the GIL.
+//
+// All work is done in *turns*: take new calls, read, advance the core, write, and hand out
+// outcomes. Waking another thread costs as much as a short call. So a caller takes the first turn
+// of a short call itself, and one that waits takes turns in the thread's place. Whoever holds
+// `driving_` owns the core and the sockets. An outcome is handed out only once the engine is done
+// with its tensors.
 #pragma once
 
 #include <condition_variable>
@@ -14,8 +20,6 @@
 
 namespace wiresum {
 
-// Waking another thread costs as much as a short call. So a caller starts a short call itself, and
-// one that waits drives the core in the thread's place.
 class Engine {
  public:
   // While one exists, the thread is not woken. Its holder must soon wait for a call, or let go.
@@ -35,23 +39,23 @@ class Engine {
          std::optional<Job> job);
   ~Engine();
 
-  // The tensors' memory must stay until the calls have finished. With a threshold, they are
-  // deferred until it is reached.
-  void submit(Batch batch, const std::optional<Threshold>& after);
+  // The tensors' memory must stay until the calls have finished. With `ready`, it is not touched
+  // before that is reached. Plain collectives must become ready in the same order on every rank.
+  void submit(Batch batch, const std::optional<Threshold>& ready);
 
   // Of the calls that are submitted from now on.
   void set_timeout(Time timeout);
   Time timeout();
 
   // Waits up to `timeout` for a call to finish, and returns whether it has. A caller that waits
-  // in slices gives the time that it has `waited` before, which counts towards the timeout.
+  // in slices gives the time that it has `waited` before, which counts towards the call's own.
   bool wait(uint64_t ticket, Time timeout, Time waited);
 
   // Hands over the outcomes that are new since the last time.
   Outcomes take_outcomes();
 
-  // A ticket whose outcome is not among those, but is kept until it is asked for. It is a queue's,
-  // whose calls end as soon as their buffers are free, until it submits a Flush.
+  // A queue's ticket. Its outcome is not among those, but is kept until it is asked for. Its call
+  // ends as soon as its buffers are free, since a queue waits for delivery just once, with a Flush.
   uint64_t new_ticket() { return next_ticket_++; }
   Outcome take_outcome(uint64_t ticket);
 
@@ -71,49 +75,64 @@ class Engine {
   Snapshot snapshot();
 
  private:
+  enum State : uint8_t { kOpen, kClosing, kFlushing, kClosed };
+  static constexpr Transition<State> kLife[] = {
+      {kOpen, kClosing},      // close
+      {kClosing, kFlushing},  // the core has closed
+      {kFlushing, kClosed},   // the last frames are delivered, or a failure has ended that wait
+  };
+
+  // A call leaves `unfinished_` from any of these. Core and Execution tell what kRunning holds.
+  enum CallState : uint8_t { kPending, kRunning, kDelivering };
+  static constexpr Transition<CallState> kCallLife[] = {
+      {kPending, kRunning},     // its buffers are ready, and a turn gives it to the core
+      {kRunning, kDelivering},  // it has its outcome, but what it sent still needs this process
+  };
+
   struct Unfinished {
     Peers peers;
     Time timeout;
-    bool delivers;      // it is over only once what it sent has been delivered
-    bool held = false;  // that is all that is left
+    bool delivers;  // it may have to pass through kDelivering
+    StateMachine<kCallLife> state{};
   };
 
   void run();
   void drive(uint64_t ticket, Time until);
   bool finished(uint64_t ticket);
-  bool may_hang_up() const;
+  bool may_hang_up();
   void shut_down();
 
   // Whoever calls these holds `driving_`.
   void turn(const std::vector<size_t>& readable);
-  void take_orders();
+  void take_calls();
   void receive(size_t source);
   void send();
   void publish();
-  void take_leave();
+  void flush_last_frames();
 
   // And these `mutex_` too.
+  void start(Batch batch, Time now);
   void hold(uint64_t ticket, Outcome outcome, int peer, size_t slack);
   void release();
   void watch(uint64_t ticket, Time since);
   void conclude(uint64_t ticket, Outcome outcome);
 
-  static constexpr uint64_t kFirstOwnTicket = uint64_t{1} << 63;
-  static constexpr uint64_t kFarewell = ~uint64_t{0};  // is held for the last frames
-  std::atomic<uint64_t> next_ticket_ = kFirstOwnTicket;
+  static constexpr uint64_t kFirstQueueTicket = uint64_t{1} << 63;
+  static constexpr uint64_t kLastFrames = ~uint64_t{0};  // the ticket that kFlushing waits for
+  std::atomic<uint64_t> next_ticket_ = kFirstQueueTicket;
 
   std::mutex driving_;
   Core core_;
   std::deque<Connection> connections_;
   Deliveries deliveries_{connections_};
-  std::map<uint64_t, Outcome> held_;
+  std::map<uint64_t, Outcome> held_;  // of the calls in kDelivering
   DatagramSocket datagrams_;
   std::unique_ptr<Poller> poller_;  // its sources are the connections, and then the datagrams
   std::function<void()> wake_;      // wakes whoever drives; any thread may call it at any time
   Bytes buffer_;
   std::set<size_t> busy_;  // connections that were read in this turn, or have frames to send
-  Time leaving_ = kNever;  // since when only the last frames are left
-  Time hang_up_at_ = kNever;
+  Time flushing_since_{};
+  std::optional<Time> linger_until_;  // once it is flushing and has failed
 
   std::mutex mutex_;  // for all below; never held while taking `driving_`
   std::condition_variable changed_;
@@ -127,9 +146,8 @@ class Engine {
   Snapshot snapshot_;
   bool caller_drives_ = false;
   int takeovers_ = 0;
-  bool closing_ = false;
-  std::optional<Outcome> failure_;
-  bool closed_ = false;
+  StateMachine<kLife> state_;
+  std::optional<Outcome> failure_;  // for the next turn to give to the core
 
   pid_t process_ = getpid();
   std::thread thread_;

@@ -1,4 +1,4 @@
-// Batches of calls that start once a trigger has reached their threshold.
+// Calls whose buffers are not ready yet. They start once a trigger has reached their threshold.
 #pragma once
 
 #include <algorithm>
@@ -13,21 +13,20 @@ using Batch = std::vector<std::pair<uint64_t, Call>>;
 
 class PendingCalls {
  public:
-  void add(const Threshold& after, Batch batch) {
-    batches_[after.trigger].emplace(after.value, std::move(batch));
+  void add(const Threshold& ready, Batch batch) {
+    batches_[ready.trigger].emplace(ready.value, std::move(batch));
   }
 
   // Hands over the calls whose time has come, in the order of their tickets.
   Batch take_due() {
     Batch due;
-    for (auto each = batches_.begin(); each != batches_.end();) {
-      auto& [trigger, by_value] = *each;
+    erase_where(batches_, [&](const auto& trigger, auto& by_value) {
       const auto end = by_value.upper_bound(trigger->value());
       for (auto one = by_value.begin(); one != end; one = by_value.erase(one)) {
         std::move(one->second.begin(), one->second.end(), std::back_inserter(due));
       }
-      each = by_value.empty() ? batches_.erase(each) : std::next(each);
-    }
+      return by_value.empty();
+    });
     std::sort(due.begin(), due.end(), [](auto& a, auto& b) { return a.first < b.first; });
     return due;
   }

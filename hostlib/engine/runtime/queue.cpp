@@ -109,16 +109,16 @@ void Queue::perform(Start& start) {
   }
   for (size_t i = 0; i < batch.size(); ++i) {
     start.requests[i]->ticket = batch[i].first;
-    start.requests[i]->after = start.after;
+    start.requests[i]->ready = start.ready;
   }
-  engine_.submit(std::move(batch), start.after);
+  engine_.submit(std::move(batch), start.ready);
 }
 
 void Queue::perform(const Wait& wait) {
   for (const auto& request : wait.requests) {
     const std::optional<uint64_t> ticket = request->ticket;
     if (!ticket) continue;
-    if (const auto& after = request->after) perform(*after);
+    if (const auto& ready = request->ready) perform(*ready);
     if (!takeover_) takeover_.emplace(engine_);
     const Outcome outcome = outcome_of(*ticket);
     request->ticket.reset();
@@ -140,21 +140,16 @@ void Queue::perform(const Compute& compute) {
 
 void Queue::perform(const Add& add) { add.trigger->add(add.amount); }
 
-// Whoever is to raise the trigger may be waiting for a call, so the engine's progress counts too.
 void Queue::perform(const Threshold& threshold) {
   if (threshold.reached()) return;
   takeover_.reset();
   Trigger& trigger = *threshold.trigger;
-  uint64_t seen = trigger.value();
-  for (Time moved = monotonic(); !trigger.wait(threshold.value, kSlice);) {
+  TriggerWatch watch(threshold.value, trigger.value(), monotonic());
+  while (!trigger.wait(threshold.value, kSlice)) {
     require_running();
-    const Time now = monotonic();
-    const bool risen = std::exchange(seen, trigger.value()) != trigger.value();
-    moved = risen ? now : std::max(moved, engine_.snapshot().active);
-    if (const Time timeout = engine_.timeout(); now >= moved + timeout) {
-      throw Failure({Status::kStalled,
-                     {},
-                     {std::to_string(threshold.value), std::to_string(seen), in_seconds(timeout)}});
+    const Time active = engine_.snapshot().active;
+    if (const auto stall = watch.check(trigger.value(), active, engine_.timeout(), monotonic())) {
+      throw Failure(*stall);
     }
   }
 }

@@ -1,4 +1,9 @@
 // Steps that run in order on a thread of their own, as kernels do in a GPU's stream.
+//
+// A Start gives persistent requests to the engine and goes on at once; a Wait blocks until they
+// have ended, and drives the engine meanwhile. So a loop of starts, waits and kernels needs neither
+// the interpreter nor a change of thread. The first step that fails drops all that follow it, so no
+// kernel ever sees a buffer that a failed call left behind.
 #pragma once
 
 #include "engine.hpp"
@@ -9,7 +14,7 @@ namespace wiresum {
 struct Request {
   Call call;
   std::optional<uint64_t> ticket;  // from its start until a queue has waited for it
-  std::optional<Threshold> after;  // of that start
+  std::optional<Threshold> ready;  // of that start
 };
 
 using Requests = std::vector<std::shared_ptr<Request>>;
@@ -18,7 +23,7 @@ class Queue {
  public:
   struct Start {
     Requests requests;
-    std::optional<Threshold> after;
+    std::optional<Threshold> ready;
   };
   struct Wait {
     Requests requests;
@@ -76,7 +81,7 @@ class Queue {
   std::condition_variable filled_;
   std::condition_variable emptied_;
   std::deque<Step> steps_;  // the first is under way
-  bool unflushed_ = false;  // it has been given a wait since its last Confirm
+  bool unflushed_ = false;  // it has been given a Wait since its last Confirm
   std::optional<Outcome> failure_;
   std::atomic<bool> stopped_ = false;
 };

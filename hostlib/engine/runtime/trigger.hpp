@@ -1,4 +1,4 @@
-// A counter that only rises. Work is deferred until one reaches a threshold.
+// A counter that only rises: wiresum.Counter. Work waits until one reaches a threshold.
 #pragma once
 
 #include <atomic>

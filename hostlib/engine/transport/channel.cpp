@@ -49,7 +49,7 @@ class SocketChannel : public Channel {
     return bytes;
   }
 
-  // Or every packet of a long frame would wake the reader.
+  // Without a low-water mark, every packet of a long frame would wake the reader.
   void expect(size_t bytes) override {
     constexpr size_t kLeast = 16 << 10;
     constexpr size_t kMost = 128 << 10;
@@ -77,9 +77,9 @@ struct Ring {
 // The socket carries no data. A byte on it wakes the peer, and its end tells that the peer is gone.
 class SharedChannel : public Channel {
  public:
-  SharedChannel(Link link, bool lower, Counters& counters)
-      : socket_(link.socket), counters_(counters) {
-    const Descriptor file(link.memory);
+  SharedChannel(int socket, int memory, bool lower, Counters& counters)
+      : socket_(socket), counters_(counters) {
+    const Descriptor file(memory);
     struct stat status {};
     fstat(file.get(), &status);
     size_ = status.st_size;
@@ -169,9 +169,10 @@ class SharedChannel : public Channel {
 }  // namespace
 
 std::unique_ptr<Channel> open_channel(Link link, bool lower, Counters& counters) {
-  if (link.socket < 0) return nullptr;
-  if (link.memory < 0) return std::make_unique<SocketChannel>(link.socket, counters);
-  return std::make_unique<SharedChannel>(link, lower, counters);
+  const auto [socket, memory] = link;
+  if (socket < 0) return nullptr;
+  if (memory < 0) return std::make_unique<SocketChannel>(socket, counters);
+  return std::make_unique<SharedChannel>(socket, memory, lower, counters);
 }
 
 }  // namespace wiresum

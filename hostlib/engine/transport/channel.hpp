@@ -1,4 +1,8 @@
 // A stream of bytes to one peer that never blocks: TCP between hosts, shared memory inside one.
+//
+// Shared memory holds a ring for each direction, with one writer and one reader, and a Unix socket
+// beside it wakes the peer. Either kind has a descriptor that becomes readable when there is news,
+// and that ends when the peer's process does. Bytes that came before that end can still be read.
 #pragma once
 
 #include <poll.h>
@@ -7,15 +11,13 @@
 #include <memory>
 #include <optional>
 
-#include "job.hpp"
+#include "outbox.hpp"
 
 namespace wiresum {
 
-// The descriptors that lead to a peer, each -1 where there is none.
-struct Link {
-  int socket;
-  int memory;  // on the same host: a file of zeros that both map
-};
+// The descriptors that lead to a peer, each -1 where there is none: a socket, and on the same host
+// a file of zeros that both map.
+using Link = std::pair<int, int>;
 
 class Channel {
  public:

@@ -11,20 +11,20 @@ namespace {
 constexpr size_t kFramesAtOnce = 32;
 constexpr size_t kLongBody = 8 << 10;
 
-size_t length_of(const Frame& frame) { return sizeof(FrameHeader) + frame.body.size(); }
+size_t length_of(const Frame& frame) { return sizeof(FrameHeader) + frame.header.size; }
 
 uint32_t check_of(const FrameHeader& header) {
   return checksum(&header, offsetof(FrameHeader, check));
 }
 
-uint32_t check_of(const Bytes& body) { return checksum(body.data(), body.size()); }
+uint32_t check_of_body(const Frame& frame) { return checksum(frame.data(), frame.header.size); }
 
 // What is left of a frame's header and body after `done` bytes.
 std::array<iovec, 2> remainder(Frame& frame, size_t done) {
   const size_t of_header = std::min(done, sizeof(FrameHeader));
   const size_t of_body = done - of_header;
   return {{{reinterpret_cast<uint8_t*>(&frame.header) + of_header, sizeof(FrameHeader) - of_header},
-           {frame.body.data() + of_body, frame.body.size() - of_body}}};
+           {const_cast<uint8_t*>(frame.data()) + of_body, frame.header.size - of_body}}};
 }
 
 }  // namespace
@@ -33,12 +33,19 @@ void Connection::enqueue(Frame frame) {
   if (!open_) return;
   enqueued_ += length_of(frame);
   if (is_remote()) {  // two flipped bits can cancel in TCP's checksum
-    frame.header.check = uint64_t{check_of(frame.header)} << 32 | check_of(frame.body);
+    frame.header.check = uint64_t{check_of(frame.header)} << 32 | check_of_body(frame);
   }
   unsent_.push_back(std::move(frame));
+  ++fresh_;
 }
 
 void Connection::flush() {
+  write();
+  const auto left = ptrdiff_t(std::min(std::exchange(fresh_, 0), unsent_.size()));
+  std::for_each(unsent_.end() - left, unsent_.end(), [](Frame& frame) { frame.own_body(); });
+}
+
+void Connection::write() {
   while (sending()) {
     std::array<iovec, 2 * kFramesAtOnce> parts{};
     const size_t frames = std::min(kFramesAtOnce, unsent_.size());
@@ -78,7 +85,8 @@ bool Connection::drain(Bytes& buffer, const std::function<void(Frame)>& deliver)
     channel_->expect(refused_ ? 0 : missing().iov_len);
     return true;
   }
-  end();
+  open_ = false;
+  unsent_.clear();
   return false;
 }
 
@@ -91,29 +99,25 @@ void Connection::took(size_t size, const std::function<void(Frame)>& deliver) {
   const FrameHeader& header = incoming_.header;
   const bool checked = is_remote();
   received_ += size;
+  if (received_ < sizeof(FrameHeader)) return;
   if (received_ == sizeof(FrameHeader)) {
     if (checked && header.check >> 32 != check_of(header)) refuse();
     if (header.size > kMaxFrameBody) refuse();
     incoming_.body.resize(incoming_.header.size);
   }
   if (received_ < length_of(incoming_)) return;
-  if (checked && uint32_t(header.check) != check_of(incoming_.body)) refuse();
+  if (checked && uint32_t(header.check) != check_of_body(incoming_)) refuse();
   incoming_.peer = peer_;
   received_ = 0;
   deliver(std::exchange(incoming_, {}));
 }
 
-// TCP has confirmed these bytes, so they will not come again. The connection stays, to tell the
-// peer.
+// TCP has acknowledged these bytes, so they will not come again. The connection stays open, so that
+// the peer can be told of the failure.
 void Connection::refuse() {
   refused_ = true;
   throw std::runtime_error("the network damaged a message from rank " + std::to_string(peer_) +
                            "; with WIRESUM_SIGN_TCP=1, TCP would send it again");
-}
-
-void Connection::end() {
-  open_ = false;
-  unsent_.clear();
 }
 
 }  // namespace wiresum

@@ -28,23 +28,26 @@ class Connection {
   }
 
   void enqueue(Frame frame);
+
+  // Writes what the channel takes. No frame that is left has a borrowed body.
   void flush();
 
   // Hands over every whole frame that has arrived. Returns false once the connection has ended.
   bool drain(Bytes& buffer, const std::function<void(Frame)>& deliver);
 
  private:
+  void write();
   iovec missing();
   void took(size_t size, const std::function<void(Frame)>& deliver);
   [[noreturn]] void refuse();
-  void end();
 
   int peer_;
   std::unique_ptr<Channel> channel_;
   bool open_;
   bool refused_ = false;  // what follows a damaged frame is dropped
   std::deque<Frame> unsent_;
-  size_t sent_ = 0;  // bytes of the first unsent frame, its header included
+  size_t fresh_ = 0;  // frames enqueued since the last flush
+  size_t sent_ = 0;   // bytes of the first unsent frame, its header included
   uint64_t enqueued_ = 0;
   uint64_t written_ = 0;
   Frame incoming_{};

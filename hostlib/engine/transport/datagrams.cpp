@@ -14,15 +14,9 @@ constexpr size_t kLargestDatagram = 9000;
 // A flood of stray datagrams must not keep the engine from its other work.
 constexpr size_t kBatchesAtOnce = 64;
 
-// Questions pile up behind a socket that stays full. The protocol takes their loss.
-constexpr size_t kLongestOutbox = 2 * kHorizon;
-
-msghdr message_of(iovec* parts, size_t count) {
-  msghdr message{};
-  message.msg_iov = parts;
-  message.msg_iovlen = count;
-  return message;
-}
+// Questions pile up behind a socket that stays full. The protocol asks again, so the rest
+// may be dropped.
+constexpr size_t kLongestOutbox = 1024;
 
 }  // namespace
 
@@ -42,10 +36,11 @@ void DatagramSocket::flush(Outbox& outbox, Counters& counters) {
     std::array<mmsghdr, kBatch> messages{};
     const size_t count = std::min(kBatch, outbox.size());
     for (size_t i = 0; i < count; ++i) {
-      const Bytes& bytes = outbox[i].packet.bytes();
+      const Bytes& bytes = outbox[i].bytes;
       addresses[i] = {AF_INET, port_, {htonl(outbox[i].address)}, {}};
       parts[i] = {const_cast<uint8_t*>(bytes.data()), bytes.size()};
-      messages[i].msg_hdr = message_of(&parts[i], 1);
+      messages[i].msg_hdr.msg_iov = &parts[i];
+      messages[i].msg_hdr.msg_iovlen = 1;
       messages[i].msg_hdr.msg_name = &addresses[i];
       messages[i].msg_hdr.msg_namelen = sizeof(sockaddr_in);
     }
@@ -63,7 +58,8 @@ void DatagramSocket::drain(Counters& counters,
   std::array<mmsghdr, kBatch> messages{};
   for (size_t i = 0; i < kBatch; ++i) {
     parts[i] = {&buffers_[i * kLargestDatagram], kLargestDatagram};
-    messages[i].msg_hdr = message_of(&parts[i], 1);
+    messages[i].msg_hdr.msg_iov = &parts[i];
+    messages[i].msg_hdr.msg_iovlen = 1;
   }
   for (size_t batch = 0; batch < kBatchesAtOnce; ++batch) {
     const int count = recvmmsg(socket_.get(), messages.data(), kBatch, MSG_DONTWAIT, nullptr);

@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "descriptor.hpp"
-#include "job.hpp"
+#include "outbox.hpp"
 
 namespace wiresum {
 

@@ -13,8 +13,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr uint64_t kBell = ~uint64_t{0};
-constexpr uint64_t kTimer = kBell - 1;
+constexpr uint64_t kWakeup = ~uint64_t{0};
+constexpr uint64_t kTimer = kWakeup - 1;
 
 int checked(int result) {
   if (result < 0) throw std::system_error(errno, std::generic_category(), "cannot wait for I/O");
@@ -33,10 +33,10 @@ void control(const Descriptor& epoll, int operation, int fd, uint32_t events, ui
 Poller::Poller(size_t sources)
     : epoll_(checked(epoll_create1(EPOLL_CLOEXEC))),
       standby_(checked(epoll_create1(EPOLL_CLOEXEC))),
-      bell_(std::make_shared<Descriptor>(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)))),
+      wakeup_(std::make_shared<Descriptor>(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)))),
       timer_(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK))),
       watched_(sources, {-1, 0, 0}) {
-  control(epoll_, EPOLL_CTL_ADD, bell_->get(), EPOLLIN, kBell);
+  control(epoll_, EPOLL_CTL_ADD, wakeup_->get(), EPOLLIN, kWakeup);
   control(epoll_, EPOLL_CTL_ADD, timer_.get(), EPOLLIN, kTimer);
   control(standby_, EPOLL_CTL_ADD, epoll_.get(), EPOLLIN, 0);
 }
@@ -69,9 +69,9 @@ const std::vector<size_t>& Poller::wait(Time timeout, bool eager) {
   readable_.clear();
   for (int i = 0; i < count; ++i) {
     const uint64_t source = events[i].data.u64;
-    if (source == kBell || source == kTimer) {
+    if (source == kWakeup || source == kTimer) {
       eventfd_t times = 0;
-      eventfd_read((source == kBell ? *bell_ : timer_).get(), &times);
+      eventfd_read((source == kWakeup ? *wakeup_ : timer_).get(), &times);
       if (source == kTimer) armed_ = kNever;
     } else if ((events[i].events & ~EPOLLOUT) != 0) {
       readable_.push_back(source);
@@ -80,9 +80,10 @@ const std::vector<size_t>& Poller::wait(Time timeout, bool eager) {
   return readable_;
 }
 
-// Yielding lets a peer or a switch on this core go first. But a thread that computes keeps the core
-// for its whole time slice, where it would have made way for one that woke. Then spinning rests,
-// and for longer each time that this happens straight after a rest.
+// Spinning yields, so that a peer or a switch on this core goes first. But a thread that computes
+// then keeps the core for its whole time slice, whereas a sleeper that woke would have displaced
+// it. So after a slow yield spinning rests, and four times as long if it happens again straight
+// away.
 int Poller::spin(epoll_event* events, int most) {
   constexpr Time kSpin = 100us;
   constexpr Time kSlowYield = 500us;
@@ -103,8 +104,8 @@ int Poller::spin(epoll_event* events, int most) {
 }
 
 std::function<void()> Poller::waker() const {
-  return [weak = std::weak_ptr(bell_)] {
-    if (const auto bell = weak.lock()) eventfd_write(bell->get(), 1);
+  return [weak = std::weak_ptr(wakeup_)] {
+    if (const auto wakeup = weak.lock()) eventfd_write(wakeup->get(), 1);
   };
 }
 

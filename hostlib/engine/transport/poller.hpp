@@ -29,7 +29,7 @@ class Poller {
   // caller spins for a moment before it sleeps, which spares it the waking.
   const std::vector<size_t>& wait(Time timeout, bool eager = false);
 
-  // A function that makes something ready, and is harmless once this is gone.
+  // A function that ends the current or next `wait`, and is harmless once this is gone.
   std::function<void()> waker() const;
 
   // Returns when `wait` would. While muted it does not, and its thread is not even woken.
@@ -41,7 +41,7 @@ class Poller {
 
   Descriptor epoll_;
   Descriptor standby_;  // an epoll that holds the other
-  std::shared_ptr<const Descriptor> bell_;
+  std::shared_ptr<const Descriptor> wakeup_;
   Descriptor timer_;
   Time armed_ = kNever;
   Time spin_from_{};

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._device.buffers import Element
-from .._engine import Collective, Compiled, Dtype, size_of
+from .._engine import Collective, Compiled, Dtype, Encoding, size_of
 from .._errors import BadTypeError, Error
 from . import algorithms
 from .algorithms.shape import Shape
@@ -36,7 +36,9 @@ def algorithms_of(collective: str) -> tuple[str, ...]:
 
 def case_of(shape: Shape) -> Case:
     width = size_of(shape.dtype)
-    narrowest = 4 if "float" in shape.dtype.name and not shape.narrow_lanes else 2
+    narrowest = (
+        4 if "float" in shape.dtype.name and shape.encoding is not Encoding.NARROW_LANES else 2
+    )
     lanes = max(1, narrowest // width) if shape.op else 1
     widening = size_of(shape.accumulator) // width
     return Case(max(1, shape.nbytes), shape.size, len(shape.layout.hosts), widening, lanes)

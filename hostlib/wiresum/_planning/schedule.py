@@ -24,7 +24,7 @@ do nothing where no sum is faint. Both ends of a message must name the same span
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .._engine import Action, Combine, Dtype
+from .._engine import Action, Combine, Dtype, Encoding
 
 INPUT, OUTPUT, SPARSE, SCRATCH = range(4)
 
@@ -81,7 +81,7 @@ class Schedule(NamedTuple):
     depth: int  # chunks under way at once
     all_to_all_check: bool = False  # in the opening round, each rank tells all, not just rank 0
     deferred_plan: DeferredPlan | None = None
-    narrow_lanes: bool = False  # floats take 16 bits in the switches
+    encoding: Encoding = Encoding.LANES  # of sums in the switches
 
 
 BARRIER = Schedule((), (), 1)

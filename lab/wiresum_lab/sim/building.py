@@ -16,7 +16,9 @@ _ENGINE = Path(__file__).with_name("engine")  # in a clone, a link to hostlib/en
 _SWITCH = Path(wiresum_softswitch.__file__).with_name("compiler") / "include"
 
 # The engine's folders that do no I/O.
-_CORE = [_ENGINE / name for name in ("base", "codec", "aggregation", "collective", "p2p", "core")]
+_CORE = [
+    _ENGINE / name for name in ("base", "codec", "call", "aggregation", "collective", "p2p", "core")
+]
 _FLAGS = ["-std=c++20", "-O2", "-ftree-vectorize", "-DNDEBUG", "-w"]
 _FLAGS += ["-ffp-contract=off", "-fno-trapping-math"]  # as CMakeLists.txt has them
 _LIBRARIES = ["-lns3-point-to-point", "-lns3-network", "-lns3-core", "-ldl"]

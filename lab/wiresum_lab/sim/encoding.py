@@ -52,7 +52,7 @@ def schedule_words(schedule: Schedule) -> bytearray:
         schedule.depth,
         schedule.all_to_all_check,
         deferred_plan,
-        schedule.narrow_lanes,
+        schedule.encoding.value,
     ]
     encode(settings, out := bytearray(steps))
     return out

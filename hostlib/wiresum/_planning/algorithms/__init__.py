@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from ..._engine import Dtype
+from ..._engine import Dtype, Encoding
 from ..schedule import BARRIER, Chunk, Draft, Schedule
 from . import alltoall, flat, hierarchical, pipelines, trees
 from .exchanges import Direct, Exchange, Recursive, Ring
@@ -19,7 +19,8 @@ from .switches import Switches
 Algorithm = Callable[[Shape], Schedule]
 _Exchange = TypeVar("_Exchange", bound=Exchange)
 
-# In an all-to-all, digests can ride with the data. But each lists counts for every rank.
+# Up to so many ranks, an all-to-all's digests go to everyone with the data. Each lists counts for
+# every rank, so beyond that they would outweigh short rows.
 _MOST_ALL_TO_ALL_CHECK = 32
 
 
@@ -29,7 +30,7 @@ def _chunked(
     draft, (stride, depth) = Draft(shape.dtype), pipeline(shape)
     for chunk in draft.chunks(shape.elements, stride):
         write(shape, chunk)
-    return draft.schedule(depth)._replace(narrow_lanes=shape.narrow_lanes)
+    return draft.schedule(depth)._replace(encoding=shape.encoding)
 
 
 def _exchanging(write: Callable[[_Exchange], None], exchange: type[_Exchange]) -> Algorithm:
@@ -118,7 +119,7 @@ def beyond_switches(shape: Shape) -> str | None:
         return f"switches only add, and op is {shape.op}"
     if shape.accumulator is Dtype.int128 and len(shape.layout.hosts) < shape.size:
         return "a host's total for the mean of 64-bit integers fits no lane"
-    if shape.guarded and shape.collective != "allreduce":
+    if shape.encoding is Encoding.GUARDED_LANES and shape.collective != "allreduce":
         return "only the host that gets a sum would see that it is faint"
     return None
 

@@ -65,7 +65,7 @@ def pairwise(shape: Shape, draft: Draft, stride: int) -> None:
 
 
 def fast(shape: Shape) -> Schedule:
-    """Short rows go directly, as one chunk. The rest needs all counts: see engine/fast.hpp."""
+    """Short rows go directly, as one chunk. The engine plans the rest, once it has all counts."""
     width = size_of(shape.dtype)
     short, stride = _SHORT_ROWS_BYTES // shape.size // width, _SLOT_BYTES // width
     draft = Draft(shape.dtype)

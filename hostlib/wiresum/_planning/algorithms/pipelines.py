@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ..._engine import size_of
+from ..._engine import Encoding, size_of
 from .shape import Shape
 from .switches import block_elements
 
@@ -58,5 +58,5 @@ def in_blocks(shape: Shape) -> Pipeline:
     # Here the chunks under way are held in the scratch, and each rail takes a share.
     unit *= shape.layout.rails if shape.rows == 1 else 1
     # Later chunks must keep the link busy while the hosts add a chunk's faint sums again.
-    depth = 2 * _DEPTH if shape.guarded else _DEPTH
+    depth = 2 * _DEPTH if shape.encoding is Encoding.GUARDED_LANES else _DEPTH
     return Pipeline(unit * math.ceil(_stride(shape, 2 * _CHUNK_BYTES) / unit), depth)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..._engine import Combine, Dtype, size_of
+from ..._engine import Combine, Dtype, Encoding, size_of
 from ..layout import Layout
 
 COMBINES = {
@@ -61,15 +61,14 @@ class Shape(NamedTuple):
         return self.size if self.op == "avg" else 1
 
     @property
-    def narrow_lanes(self) -> bool:
+    def encoding(self) -> Encoding:
+        """Of a sum in the switches. Guarded lanes keep each float's precision, whatever its
+        neighbours in a word are."""
         most = _MOST_NARROW_HOSTS.get(self.dtype, 0)
-        return self.precision == "fast" and len(self.layout.hosts) <= most
-
-    @property
-    def guarded(self) -> bool:
-        """Whether each element must keep its precision, whatever its neighbours in a word are."""
-        floats = bool(self.op) and "float" in self.dtype.name
-        return floats and not self.accepts_lanes and not self.narrow_lanes
+        if self.precision == "fast" and len(self.layout.hosts) <= most:
+            return Encoding.NARROW_LANES
+        guarded = self.op and "float" in self.dtype.name and not self.accepts_lanes
+        return Encoding.GUARDED_LANES if guarded else Encoding.LANES
 
     @property
     def accumulator(self) -> Dtype:

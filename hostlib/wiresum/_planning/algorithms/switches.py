@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..._engine import Action, Combine, size_of, summary_dtype, summary_length
+from ..._engine import Action, Combine, Encoding, size_of, summary_of
 from ..._sizes import WORD_BYTES
 from ..schedule import NOTHING, SPARSE, Span
 from .exchanges import Exchange, Group, Host, Pieces, Recursive, others
@@ -69,7 +69,7 @@ class Switches(Exchange):
             own = action is Action.NETWORK_ALLREDUCE or group[leader] == shape.rank
             into = total.part(start, source.length) if own else NOTHING
             chunk.step(action, leader, source, into, summary, divisor=divisor)
-        if shape.guarded:
+        if shape.encoding is Encoding.GUARDED_LANES:
             self._add_faint_sums(group, total, divisor)
         if widened:
             chunk.copy(total, target, divisor=shape.divisor)
@@ -85,9 +85,11 @@ class Switches(Exchange):
     def _agree(self, group: Group, sources: Pieces) -> Pieces:
         """For each source, the summary that covers every host's."""
         chunk, dtype = self.chunk, self.chunk.dtype_of(sources[0])
-        form = self.shape.narrow_lanes, self.shape.guarded
-        lengths = [summary_length(dtype, source.length, *form) for source in sources]
-        whole = chunk.scratch(summary_dtype(dtype), sum(lengths))
+        dtypes, lengths = zip(
+            *(summary_of(self.shape.encoding, dtype, source.length) for source in sources),
+            strict=True,
+        )
+        whole = chunk.scratch(dtypes[0], sum(lengths))
         summaries = whole.divide(lengths)
         for source, summary in zip(sources, summaries, strict=True):
             chunk.step(Action.SUMMARIZE, source=source, summary=summary)

@@ -57,7 +57,8 @@ inline std::optional<wiresum::DeferredPlan> deferred_plan() {
 
 inline wiresum::Schedule schedule() {
   const auto scratch = [] { return wiresum::Scratch{wiresum::Dtype(number()), number()}; };
-  return {list(step), list(scratch), number(), number() != 0, deferred_plan(), number() != 0};
+  return {list(step),    list(scratch),   number(),
+          number() != 0, deferred_plan(), wiresum::Encoding(number())};
 }
 
 // Its tensors are offsets into the memory that both processes map.

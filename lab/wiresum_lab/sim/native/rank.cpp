@@ -68,10 +68,10 @@ void Rank::send_datagrams() {
   while (!leaving_.empty() && leaving_.front() <= now()) leaving_.pop_front();
   for (auto& datagrams = core_.datagrams(); !datagrams.empty(); datagrams.pop_front()) {
     if (leaving_.size() >= most_queued_) return alarm_.set(leaving_[leaving_.size() / 2]);
-    const auto& [address, packet] = datagrams.front();
-    const size_t size = kUdpHeaders + packet.bytes().size();
+    const auto& [address, bytes] = datagrams.front();
+    const size_t size = kUdpHeaders + bytes.size();
     Bytes frame = headers({seat_.nic.ip, seat_.udp_port}, {address, seat_.udp_port}, false, size);
-    frame.insert(frame.end(), packet.bytes().begin(), packet.bytes().end());
+    frame.insert(frame.end(), bytes.begin(), bytes.end());
     seat_.nic.send({std::move(frame), size});
     leaving_.push_back(seat_.nic.link->idle_at());
     first_block = std::min(first_block, now());

@@ -1,0 +1,30 @@
+// What the protocol and the transports share: datagrams to send, and counts of what has passed.
+#pragma once
+
+#include <deque>
+
+#include "bytes.hpp"
+
+namespace wiresum {
+
+struct Datagram {
+  uint32_t address;  // IPv4, in the host's byte order
+  Bytes bytes;
+};
+
+using Outbox = std::deque<Datagram>;
+
+struct Counters {
+  uint64_t bytes_sent = 0;
+  uint64_t bytes_received = 0;
+  uint64_t bytes_shared = 0;  // sent through shared memory
+  uint64_t blocks = 0;        // results received
+  uint64_t requests = 0;      // sent as a leader, to hosts whose contribution was missing
+  uint64_t queries = 0;       // sent to leaders, for a missing result
+  uint64_t repairs = 0;       // contributions and results sent again
+  uint64_t collisions = 0;    // contributions that came by bypass
+  uint64_t restorations = 0;
+  uint64_t discarded = 0;  // damaged, stray, stale or repeated datagrams
+};
+
+}  // namespace wiresum
