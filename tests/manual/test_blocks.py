@@ -1,21 +1,25 @@
-"""Every command and program in the manual works. `make manual` runs this."""
+"""Every command and program in the manual works. test_tutorial.py covers the tutorial."""
 
-import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+import types
 
 import pytest
 
+from tests import schedules
 from tests.commands import wiresum
-from tests.pages import CLONE, blocks
+from tests.pages import ACTIVATED, CLONE, PAGES, TUTORIAL, blocks, commands
+from wiresum._planning import algorithms
 from wiresum_lab.model.options import BMV2
 
 pytestmark = pytest.mark.timeout(900)
 
-COMMANDS, PROGRAMS = blocks("sh"), blocks("python")
+EXTENDING = CLONE / "docs/extending.md"
+COMMANDS = blocks("sh", [page for page in PAGES if page != TUTORIAL])
+PROGRAMS = blocks("python", [page for page in PAGES if page != EXTENDING])
 
 # A long command runs as it is written, with flags after it that make it short.
 SHORTER = {
@@ -26,7 +30,7 @@ SHORTER = {
     r"^wiresum bench (pingpong|halo)": "-b 1K -e 1K -n 20",
     r"^wiresum sim .*leaves=32": "--size 16KiB",
     r"^wiresum tune": "--collectives allreduce -b 32K -e 128K --budget 0s --workers h0,h1,h8",
-    r"^torchrun .*finetune": "--steps 2",
+    r"^torchrun": "--steps 2",
 }
 
 # What the fragment in queues.md takes for granted.
@@ -41,10 +45,8 @@ queue.wait()
 
 
 def runnable(line):
-    if line.startswith("wiresum ctl"):  # it watches for as long as a fabric runs
-        watching = f"timeout 3 {line}; [ $? = 124 ]"
-        return f"wiresum run --workers h0 -- sh -c {shlex.quote(watching)}"
-    flags = (more for start, more in SHORTER.items() if re.search(start, line))
+    flags = [more for start, more in SHORTER.items() if re.search(start, line)]
+    line = re.sub(r" -[bef] \w+", "", line) if flags else line
     return " ".join([re.sub(r"^make", f"make -C {shlex.quote(str(CLONE))}", line), *flags])
 
 
@@ -58,7 +60,6 @@ def require_model():
 
 @pytest.mark.parametrize("place", COMMANDS)
 def test_commands(place, tmp_path):
-    lines = [line.partition(" #")[0] for line in COMMANDS[place].replace("\\\n", "").splitlines()]
     if "finetune" in COMMANDS[place]:
         require_model()
     for name in (".venv", "examples", "experiments"):
@@ -67,9 +68,10 @@ def test_commands(place, tmp_path):
     (tmp_path / "my_mpi4py_program.py").write_text(
         "from mpi4py import MPI\nMPI.COMM_WORLD.Barrier()"
     )
-    script = "\n".join(runnable(line) for line in lines if shutil.which(BMV2) or "bmv2" not in line)
-    environment = {**os.environ, "PATH": f"{CLONE / '.venv/bin'}:{os.environ['PATH']}"}
-    subprocess.run(["bash", "-exc", script], cwd=tmp_path, env=environment, check=True)
+    lines = (line for line in commands(COMMANDS[place]) if shutil.which(BMV2) or "bmv2" not in line)
+    # Commands that differ only in their sizes are the same once they are shortened, and run once.
+    script = "\n".join(dict.fromkeys(map(runnable, lines)))
+    subprocess.run(["bash", "-exc", script], cwd=tmp_path, env=ACTIVATED, check=True)
 
 
 @pytest.mark.parametrize("place", PROGRAMS)
@@ -80,3 +82,15 @@ def test_programs(place):
         else AROUND_A_FRAGMENT.format(PROGRAMS[place])
     )
     wiresum("run --switch embedded --topology star:hosts=2 --", sys.executable, "-c", text)
+
+
+def test_the_recipe_for_an_algorithm(monkeypatch):
+    (source,) = blocks("python", [EXTENDING]).values()
+    (entry,) = (text for text in blocks("text", [EXTENDING]).values() if text.startswith('"star"'))
+    star = types.ModuleType("star")
+    star.__package__ = algorithms.__name__
+    exec(source, vars(star))
+    added = eval(f"{{{entry}}}", {**vars(algorithms), "star": star})
+    monkeypatch.setitem(algorithms.ALGORITHMS["reduce"], "star", added["star"])
+    costs = schedules.check("reduce", "star", schedules.layout_of(5), count=1000, root=2)
+    assert (costs.steps, costs.received[2]) == (1, 4 * 1000)
