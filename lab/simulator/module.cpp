@@ -24,7 +24,7 @@ class World {
 
  private:
   void add_nic() { nics_.emplace_back(address(), random_); }
-  void add_switch() { switches_.emplace_back(factory_, generator_); }
+  void add_switch() { switches_.emplace_back(factory_, clock_); }
   void add_link();
   void add_communicator();
   void add_rank();
@@ -58,9 +58,9 @@ class World {
 
   Random random_{number()};
   bool stock_links_ = number() != 0;
-  Switch::Generator generator_{address(), bytes(), words::time()};
+  Switch::Clock clock_{address(), bytes(), words::time()};
   TransportSettings transport_{number(), number(), words::time()};
-  TransportSettings others_transport_{number(), transport_.window, transport_.least_patience};
+  TransportSettings others_transport_{number(), transport_.window, transport_.least_timeout};
   Communicator::Memory memory_{number(), words::time()};
   Nic::Noise noise_{real(), words::time()};
   softswitch::DeviceFactory factory_ = nullptr;
@@ -71,8 +71,8 @@ class World {
   std::vector<std::unique_ptr<Link>> links_;
   std::deque<Communicator> communicators_;
   std::map<const Rank*, wiresum::Collective> calls_;
-  std::deque<Blast> blasts_;
-  std::deque<Messages> streams_;
+  std::deque<UdpFlow> blasts_;
+  std::deque<TcpFlow> streams_;
   std::vector<std::function<uint64_t()>> background_;  // the bytes that each flow has delivered
   std::map<uint64_t, Effect> effects_;
   uint64_t runs_ = 0;
@@ -149,18 +149,19 @@ void World::add_communicator() {
 // To the latest communicator.
 void World::add_rank() {
   const int size = integer();
-  const Rank::Seat seat{nics_.at(number()), number(), uint16_t(number()), uint16_t(number())};
+  const Rank::Endpoint endpoint{nics_.at(number()), number(), uint16_t(number()),
+                                uint16_t(number())};
   const Time timeout = words::time();
-  seat.nic.noise = noise_;
+  endpoint.nic.noise = noise_;
   communicators_.back().ranks.push_back(
-      std::make_unique<Rank>(communicators_.back(), size, seat, timeout, job()));
+      std::make_unique<Rank>(communicators_.back(), size, endpoint, timeout, job()));
 }
 
 void World::add_blast() {
   Nic& nic = nics_.at(number());
   const auto port = uint16_t(number());
-  Blast::Settings settings{list(address), number(), number(), number()};
-  const Blast& blast = blasts_.emplace_back(nic, port, std::move(settings), random_);
+  UdpFlow::Settings settings{activate(address), number(), number(), number()};
+  const UdpFlow& blast = blasts_.emplace_back(nic, port, std::move(settings), random_);
   background_.emplace_back([&blast] { return blast.received(); });
 }
 
@@ -169,8 +170,8 @@ void World::add_stream() {
     return Transport::End{nics_.at(number()), {address(), uint16_t(number())}};
   };
   const Transport::End from = end();
-  std::vector<Transport::End> destinations = list(end);
-  const Messages& stream =
+  std::vector<Transport::End> destinations = activate(end);
+  const TcpFlow& stream =
       streams_.emplace_back(from, std::move(destinations), number(), others_transport_, random_);
   background_.emplace_back([&stream] { return stream.received(); });
 }
@@ -178,7 +179,7 @@ void World::add_stream() {
 void World::set_table() {
   softswitch::Device& device = a_switch().device();
   softswitch::Table& table = device.tables.at(integer());
-  const std::vector<softswitch::TableEntry> entries = list(table_entry);
+  const std::vector<softswitch::TableEntry> entries = activate(table_entry);
   table.assign(entries, action_call());
 }
 
@@ -251,7 +252,7 @@ void World::report() {
 void World::impair() {
   const uint64_t handle = number();
   Effect& effect = effects_[handle] = {Impairment(number()), real(), words::time()};
-  for (const uint64_t link : list(number)) links_.at(link)->effects[handle] = &effect;
+  for (const uint64_t link : activate(number)) links_.at(link)->effects[handle] = &effect;
 }
 
 void World::lift() {

@@ -6,7 +6,7 @@
 namespace sim {
 
 // Over UDP, at a steady rate. It gives way to nothing.
-class Blast : public Endpoint {
+class UdpFlow : public Sink {
  public:
   struct Settings {
     std::vector<uint32_t> destinations;  // it draws one for each burst
@@ -15,11 +15,11 @@ class Blast : public Endpoint {
     size_t burst;  // packets
   };
 
-  Blast(Nic& nic, uint16_t port, Settings settings, Random& random)
+  UdpFlow(Nic& nic, uint16_t port, Settings settings, Random& random)
       : nic_(nic), port_(port), settings_(std::move(settings)), random_(random) {
     // Or all would change their destinations at the same moment.
     left_ = 1 + random() % settings_.burst;
-    aim();
+    draw_destination();
     at(now() + Time(random() % interval().count()), [this] { send(); });
   }
 
@@ -30,7 +30,7 @@ class Blast : public Endpoint {
   size_t size() const { return kUdpHeaders + settings_.payload; }
   Time interval() const { return Time(size() * 8'000'000'000 / settings_.rate + 1); }
 
-  void aim() {
+  void draw_destination() {
     const uint32_t destination = settings_.destinations[random_() % settings_.destinations.size()];
     frame_ = headers({nic_.ip, port_}, {destination, port_}, false, size());
     frame_.resize(kUdpHeaders + sizeof(uint32_t));  // a switch looks for our magic number there
@@ -40,7 +40,7 @@ class Blast : public Endpoint {
     nic_.link->send({frame_, size(), this});
     if (--left_ == 0) {
       left_ = settings_.burst;
-      aim();
+      draw_destination();
     }
     at(now() + interval(), [this] { send(); });
   }
@@ -55,10 +55,10 @@ class Blast : public Endpoint {
 };
 
 // Over the transport: one message after the other, each to a destination drawn anew.
-class Messages {
+class TcpFlow {
  public:
-  Messages(Transport::End source, std::vector<Transport::End> destinations, size_t size,
-           const TransportSettings& settings, Random& random)
+  TcpFlow(Transport::End source, std::vector<Transport::End> destinations, size_t size,
+          const TransportSettings& settings, Random& random)
       : source_(source),
         destinations_(std::move(destinations)),
         size_(size),

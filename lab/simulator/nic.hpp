@@ -19,15 +19,15 @@ struct Address {
 // The headers of a packet of `size` bytes in all.
 Bytes headers(Address from, Address to, bool tcp, size_t size);
 
-// Has packets to give, whenever its NIC has room.
+// Has packets to send_next, whenever its NIC has room.
 class Source {
  public:
   virtual ~Source() = default;
 
   // Sends one at most. Returns whether it has another.
-  virtual bool give() = 0;
+  virtual bool send_next() = 0;
 
-  bool listed = false;
+  bool active = false;
   Time due{};  // when its last packet has left
 };
 
@@ -48,7 +48,7 @@ class Nic : public Node {
   void send(Packet packet);
 
   // Sources take turns, and keep the queue short.
-  void list(Source& source);
+  void activate(Source& source);
 
   uint32_t ip;
   Link* link = nullptr;
@@ -56,11 +56,11 @@ class Nic : public Node {
   std::map<uint16_t, Listener> listeners;  // by UDP port
 
  private:
-  void pump();
+  void serve_sources();
 
   Random& random_;
   std::deque<Source*> sources_;
-  Alarm<Nic, &Nic::pump> alarm_{*this};
+  Timer<Nic, &Nic::serve_sources> timer_{*this};
 };
 
 }  // namespace sim

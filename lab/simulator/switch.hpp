@@ -1,4 +1,4 @@
-// A switch: p4c's output as native code, and a packet generator beside it. It takes no time.
+// A switch: p4c's output as native code, and a packet clock beside it. It takes no time.
 #pragma once
 
 #include "device.hpp"
@@ -8,13 +8,13 @@ namespace sim {
 
 class Switch : public Node, private softswitch::Output {
  public:
-  struct Generator {
+  struct Clock {
     uint32_t port;
     Bytes frame;
     Time period;
   };
 
-  Switch(softswitch::DeviceFactory factory, const Generator& generator);
+  Switch(softswitch::DeviceFactory factory, const Clock& clock);
 
   void receive(uint32_t port, Packet packet) override;
 
@@ -32,7 +32,7 @@ class Switch : public Node, private softswitch::Output {
   void process(uint32_t port, const Bytes& frame);
 
   softswitch::DeviceFactory factory_;
-  const Generator& generator_;
+  const Clock& clock_;
   std::unique_ptr<softswitch::Device> device_;
   Packet* passing_ = nullptr;  // the one in the pipeline, if it has only headers
   Link* exit_ = nullptr;       // of that one

@@ -5,9 +5,9 @@
 
 namespace sim {
 
-Switch::Switch(softswitch::DeviceFactory factory, const Generator& generator)
-    : factory_(factory), generator_(generator), device_(factory()) {
-  at(now() + generator.period, [this] { tick(); });
+Switch::Switch(softswitch::DeviceFactory factory, const Clock& clock)
+    : factory_(factory), clock_(clock), device_(factory()) {
+  at(now() + clock.period, [this] { tick(); });
 }
 
 softswitch::Device& Switch::device() {
@@ -16,7 +16,7 @@ softswitch::Device& Switch::device() {
 }
 
 void Switch::receive(uint32_t port, Packet packet) {
-  passing_ = packet.endpoint != nullptr ? &packet : nullptr;
+  passing_ = packet.sink != nullptr ? &packet : nullptr;
   process(port, packet.frame);
   passing_ = nullptr;
   if (Link* exit = std::exchange(exit_, nullptr)) {
@@ -42,8 +42,8 @@ void Switch::emit(uint32_t port, const uint8_t* frame, size_t size) {
 }
 
 void Switch::tick() {
-  if (ticking) process(generator_.port, generator_.frame);
-  at(now() + generator_.period, [this] { tick(); });
+  if (ticking) process(clock_.port, clock_.frame);
+  at(now() + clock_.period, [this] { tick(); });
 }
 
 }  // namespace sim

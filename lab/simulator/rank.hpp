@@ -26,14 +26,14 @@ struct Communicator {
 
 class Rank {
  public:
-  struct Seat {
+  struct Endpoint {
     Nic& nic;
     size_t host;
     uint16_t udp_port;  // the same along a rail
     uint16_t tcp_port;
   };
 
-  Rank(Communicator& communicator, int size, Seat seat, Time timeout,
+  Rank(Communicator& communicator, int size, Endpoint endpoint, Time timeout,
        std::optional<wiresum::Job> job);
 
   void call(wiresum::Collective collective);
@@ -56,7 +56,7 @@ class Rank {
 
   Communicator& communicator_;
   int rank_;
-  Seat seat_;
+  Endpoint endpoint_;
   size_t most_queued_;
   std::deque<Time> leaving_;  // when each datagram before the link will have left
   wiresum::Core core_;
@@ -67,7 +67,7 @@ class Rank {
   bool dead_ = false;
   std::vector<wiresum::Frame> unread_frames_;  // during a pause
   std::vector<Bytes> unread_datagrams_;
-  Alarm<Rank, &Rank::advance> alarm_{*this};
+  Timer<Rank, &Rank::advance> timer_{*this};
 };
 
 }  // namespace sim

@@ -33,8 +33,8 @@ Bytes headers(Address from, Address to, bool tcp, size_t size) {
 }
 
 void Nic::receive(uint32_t /*port*/, Packet packet) {
-  if (packet.endpoint != nullptr) {
-    if (!packet.damaged) packet.endpoint->take(packet);
+  if (packet.sink != nullptr) {
+    if (!packet.corrupted) packet.sink->take(packet);
     return;
   }
   const Bytes& frame = packet.frame;
@@ -49,28 +49,28 @@ void Nic::send(Packet packet) {
   at(now() + noise.delay, [this, packet = std::move(packet)] { link->send(packet); });
 }
 
-void Nic::list(Source& source) {
-  if (std::exchange(source.listed, true)) return;
+void Nic::activate(Source& source) {
+  if (std::exchange(source.active, true)) return;
   sources_.push_back(&source);
-  alarm_.set(now());
+  timer_.set(now());
 }
 
 // As under Linux, each source may have two packets in the queue, however long that is.
-void Nic::pump() {
+void Nic::serve_sources() {
   Time next = kNever;
   for (size_t left = sources_.size(); left > 0; --left) {
     Source* source = sources_.front();
     sources_.pop_front();
     if (source->due <= now()) {
-      source->listed = source->give();
-      source->listed = source->listed && source->give();
+      source->active = source->send_next();
+      source->active = source->active && source->send_next();
       source->due = link->idle_at();
     }
-    if (!source->listed) continue;
+    if (!source->active) continue;
     sources_.push_back(source);
     next = std::min(next, source->due);
   }
-  alarm_.set(next);
+  timer_.set(next);
 }
 
 }  // namespace sim

@@ -6,15 +6,15 @@ namespace sim {
 
 using wiresum::Frame;
 
-Rank::Rank(Communicator& communicator, int size, Seat seat, Time timeout,
+Rank::Rank(Communicator& communicator, int size, Endpoint endpoint, Time timeout,
            std::optional<wiresum::Job> job)
     : communicator_(communicator),
       rank_(int(communicator.ranks.size())),
-      seat_(seat),
+      endpoint_(endpoint),
       most_queued_(job ? job->most_queued : 0),
       core_(rank_, size, timeout, std::move(job)) {
-  if (seat.udp_port == 0) return;
-  seat.nic.listeners[seat.udp_port] = [this](const uint8_t* datagram, size_t length) {
+  if (endpoint.udp_port == 0) return;
+  endpoint.nic.listeners[endpoint.udp_port] = [this](const uint8_t* datagram, size_t length) {
     if (dead_) return;
     if (pauses_ > 0) return void(unread_datagrams_.emplace_back(datagram, datagram + length));
     core_.receive(datagram, length, now());
@@ -28,7 +28,7 @@ void Rank::call(wiresum::Collective collective) {
   ++communicator_.busy;
   if (dead_) return finish({wiresum::Status::kPeerLost, {rank_}, {"it was killed"}});
   core_.submit(0, std::move(collective), now());
-  alarm_.set(now());
+  timer_.set(now());
 }
 
 void Rank::pause(bool paused) {
@@ -60,27 +60,28 @@ void Rank::advance() {
     send_datagrams();
   } while (core_.send_more());
   for (auto& [ticket, result] : std::exchange(core_.outcomes(), {})) finish(std::move(result));
-  alarm_.set(std::max(core_.deadline(), now() + Time(1)));
+  timer_.set(std::max(core_.deadline(), now() + Time(1)));
 }
 
 // As under Linux, a socket that is full wakes its owner once half of that has left.
 void Rank::send_datagrams() {
   while (!leaving_.empty() && leaving_.front() <= now()) leaving_.pop_front();
   for (auto& datagrams = core_.datagrams(); !datagrams.empty(); datagrams.pop_front()) {
-    if (leaving_.size() >= most_queued_) return alarm_.set(leaving_[leaving_.size() / 2]);
+    if (leaving_.size() >= most_queued_) return timer_.set(leaving_[leaving_.size() / 2]);
     const auto& [address, bytes] = datagrams.front();
     const size_t size = kUdpHeaders + bytes.size();
-    Bytes frame = headers({seat_.nic.ip, seat_.udp_port}, {address, seat_.udp_port}, false, size);
+    Bytes frame =
+        headers({endpoint_.nic.ip, endpoint_.udp_port}, {address, endpoint_.udp_port}, false, size);
     frame.insert(frame.end(), bytes.begin(), bytes.end());
-    seat_.nic.send({std::move(frame), size});
-    leaving_.push_back(seat_.nic.link->idle_at());
+    endpoint_.nic.send({std::move(frame), size});
+    leaving_.push_back(endpoint_.nic.link->idle_at());
     first_block = std::min(first_block, now());
   }
 }
 
 void Rank::send(Frame frame) {
   Rank& peer = *communicator_.ranks.at(std::exchange(frame.peer, rank_));
-  if (peer.seat_.host == seat_.host) {
+  if (peer.endpoint_.host == endpoint_.host) {
     const Time copying((sizeof(frame.header) + frame.body.size()) * 8'000'000'000 /
                        communicator_.memory.rate);
     memory_idle_at_ = std::max(memory_idle_at_, now()) + copying;
@@ -89,12 +90,14 @@ void Rank::send(Frame frame) {
   }
   auto found = transports_.find(peer.rank_);
   if (found == transports_.end()) {
-    const auto end = [](const Seat& s) { return Transport::End{s.nic, {s.nic.ip, s.tcp_port}}; };
+    const auto end = [](const Endpoint& s) {
+      return Transport::End{s.nic, {s.nic.ip, s.tcp_port}};
+    };
     const auto deliver = [&peer](Frame whole) { peer.take(std::move(whole)); };
-    found =
-        transports_
-            .try_emplace(peer.rank_, end(seat_), end(peer.seat_), communicator_.transport, deliver)
-            .first;
+    found = transports_
+                .try_emplace(peer.rank_, end(endpoint_), end(peer.endpoint_),
+                             communicator_.transport, deliver)
+                .first;
   }
   found->second.write(std::move(frame));
 }

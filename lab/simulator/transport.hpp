@@ -8,13 +8,13 @@ namespace sim {
 
 struct TransportSettings {
   size_t segment;  // bytes of payload
-  size_t window;   // bytes unconfirmed
-  Time least_patience;
+  size_t window;   // bytes unacknowledged
+  Time least_timeout;
 };
 
 // One direction of a connection. Both ends are in this object: the packets carry only positions,
 // and a frame is handed over once every position of it has arrived.
-class Transport : public Endpoint, private Source {
+class Transport : public Sink, private Source {
  public:
   struct End {
     Nic& nic;
@@ -38,11 +38,11 @@ class Transport : public Endpoint, private Source {
     Time sent{};
   };
 
-  bool give() override;
+  bool send_next() override;
   bool has_more() const;
-  void transmit(const Segment& segment, bool wants_receipt);
+  void transmit(const Segment& segment, bool wants_ack);
   void take_segment(const Packet& packet);
-  void take_receipt(uint64_t serial);
+  void take_ack(uint64_t serial);
   bool has_arrived(const Segment& segment) const;
   Time overdue_at() const;
   void probe();
@@ -57,13 +57,13 @@ class Transport : public Endpoint, private Source {
   uint64_t written_ = 0;
   uint64_t sent_ = 0;
   uint64_t serials_ = 0;
-  std::deque<Segment> flying_;  // by serial
+  std::deque<Segment> in_flight_;  // by serial
   std::deque<Segment> lost_;
-  size_t unconfirmed_ = 0;  // bytes in those two
+  size_t unacked_ = 0;  // bytes in those two
   Time round_trip_{};
-  Time active_{};
+  Time last_activity_{};
   int probes_ = 0;  // in a row
-  Alarm<Transport, &Transport::probe> alarm_{*this};
+  Timer<Transport, &Transport::probe> timer_{*this};
 
   // At the receiver:
   uint64_t received_ = 0;

@@ -19,15 +19,15 @@ void Link::send(Packet packet) {
 void Link::dispatch(Packet packet) {
   Time arrival = idle_at_ + shape.delay;
   if (shape.jitter > Time::zero()) arrival += Time(random_() % shape.jitter.count());
-  under_way_.emplace_back(arrival, std::move(packet));
-  if (under_way_.size() == 1) await_next();
+  in_flight_.emplace_back(arrival, std::move(packet));
+  if (in_flight_.size() == 1) await_next();
 }
 
 void Link::await_next() {
-  at(under_way_.front().first, [this] {
-    Packet packet = std::move(under_way_.front().second);
-    under_way_.pop_front();
-    if (!under_way_.empty()) await_next();
+  at(in_flight_.front().first, [this] {
+    Packet packet = std::move(in_flight_.front().second);
+    in_flight_.pop_front();
+    if (!in_flight_.empty()) await_next();
     deliver(std::move(packet));
   });
 }
@@ -47,7 +47,7 @@ void Link::deliver(Packet packet) {
       case Impairment::kCorrupt:
         const size_t place = random_() % packet.size;
         if (place < packet.frame.size()) packet.frame[place] ^= 1U << random_() % 8;
-        packet.damaged = true;
+        packet.corrupted = true;
         break;
     }
   }

@@ -12,21 +12,21 @@ namespace sim {
 struct Packet;
 
 // Takes packets whose payload no switch reads, and which therefore carry only headers.
-class Endpoint {
+class Sink {
  public:
-  virtual ~Endpoint() = default;
+  virtual ~Sink() = default;
   virtual void take(const Packet& packet) = 0;
 };
 
 struct Packet {
   Bytes frame;
   size_t size = 0;  // on the wire
-  Endpoint* endpoint = nullptr;
-  bool damaged = false;  // the endpoint's checksum would tell
+  Sink* sink = nullptr;
+  bool corrupted = false;  // the sink's checksum would tell
 
   // Of the transport:
-  bool is_receipt = false;
-  bool wants_receipt = false;
+  bool is_ack = false;
+  bool wants_ack = false;
   uint64_t serial = 0;
   uint64_t begin = 0;
   uint64_t end = 0;
@@ -84,7 +84,7 @@ class Link {
   uint32_t port_;
   Random& random_;
   Time idle_at_{};
-  std::deque<std::pair<Time, Packet>> under_way_;  // with their arrivals
+  std::deque<std::pair<Time, Packet>> in_flight_;  // with their arrivals
 };
 
 // The same, but timed by a pair of ns-3's own point-to-point devices. It checks ours.

@@ -38,9 +38,9 @@ void at(Time when, Action action) {
 
 // Wakes its owner at the earliest time asked for. Each waking must ask anew.
 template <typename Owner, void (Owner::*Wake)()>
-class Alarm {
+class Timer {
  public:
-  explicit Alarm(Owner& owner) : owner_(owner) {}
+  explicit Timer(Owner& owner) : owner_(owner) {}
 
   void set(Time when) {
     if (when >= earliest_) return;
