@@ -41,6 +41,10 @@ add_extension(_runtime wiresum_softswitch softswitch/runtime)
 target_include_directories(_runtime PRIVATE softswitch/wiresum_softswitch/compiler/include)
 add_extension(_cables wiresum_lab lab/cables softswitch/runtime/interface.cpp)
 target_include_directories(_cables PRIVATE softswitch/runtime)
+add_extension(_simulator wiresum_lab lab/simulator)
+target_link_libraries(_simulator PRIVATE engine_core)
+target_include_directories(_simulator PRIVATE lab/cables lab/wiresum_lab/sim/native softswitch/runtime
+                           softswitch/wiresum_softswitch/compiler/include)
 
 # Plain libraries, which the lab has its workers load.
 foreach(source IN ITEMS lab/wiresum_lab/bench/life.cpp lab/wiresum_lab/emulator/own_nic.cpp)

@@ -5,7 +5,8 @@ SWITCH ?= auto
 BIN := .venv/bin
 BUILT := build/installed
 NATIVE := $(wildcard hostlib/engine/*.txt hostlib/engine/*/* softswitch/runtime/* \
-    softswitch/*/compiler/include/* lab/cables/*)
+    softswitch/*/compiler/include/* lab/cables/* lab/simulator/* lab/wiresum_lab/*/*.cpp \
+    lab/wiresum_lab/sim/native/*.hpp)
 ENGINE_INCLUDES := $(addprefix -I,$(wildcard hostlib/engine/*/))
 NS3 := ns3/simulator.h:libns3-dev
 
@@ -110,10 +111,8 @@ lint-python: setup
 lint-cpp: setup
 	@scripts/system-packages clang-tidy $(NS3)
 	printf '%s\n' $(filter %.cpp,$(NATIVE)) | xargs -P "$$(nproc)" -n 1 clang-tidy -p build --quiet
-	clang-tidy --quiet lab/wiresum_lab/*/*.cpp benchmarks/native/*.cpp -- -std=c++17 -Wall -Wextra -Werror
-	printf '%s\n' lab/wiresum_lab/sim/native/*.cpp | xargs -P "$$(nproc)" -I FILE \
-	    clang-tidy --quiet FILE -- -std=c++17 -Wall -Wextra -Werror \
-	    $(ENGINE_INCLUDES) -Isoftswitch/wiresum_softswitch/compiler/include
+	clang-tidy --quiet lab/wiresum_lab/sim/native/*.cpp benchmarks/native/*.cpp -- \
+	    -std=c++17 -Wall -Wextra -Werror
 
 # Needs p4c.
 p4:

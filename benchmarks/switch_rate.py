@@ -20,11 +20,11 @@ from wiresum.wire import MAX_WORDS, WORD_BYTES, Block, Kind
 from wiresum_controller.client import SwitchClient
 from wiresum_controller.program import installation
 from wiresum_controller.routes import Policy, plan
-from wiresum_lab.compiling import shared_library
 from wiresum_lab.emulator import network, sandbox
 from wiresum_lab.emulator.registry import Home
 from wiresum_lab.emulator.switches import start_switch
 from wiresum_lab.model.options import BMV2
+from wiresum_softswitch.compiler.cache import shared_library
 from wiresum_topologies.graph import ROUTER_MAC
 from wiresum_topologies.shapes import leaf_spine
 
@@ -46,6 +46,12 @@ def frame(kind: Kind, *ranks: int) -> bytes:
     return bytes(Ether(src=ROUTER_MAC, dst=ROUTER_MAC) / addresses / UDP() / block)
 
 
+def native(name: str) -> ctypes.CDLL:
+    source, flags = (NATIVE / f"{name}.cpp").read_text, ["-O3", f"-I{NATIVE}"]
+    inputs: list[str | Path] = [name, *sorted(NATIVE.iterdir())]
+    return ctypes.CDLL(str(shared_library("benchmarks", source, flags, inputs)))
+
+
 def strings(values: Sequence[bytes]) -> ctypes.Array[ctypes.c_char_p]:
     return (ctypes.c_char_p * len(values))(*values)
 
@@ -57,7 +63,7 @@ def ends(prefix: str) -> ctypes.Array[ctypes.c_char_p]:
 @contextlib.contextmanager
 def running(target: str, home: Home) -> Iterator[None]:
     if target == "loop":
-        forward = ctypes.CDLL(str(shared_library(NATIVE / "forward.cpp", home.path))).forward
+        forward = native("forward").forward
         (thread := threading.Thread(target=forward, args=(ends("leaf"), 500))).start()
         yield
         thread.join()
@@ -79,7 +85,7 @@ def main() -> None:
     network.shell([network.NO_IPV6])
     for neighbour in NEIGHBOURS:
         network.add_cable(f"leaf-{neighbour}", f"load-{neighbour}")
-    load = ctypes.CDLL(str(shared_library(NATIVE / "load.cpp", home.path))).load
+    load = native("load").load
     frames = [frame(Kind.CONTRIBUTION, 0), frame(Kind.CONTRIBUTION, 1), frame(Kind.RESULT, 0, 1)]
     given = ends("load"), strings(frames), ctypes.c_size_t(len(frames[0]))
 

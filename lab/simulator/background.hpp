@@ -1,11 +1,11 @@
-// Other traffic.
+// Background traffic, which competes with the ranks' for the links.
 #pragma once
 
 #include "transport.hpp"
 
 namespace sim {
 
-// Over UDP, at a steady rate. It gives way to nothing.
+// It sends at a steady rate, with no congestion control.
 class UdpFlow : public Sink {
  public:
   struct Settings {
@@ -17,7 +17,7 @@ class UdpFlow : public Sink {
 
   UdpFlow(Nic& nic, uint16_t port, Settings settings, Random& random)
       : nic_(nic), port_(port), settings_(std::move(settings)), random_(random) {
-    // Or all would change their destinations at the same moment.
+    // The first burst is cut short, or all flows would change destinations at the same moment.
     left_ = 1 + random() % settings_.burst;
     draw_destination();
     at(now() + Time(random() % interval().count()), [this] { send(); });
@@ -54,7 +54,8 @@ class UdpFlow : public Sink {
   uint64_t received_ = 0;
 };
 
-// Over the transport: one message after the other, each to a destination drawn anew.
+// It sends one message after the other, each to a destination drawn anew. With only one
+// destination, the first message never ends.
 class TcpFlow {
  public:
   TcpFlow(Transport::End source, std::vector<Transport::End> destinations, size_t size,
@@ -85,7 +86,7 @@ class TcpFlow {
   Transport::End source_;
   std::vector<Transport::End> destinations_;
   size_t size_;
-  const TransportSettings& settings_;
+  TransportSettings settings_;
   Random& random_;
   std::map<size_t, Transport> transports_;
 };

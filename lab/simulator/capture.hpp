@@ -30,7 +30,7 @@ class Capture {
   void write() {
     std::ofstream file(path_, std::ios::binary | std::ios::app);
     if (!(file << unwritten_ << std::flush)) {
-      throw std::system_error(errno, std::generic_category(), "cannot write " + path_);
+      throw Error("cannot write " + path_ + ": " + std::generic_category().message(errno));
     }
     unwritten_.clear();
   }

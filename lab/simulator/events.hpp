@@ -1,42 +1,34 @@
 // Simulated time, on ns-3's event core.
 #pragma once
 
-#include <ns3/simulator.h>
-
-#include <random>
+#include <stdexcept>
 
 #include "bytes.hpp"
+#include "event_core.hpp"
+#include "impairments.hpp"
 
 namespace sim {
 
+using cables::fraction;
+using cables::Random;  // all chance comes from one of these, so that a seed fixes a run
 using wiresum::Bytes;
 using wiresum::kNever;
 using wiresum::Time;
 
-// All chance comes from one of these, so that a seed fixes a run.
-using Random = std::mt19937_64;
+// What the machine does to a run, such as a full disk. The user is told in one line.
+struct Error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
-inline double fraction(Random& random) { return double(random() >> 11) * 0x1p-53; }
+inline EventCore* event_core = nullptr;  // of the simulation that is open
 
-inline Time now() { return Time(ns3::Simulator::Now().GetTimeStep()); }
-
-// Events at the same time run in the order in which they were scheduled.
-template <typename Action>
-void at(Time when, Action action) {
-  class Event : public ns3::EventImpl {
-   public:
-    explicit Event(Action given) : action_(std::move(given)) {}
-
-   private:
-    void Notify() override { action_(); }
-    Action action_;
-  };
-  const Time delay = std::max(when - now(), Time::zero());
-  ns3::Simulator::Schedule(ns3::TimeStep(delay.count()),
-                           ns3::Ptr<ns3::EventImpl>(new Event(std::move(action)), false));
+inline Time now() { return event_core->now; }
+inline void at(Time when, EventCore::Action action) {
+  event_core->schedule(when, std::move(action));
 }
 
-// Wakes its owner at the earliest time asked for. Each waking must ask anew.
+// Wakes its owner at the earliest time that was set. Later ones are forgotten, so the owner sets
+// the timer again each time that it wakes.
 template <typename Owner, void (Owner::*Wake)()>
 class Timer {
  public:

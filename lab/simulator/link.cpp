@@ -2,6 +2,11 @@
 
 namespace sim {
 
+Link::Link(Node& to, uint32_t port, Shape given, bool ns3_devices, Random& random)
+    : shape(given), to_(to), port_(port), random_(random) {
+  if (ns3_devices) ns3_send_ = event_core->point_to_point(given.delay, [this] { arrive(); });
+}
+
 void Link::send(Packet packet) {
   const Time start = std::max(idle_at_, now());
   if (start - now() + duration(packet.size) > duration(shape.buffer)) {
@@ -12,48 +17,29 @@ void Link::send(Packet packet) {
   ++packets;
   bytes += packet.size;
   if (capture) capture->add(start, packet.frame, packet.size);
-  dispatch(std::move(packet));
-}
 
-// Only a link's next arrival is an event. So there are thousands of those, not millions.
-void Link::dispatch(Packet packet) {
   Time arrival = idle_at_ + shape.delay;
   if (shape.jitter > Time::zero()) arrival += Time(random_() % shape.jitter.count());
+  if (ns3_send_) ns3_send_(packet.size, shape.rate);
   in_flight_.emplace_back(arrival, std::move(packet));
   if (in_flight_.size() == 1) await_next();
 }
 
+// Only a link's next arrival is an event, so the event queue holds thousands, not millions.
 void Link::await_next() {
-  at(in_flight_.front().first, [this] {
-    Packet packet = std::move(in_flight_.front().second);
-    in_flight_.pop_front();
-    if (!in_flight_.empty()) await_next();
-    deliver(std::move(packet));
-  });
+  if (!ns3_send_) at(in_flight_.front().first, [this] { arrive(); });
 }
 
-void Link::deliver(Packet packet) {
-  std::chrono::duration<double, std::nano> hold{};
-  int copies = 1;
-  for (const auto& [handle, effect] : effects) {
-    if (fraction(random_) >= effect->chance) continue;
-    ++effect->touched;
-    switch (effect->impairment) {
-      case Impairment::kNone: break;
-      case Impairment::kLose: return;
-      case Impairment::kDuplicate: ++copies; break;
-      case Impairment::kDelay: hold += effect->hold; break;
-      case Impairment::kReorder: hold += effect->hold * (0.2 + 0.8 * fraction(random_)); break;
-      case Impairment::kCorrupt:
-        const size_t place = random_() % packet.size;
-        if (place < packet.frame.size()) packet.frame[place] ^= 1U << random_() % 8;
-        packet.corrupted = true;
-        break;
-    }
-  }
-  if (copies == 1 && hold == Time::zero()) return to_.receive(port_, std::move(packet));
-  for (; copies > 0; --copies) {
-    at(now() + std::chrono::round<Time>(hold), [this, packet] { to_.receive(port_, packet); });
+void Link::arrive() {
+  Packet packet = std::move(in_flight_.front().second);
+  in_flight_.pop_front();
+  if (!in_flight_.empty()) await_next();
+
+  const cables::Fate fate = cables::impair(effects, packet.frame, packet.size, random_);
+  packet.corrupted |= fate.corrupted;
+  if (fate.copies == 1 && fate.hold == Time::zero()) return to_.receive(port_, std::move(packet));
+  for (int copy = 0; copy < fate.copies; ++copy) {
+    at(now() + std::chrono::round<Time>(fate.hold), [this, packet] { to_.receive(port_, packet); });
   }
 }
 

@@ -2,16 +2,17 @@
 #pragma once
 
 #include <deque>
-#include <map>
-#include <memory>
+#include <optional>
 
 #include "capture.hpp"
 
 namespace sim {
 
+class Link;
 struct Packet;
 
-// Takes packets whose payload no switch reads, and which therefore carry only headers.
+// The receiver of TCP or of other traffic. No switch reads the payload of those packets, so they
+// carry only their headers, and a pointer to their sink.
 class Sink {
  public:
   virtual ~Sink() = default;
@@ -22,7 +23,7 @@ struct Packet {
   Bytes frame;
   size_t size = 0;  // on the wire
   Sink* sink = nullptr;
-  bool corrupted = false;  // the sink's checksum would tell
+  bool corrupted = false;  // the receiver's checksum would fail
 
   // Of the transport:
   bool is_ack = false;
@@ -36,15 +37,9 @@ class Node {
  public:
   virtual ~Node() = default;
   virtual void receive(uint32_t port, Packet packet) = 0;
-};
 
-enum class Impairment : uint8_t { kNone, kLose, kDuplicate, kDelay, kReorder, kCorrupt };
-
-struct Effect {
-  Impairment impairment;
-  double chance;
-  Time hold;
-  uint64_t touched = 0;  // packets
+  // Takes the link that leaves by this port.
+  virtual void attach(uint32_t port, Link& link) = 0;
 };
 
 class Link {
@@ -56,38 +51,31 @@ class Link {
     Time jitter;    // the most that is added to the delay; packets keep their order
   };
 
-  Link(Node& to, uint32_t port, Shape given, Random& random)
-      : shape(given), to_(to), port_(port), random_(random) {}
-  virtual ~Link() = default;
+  // With `ns3_devices`, a pair of ns-3's point-to-point devices times the packets, to check ours.
+  Link(Node& to, uint32_t port, Shape given, bool ns3_devices, Random& random);
 
   void send(Packet packet);
 
-  Time duration(size_t bytes) const { return Time(bytes * 8'000'000'000 / shape.rate); }
+  Time duration(size_t size) const { return Time(size * 8'000'000'000 / shape.rate); }
   Time idle_at() const { return idle_at_; }
 
   Shape shape;
-  std::map<uint64_t, Effect*> effects;
-  std::unique_ptr<Capture> capture;
+  cables::Effects effects;
+  std::optional<Capture> capture;
   uint64_t packets = 0;
   uint64_t bytes = 0;
   uint64_t drops = 0;
 
- protected:
-  // Sees to it that the packet, which the queue has taken, is delivered when it gets there.
-  virtual void dispatch(Packet packet);
-  void deliver(Packet packet);
-
  private:
   void await_next();
+  void arrive();
 
   Node& to_;
   uint32_t port_;
   Random& random_;
   Time idle_at_{};
-  std::deque<std::pair<Time, Packet>> in_flight_;  // with their arrivals
+  std::deque<std::pair<Time, Packet>> in_flight_;  // with their arrival times
+  EventCore::Sender ns3_send_;
 };
-
-// The same, but timed by a pair of ns-3's own point-to-point devices. It checks ours.
-std::unique_ptr<Link> stock_link(Node& to, uint32_t port, Link::Shape shape, Random& random);
 
 }  // namespace sim

@@ -1,315 +1,171 @@
-// The simulator. It builds what its commands say, and runs until it is told to stop. All that is
-// decided rarely, from tables and schedules to faults, is decided in Python.
-#include <dlfcn.h>
-#include <ns3/object-factory.h>
-#include <sys/mman.h>
-
-#include <iostream>
+// wiresum_lab._simulator. Python builds the fabric from these parts, and decides all that is rare:
+// tables, schedules and faults. A rank's Core, its calls and a switch's Pipeline are the very
+// objects that a worker and the embedded switch make. Times are whole nanoseconds.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "background.hpp"
-#include "decoding.hpp"
 #include "rank.hpp"
+#include "simulation.hpp"
 #include "switch.hpp"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+template <>
+struct nb::detail::type_caster<sim::Time> {
+  NB_TYPE_CASTER(sim::Time, const_name("int"))
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    int64_t nanoseconds = 0;
+    const bool fits = try_cast(source, nanoseconds);
+    value = sim::Time(nanoseconds);
+    return fits;
+  }
+  static handle from_cpp(sim::Time time, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    return PyLong_FromLongLong(time.count());
+  }
+};
 
 namespace sim {
 namespace {
 
-using namespace words;
+// The simulation owns what it returns.
+constexpr auto kPart = nb::rv_policy::reference_internal;
 
-// Each kind of thing is numbered in the order in which it is added. Nodes are NICs, then switches.
-class World {
- public:
-  World();
-  void obey();
+Bytes to_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.c_str() + bytes.size()}; }
 
- private:
-  void add_nic() { nics_.emplace_back(address(), random_); }
-  void add_switch() { switches_.emplace_back(factory_, clock_); }
-  void add_link();
-  void add_communicator();
-  void add_rank();
-  void add_blast();
-  void add_stream();
-
-  void set_table();
-  void set_replication();
-  void read_counters();
-  void packet_out();
-  void power();
-  void clock();
-
-  void call();
-  void start();
-  void pause();
-  void kill() { rank().kill(); }
-  void report();
-
-  void impair();
-  void lift();
-  void set_rate();
-  void capture();
-  void write_captures();
-  void read_links();
-  void read_background();
-  void run();
-
-  Switch& a_switch() { return switches_.at(number()); }
-  Rank& rank();
-
-  Random random_{number()};
-  bool stock_links_ = number() != 0;
-  Switch::Clock clock_{address(), bytes(), words::time()};
-  TransportSettings transport_{number(), number(), words::time()};
-  TransportSettings others_transport_{number(), transport_.window, transport_.least_timeout};
-  Communicator::Memory memory_{number(), words::time()};
-  Nic::Noise noise_{real(), words::time()};
-  softswitch::DeviceFactory factory_ = nullptr;
-  uint8_t* buffers_ = nullptr;
-
-  std::deque<Nic> nics_;
-  std::deque<Switch> switches_;
-  std::vector<std::unique_ptr<Link>> links_;
-  std::deque<Communicator> communicators_;
-  std::map<const Rank*, wiresum::Collective> calls_;
-  std::deque<UdpFlow> blasts_;
-  std::deque<TcpFlow> streams_;
-  std::vector<std::function<uint64_t()>> background_;  // the bytes that each flow has delivered
-  std::map<uint64_t, Effect> effects_;
-  uint64_t runs_ = 0;
-};
-
-World::World() {
-  const std::string path = text();
-  void* library = dlopen(path.c_str(), RTLD_NOW);
-  void* factory = library != nullptr ? dlsym(library, softswitch::kDeviceFactory) : nullptr;
-  if (factory == nullptr) throw std::runtime_error("cannot load the program " + path);
-  factory_ = reinterpret_cast<softswitch::DeviceFactory>(factory);
-
-  const int file = integer();
-  void* memory = mmap(nullptr, number(), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  if (memory == MAP_FAILED) throw std::runtime_error("cannot map the ranks' buffers");
-  buffers_ = static_cast<uint8_t*>(memory);
+void raise_if_interrupted() {
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-void World::obey() {
-  static const std::map<std::string, void (World::*)()> commands{
-      {"add_nic", &World::add_nic},
-      {"add_switch", &World::add_switch},
-      {"add_link", &World::add_link},
-      {"add_communicator", &World::add_communicator},
-      {"add_rank", &World::add_rank},
-      {"add_blast", &World::add_blast},
-      {"add_stream", &World::add_stream},
-      {"set_table", &World::set_table},
-      {"set_replication", &World::set_replication},
-      {"read_counters", &World::read_counters},
-      {"packet_out", &World::packet_out},
-      {"power", &World::power},
-      {"clock", &World::clock},
-      {"call", &World::call},
-      {"start", &World::start},
-      {"pause", &World::pause},
-      {"kill", &World::kill},
-      {"report", &World::report},
-      {"impair", &World::impair},
-      {"lift", &World::lift},
-      {"set_rate", &World::set_rate},
-      {"capture", &World::capture},
-      {"write_captures", &World::write_captures},
-      {"read_links", &World::read_links},
-      {"read_background", &World::read_background},
-      {"run", &World::run},
-  };
-  (this->*commands.at(text()))();
-  std::fflush(stdout);
+void bind_links(nb::module_& module, nb::class_<Simulation>& simulation) {
+  nb::class_<cables::Effect>(module, "Effect").def_ro("touched", &cables::Effect::touched);
+  nb::class_<Link>(module, "Link")
+      .def_ro("packets", &Link::packets)
+      .def_ro("bytes", &Link::bytes)
+      .def_ro("drops", &Link::drops)
+      .def("set_rate", [](Link& link, uint64_t rate) { link.shape.rate = rate; })
+      .def("apply", [](Link& link, int handle, cables::Effect& e) { link.effects[handle] = &e; })
+      .def("lift", [](Link& link, int handle) { link.effects.erase(handle); })
+      .def("capture", [](Link& link, const std::filesystem::path& path, size_t kept,
+                         double slowdown) { link.capture.emplace(path, kept, slowdown); })
+      .def("write_capture", [](Link& link) { link.capture.value().write(); });
+  simulation.def(
+      "add_link",
+      [](Simulation& self, Node& to, uint32_t port, uint64_t rate, Time delay, size_t buffer,
+         Time jitter, bool ns3_devices) -> Link& {
+        return self.add<Link>(to, port, Link::Shape{rate, delay, buffer, jitter}, ns3_devices,
+                              self.random);
+      },
+      kPart, "to"_a, "port"_a, "rate"_a, "delay"_a, "buffer"_a, "jitter"_a, "ns3_devices"_a);
+  simulation.def(
+      "add_effect",
+      [](Simulation & self, cables::Impairment impairment, double chance, Time hold) -> auto& {
+        return self.add<cables::Effect>(cables::Effect{impairment, chance, hold});
+      },
+      kPart, "impairment"_a, "chance"_a, "hold"_a);
 }
 
-// A switch's links are added in the order of its ports.
-void World::add_link() {
-  const size_t from = number();
-  const size_t to = number();
-  Node& node = to < nics_.size() ? static_cast<Node&>(nics_[to]) : switches_.at(to - nics_.size());
-  const uint32_t port = address();
-  const Link::Shape shape{number(), words::time(), number(), words::time()};
-  Link* link = links_
-                   .emplace_back(stock_links_ ? stock_link(node, port, shape, random_)
-                                              : std::make_unique<Link>(node, port, shape, random_))
-                   .get();
-  if (from < nics_.size()) {
-    nics_[from].link = link;
-  } else {
-    switches_.at(from - nics_.size()).ports.push_back(link);
-  }
+void bind_nodes(nb::module_& module, nb::class_<Simulation>& simulation) {
+  nb::class_<Node>(module, "Node").def("attach", &Node::attach);
+  nb::class_<Nic, Node>(module, "Nic").def("set_noise", &Nic::set_noise, "chance"_a, "delay"_a);
+  nb::class_<Switch, Node>(module, "Switch")
+      .def_rw("pipeline", &Switch::pipeline, nb::arg().none())
+      .def_rw("ticking", &Switch::ticking)
+      .def("packet_out", [](Switch& self, uint32_t port, const nb::bytes& frame) {
+        nb::list answers;
+        for (const Bytes& answer : self.packet_out(port, to_bytes(frame))) {
+          answers.append(nb::bytes(answer.data(), answer.size()));
+        }
+        return answers;
+      });
+  simulation.def(
+      "add_nic",
+      [](Simulation& self, uint32_t address) -> Nic& {
+        return self.add<Nic>(address, self.random);
+      },
+      kPart);
+  simulation.def(
+      "add_switch",
+      [](Simulation& self, uint32_t port, const nb::bytes& frame, Time period) -> Switch& {
+        return self.add<Switch>(Switch::Clock{port, to_bytes(frame), period});
+      },
+      kPart, "clock_port"_a, "clock_frame"_a, "clock_period"_a);
 }
 
-void World::add_communicator() {
-  communicators_.push_back({transport_, memory_, [] { ns3::Simulator::Stop(); }, {}});
+void bind_flows(nb::module_& module, nb::class_<Simulation>& simulation) {
+  nb::class_<TransportSettings>(module, "TransportSettings")
+      .def(nb::init<size_t, size_t, Time>(), "segment"_a, "window"_a, "least_timeout"_a);
+  nb::class_<UdpFlow>(module, "UdpFlow").def("received", &UdpFlow::received);
+  nb::class_<TcpFlow>(module, "TcpFlow").def("received", &TcpFlow::received);
+  simulation.def(
+      "add_udp_flow",
+      [](Simulation& self, Nic& source, uint16_t port, std::vector<uint32_t> addresses,
+         uint64_t rate, size_t payload, size_t burst) -> UdpFlow& {
+        UdpFlow::Settings settings{std::move(addresses), rate, payload, burst};
+        return self.add<UdpFlow>(source, port, std::move(settings), self.random);
+      },
+      kPart, "source"_a, "port"_a, "addresses"_a, "rate"_a, "payload"_a, "burst"_a);
+  simulation.def(
+      "add_tcp_flow",
+      [](Simulation& self, Nic& source, uint16_t port, const std::vector<uint32_t>& addresses,
+         const std::vector<Nic*>& nics, size_t message,
+         const TransportSettings& transport) -> TcpFlow& {
+        std::vector<Transport::End> ends;
+        ends.reserve(nics.size());
+        for (Nic* nic : nics) ends.push_back({*nic, {addresses.at(ends.size()), port}});
+        const Transport::End from{source, {source.ip, port}};
+        return self.add<TcpFlow>(from, std::move(ends), message, transport, self.random);
+      },
+      kPart, "source"_a, "port"_a, "addresses"_a, "nics"_a, "message"_a, "transport"_a);
 }
 
-// To the latest communicator.
-void World::add_rank() {
-  const int size = integer();
-  const Rank::Endpoint endpoint{nics_.at(number()), number(), uint16_t(number()),
-                                uint16_t(number())};
-  const Time timeout = words::time();
-  endpoint.nic.noise = noise_;
-  communicators_.back().ranks.push_back(
-      std::make_unique<Rank>(communicators_.back(), size, endpoint, timeout, job()));
-}
-
-void World::add_blast() {
-  Nic& nic = nics_.at(number());
-  const auto port = uint16_t(number());
-  UdpFlow::Settings settings{activate(address), number(), number(), number()};
-  const UdpFlow& blast = blasts_.emplace_back(nic, port, std::move(settings), random_);
-  background_.emplace_back([&blast] { return blast.received(); });
-}
-
-void World::add_stream() {
-  const auto end = [&] {
-    return Transport::End{nics_.at(number()), {address(), uint16_t(number())}};
-  };
-  const Transport::End from = end();
-  std::vector<Transport::End> destinations = activate(end);
-  const TcpFlow& stream =
-      streams_.emplace_back(from, std::move(destinations), number(), others_transport_, random_);
-  background_.emplace_back([&stream] { return stream.received(); });
-}
-
-void World::set_table() {
-  softswitch::Device& device = a_switch().device();
-  softswitch::Table& table = device.tables.at(integer());
-  const std::vector<softswitch::TableEntry> entries = activate(table_entry);
-  table.assign(entries, action_call());
-}
-
-void World::set_replication() {
-  softswitch::Device& device = a_switch().device();
-  device.groups = replication();
-  device.sessions = replication();
-}
-
-void World::read_counters() {
-  for (const auto& [id, cells] : a_switch().device().counters) {
-    for (const softswitch::Count& cell : cells) put(cell.packets);
-  }
-}
-
-void World::packet_out() {
-  Switch& target = a_switch();
-  const uint32_t port = address();
-  Bytes frame = bytes();
-  const size_t size = frame.size();
-  target.receive(port, {std::move(frame), size});
-  put(target.to_controller.size());
-  for (const Bytes& answer : std::exchange(target.to_controller, {})) put_bytes(answer);
-}
-
-void World::power() {
-  Switch& target = a_switch();
-  target.power(number() != 0);
-}
-
-void World::clock() {
-  Switch& target = a_switch();
-  target.ticking = number() != 0;
-}
-
-Rank& World::rank() {
-  const Communicator& communicator = communicators_.at(number());
-  return *communicator.ranks.at(number());
-}
-
-void World::call() {
-  const Rank& caller = rank();
-  calls_.insert_or_assign(&caller, collective(buffers_));
-}
-
-void World::start() {
-  for (const auto& each : communicators_.at(number()).ranks) each->call(calls_.at(each.get()));
-}
-
-void World::pause() {
-  Rank& target = rank();
-  target.pause(number() != 0);
-}
-
-void World::report() {
-  Rank& target = rank();
-  const wiresum::Counters& c = target.counters();
-  for (const Time time : {target.first_block, target.ended}) put(time);
-  for (const uint64_t count :
-       {c.blocks, c.repairs, c.requests, c.queries, c.collisions, c.restorations, c.discarded}) {
-    put(count);
-  }
-  put(uint64_t(target.outcome.status));
-  put(target.outcome.ranks.size());
-  for (const int other : target.outcome.ranks) put(uint64_t(other));
-  put(target.outcome.notes.size());
-  for (const std::string& note : target.outcome.notes) put_bytes(note);
-}
-
-void World::impair() {
-  const uint64_t handle = number();
-  Effect& effect = effects_[handle] = {Impairment(number()), real(), words::time()};
-  for (const uint64_t link : activate(number)) links_.at(link)->effects[handle] = &effect;
-}
-
-void World::lift() {
-  const uint64_t handle = number();
-  for (const auto& link : links_) link->effects.erase(handle);
-  put(effects_.at(handle).touched);
-}
-
-void World::set_rate() {
-  Link& link = *links_.at(number());
-  link.shape.rate = number();
-}
-
-void World::capture() {
-  Link& link = *links_.at(number());
-  link.capture = std::make_unique<Capture>(Capture{text(), number(), real()});
-}
-
-void World::write_captures() {
-  for (const auto& link : links_) link->capture->write();
-  put(links_.size());
-}
-
-void World::read_links() {
-  for (const auto& link : links_) {
-    for (const uint64_t count : {link->packets, link->bytes, link->drops}) put(count);
-  }
-}
-
-void World::read_background() {
-  for (const auto& received : background_) put(received());
-}
-
-// Until the given time, or until a communicator has finished its call.
-void World::run() {
-  at(words::time(), [this, run = ++runs_] {
-    if (run == runs_) ns3::Simulator::Stop();
-  });
-  ns3::Simulator::Run();
-  put(now());
-  for (const Communicator& communicator : communicators_) put(communicator.busy);
+void bind_ranks(nb::module_& module, nb::class_<Simulation>& simulation) {
+  nb::class_<Communicator>(module, "Communicator").def_ro("busy", &Communicator::busy);
+  nb::class_<Rank>(module, "Rank")
+      .def("call", &Rank::call)
+      .def("pause", &Rank::pause)
+      .def("kill", &Rank::kill)
+      .def_ro("outcome", &Rank::outcome, nb::rv_policy::copy)
+      .def_ro("first_block", &Rank::first_block)
+      .def_ro("ended", &Rank::ended);
+  simulation.def(
+      "add_communicator",
+      [](Simulation & self, const TransportSettings& transport, uint64_t rate,
+         Time delay) -> auto& {
+        return self.add<Communicator>(Communicator{transport, {rate, delay}, {}});
+      },
+      kPart, "transport"_a, "memory_rate"_a, "memory_delay"_a);
+  simulation.def(
+      "add_rank",
+      [](Simulation& self, Communicator& communicator, std::shared_ptr<wiresum::Core> core,
+         Nic& nic, size_t host, uint16_t udp_port, uint16_t tcp_port, size_t most_queued) -> Rank& {
+        const Rank::Endpoint endpoint{nic, host, udp_port, tcp_port};
+        return self.add<Rank>(communicator, std::move(core), endpoint, most_queued);
+      },
+      kPart, "communicator"_a, "core"_a, "nic"_a, "host"_a, "udp_port"_a, "tcp_port"_a,
+      "most_queued"_a);
 }
 
 }  // namespace
 }  // namespace sim
 
-int main() {
-  try {
-    ns3::Simulator::SetScheduler(ns3::ObjectFactory("ns3::PriorityQueueScheduler"));
-    sim::World world;
-    try {
-      for (;;) world.obey();
-    } catch (const sim::words::Ended&) {
-      std::_Exit(0);  // rather than free millions of packets one by one
-    }
-  } catch (const std::exception& error) {
-    std::cerr << error.what() << '\n';
-  }
-  return 1;
+// NOLINTNEXTLINE(performance-unnecessary-value-param): nanobind's macro fixes the signature
+NB_MODULE(_simulator, module) {
+  using namespace sim;
+  const nb::exception<Error> error(module, "SimulatorError");
+  nb::class_<Simulation> simulation(module, "Simulation");
+  simulation.def(nb::init<const std::filesystem::path&, uint64_t>(), "library"_a, "seed"_a)
+      .def(
+          "run", [](Simulation& self, Time until) { return self.run(until, raise_if_interrupted); },
+          nb::call_guard<nb::gil_scoped_release>())
+      .def("close", &Simulation::close);
+  bind_nodes(module, simulation);
+  bind_links(module, simulation);
+  bind_flows(module, simulation);
+  bind_ranks(module, simulation);
 }

@@ -45,8 +45,9 @@ void Nic::receive(uint32_t /*port*/, Packet packet) {
 }
 
 void Nic::send(Packet packet) {
-  if (noise.chance == 0 || fraction(random_) >= noise.chance) return link->send(std::move(packet));
-  at(now() + noise.delay, [this, packet = std::move(packet)] { link->send(packet); });
+  if (noise_.chance == 0 || fraction(random_) >= noise_.chance)
+    return link->send(std::move(packet));
+  at(now() + noise_.delay, [this, packet = std::move(packet)] { link->send(packet); });
 }
 
 void Nic::activate(Source& source) {
@@ -55,7 +56,7 @@ void Nic::activate(Source& source) {
   timer_.set(now());
 }
 
-// As under Linux, each source may have two packets in the queue, however long that is.
+// As with Linux's TCP small queues, a source has at most two packets in the link's queue.
 void Nic::serve_sources() {
   Time next = kNever;
   for (size_t left = sources_.size(); left > 0; --left) {

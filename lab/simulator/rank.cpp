@@ -6,18 +6,18 @@ namespace sim {
 
 using wiresum::Frame;
 
-Rank::Rank(Communicator& communicator, int size, Endpoint endpoint, Time timeout,
-           std::optional<wiresum::Job> job)
+Rank::Rank(Communicator& communicator, std::shared_ptr<wiresum::Core> core, Endpoint endpoint,
+           size_t most_queued)
     : communicator_(communicator),
       rank_(int(communicator.ranks.size())),
       endpoint_(endpoint),
-      most_queued_(job ? job->most_queued : 0),
-      core_(rank_, size, timeout, std::move(job)) {
-  if (endpoint.udp_port == 0) return;
+      most_queued_(most_queued),
+      core_(std::move(core)) {
+  communicator.ranks.push_back(this);
   endpoint.nic.listeners[endpoint.udp_port] = [this](const uint8_t* datagram, size_t length) {
     if (dead_) return;
     if (pauses_ > 0) return void(unread_datagrams_.emplace_back(datagram, datagram + length));
-    core_.receive(datagram, length, now());
+    core_->receive(datagram, length, now());
     advance();
   };
 }
@@ -27,16 +27,16 @@ void Rank::call(wiresum::Collective collective) {
   in_call_ = true;
   ++communicator_.busy;
   if (dead_) return finish({wiresum::Status::kPeerLost, {rank_}, {"it was killed"}});
-  core_.submit(0, std::move(collective), now());
+  core_->submit(0, std::move(collective), now());
   timer_.set(now());
 }
 
 void Rank::pause(bool paused) {
   pauses_ += paused ? 1 : -1;
   if (pauses_ > 0) return;
-  for (Frame& frame : std::exchange(unread_frames_, {})) core_.receive(std::move(frame), now());
+  for (Frame& frame : std::exchange(unread_frames_, {})) core_->receive(std::move(frame), now());
   for (const Bytes& datagram : std::exchange(unread_datagrams_, {})) {
-    core_.receive(datagram.data(), datagram.size(), now());
+    core_->receive(datagram.data(), datagram.size(), now());
   }
   advance();
 }
@@ -44,8 +44,8 @@ void Rank::pause(bool paused) {
 void Rank::kill() {
   dead_ = true;
   if (in_call_) finish({wiresum::Status::kPeerLost, {rank_}, {"it was killed"}});
-  for (const auto& peer : communicator_.ranks) {
-    peer->core_.disconnected(rank_, now());
+  for (Rank* peer : communicator_.ranks) {
+    peer->core_->disconnected(rank_, now());
     peer->advance();
   }
 }
@@ -53,20 +53,20 @@ void Rank::kill() {
 void Rank::advance() {
   if (dead_ || pauses_ > 0) return;
   do {
-    core_.advance(now());
-    for (auto& frames = core_.frames(); !frames.empty(); frames.pop_front()) {
+    core_->advance(now());
+    for (auto& frames = core_->frames(); !frames.empty(); frames.pop_front()) {
       send(std::move(frames.front()));
     }
     send_datagrams();
-  } while (core_.send_more());
-  for (auto& [ticket, result] : std::exchange(core_.outcomes(), {})) finish(std::move(result));
-  timer_.set(std::max(core_.deadline(), now() + Time(1)));
+  } while (core_->send_more());
+  for (auto& [ticket, result] : std::exchange(core_->outcomes(), {})) finish(std::move(result));
+  timer_.set(std::max(core_->deadline(), now() + Time(1)));
 }
 
 // As under Linux, a socket that is full wakes its owner once half of that has left.
 void Rank::send_datagrams() {
   while (!leaving_.empty() && leaving_.front() <= now()) leaving_.pop_front();
-  for (auto& datagrams = core_.datagrams(); !datagrams.empty(); datagrams.pop_front()) {
+  for (auto& datagrams = core_->datagrams(); !datagrams.empty(); datagrams.pop_front()) {
     if (leaving_.size() >= most_queued_) return timer_.set(leaving_[leaving_.size() / 2]);
     const auto& [address, bytes] = datagrams.front();
     const size_t size = kUdpHeaders + bytes.size();
@@ -105,7 +105,7 @@ void Rank::send(Frame frame) {
 void Rank::take(Frame frame) {
   if (dead_) return;
   if (pauses_ > 0) return unread_frames_.push_back(std::move(frame));
-  core_.receive(std::move(frame), now());
+  core_->receive(std::move(frame), now());
   advance();
 }
 
@@ -113,7 +113,7 @@ void Rank::finish(wiresum::Outcome result) {
   outcome = std::move(result);
   ended = now();
   in_call_ = false;
-  if (--communicator_.busy == 0) communicator_.on_done();
+  if (--communicator_.busy == 0) event_core->stop();
 }
 
 }  // namespace sim

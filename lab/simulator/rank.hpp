@@ -19,9 +19,8 @@ struct Communicator {
 
   TransportSettings transport;
   Memory memory;
-  std::function<void()> on_done;
-  std::vector<std::unique_ptr<Rank>> ranks;
-  size_t busy = 0;  // ranks in a call
+  std::vector<Rank*> ranks;
+  size_t busy = 0;  // ranks in a call; the simulation stops when the last of them finishes
 };
 
 class Rank {
@@ -33,18 +32,17 @@ class Rank {
     uint16_t tcp_port;
   };
 
-  Rank(Communicator& communicator, int size, Endpoint endpoint, Time timeout,
-       std::optional<wiresum::Job> job);
+  // It becomes the communicator's next rank. `most_queued` datagrams fill its UDP socket.
+  Rank(Communicator& communicator, std::shared_ptr<wiresum::Core> core, Endpoint endpoint,
+       size_t most_queued);
 
   void call(wiresum::Collective collective);
   void pause(bool paused);
   void kill();
 
-  const wiresum::Counters& counters() { return core_.counters(); }
-
   // Of the latest call:
   wiresum::Outcome outcome;
-  Time first_block = kNever;  // when it sent one
+  Time first_block = kNever;  // when it sent its first block
   Time ended = kNever;
 
  private:
@@ -58,8 +56,8 @@ class Rank {
   int rank_;
   Endpoint endpoint_;
   size_t most_queued_;
-  std::deque<Time> leaving_;  // when each datagram before the link will have left
-  wiresum::Core core_;
+  std::deque<Time> leaving_;  // when each datagram in the link's queue will have left
+  std::shared_ptr<wiresum::Core> core_;
   std::unordered_map<int, Transport> transports_;  // by peer, from its first frame
   Time memory_idle_at_{};
   bool in_call_ = false;

@@ -1,43 +1,44 @@
 #include "switch.hpp"
 
-#include <stdexcept>
 #include <utility>
 
 namespace sim {
 
-Switch::Switch(softswitch::DeviceFactory factory, const Clock& clock)
-    : factory_(factory), clock_(clock), device_(factory()) {
-  at(now() + clock.period, [this] { tick(); });
+Switch::Switch(Clock clock) : clock_(std::move(clock)) {
+  at(now() + clock_.period, [this] { tick(); });
 }
 
-softswitch::Device& Switch::device() {
-  if (!device_) throw std::logic_error("a switch that is off cannot be asked");
-  return *device_;
+std::vector<Bytes> Switch::packet_out(uint32_t port, const Bytes& frame) {
+  process(port, frame);
+  return std::exchange(to_controller_, {});
 }
 
 void Switch::receive(uint32_t port, Packet packet) {
-  passing_ = packet.sink != nullptr ? &packet : nullptr;
+  headers_only_ = packet.sink != nullptr;
   process(port, packet.frame);
-  passing_ = nullptr;
+  headers_only_ = false;
   if (Link* exit = std::exchange(exit_, nullptr)) {
-    packet.frame.swap(spare_);
+    packet.frame.swap(headers_);
     exit->send(std::move(packet));
   }
 }
 
 void Switch::process(uint32_t port, const Bytes& frame) {
   const auto micros = std::chrono::floor<std::chrono::microseconds>(now()).count();
-  if (device_) device_->process(port, frame.data(), frame.size(), micros, *this);
+  if (!pipeline) return;
+  pipeline->with_device([&](softswitch::Device& device) {
+    device.process(port, frame.data(), frame.size(), micros, *this);
+  });
 }
 
 void Switch::emit(uint32_t port, const uint8_t* frame, size_t size) {
-  if (port >= ports.size()) {
-    to_controller.emplace_back(frame, frame + size);
-  } else if (passing_ != nullptr) {
-    spare_.assign(frame, frame + size);
-    exit_ = ports[port];
+  if (ports_.at(port) == nullptr) {
+    to_controller_.emplace_back(frame, frame + size);
+  } else if (headers_only_) {
+    headers_.assign(frame, frame + size);
+    exit_ = ports_[port];
   } else {
-    ports[port]->send({{frame, frame + size}, size});
+    ports_[port]->send({{frame, frame + size}, size});
   }
 }
 

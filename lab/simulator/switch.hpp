@@ -1,8 +1,9 @@
-// A switch: p4c's output as native code, and a packet clock beside it. It takes no time.
+// A switch: p4c's output as native code, and a generator of clock packets beside it. It takes no
+// time.
 #pragma once
 
-#include "device.hpp"
 #include "link.hpp"
+#include "pipeline.hpp"
 
 namespace sim {
 
@@ -14,16 +15,15 @@ class Switch : public Node, private softswitch::Output {
     Time period;
   };
 
-  Switch(softswitch::DeviceFactory factory, const Clock& clock);
+  explicit Switch(Clock clock);
 
   void receive(uint32_t port, Packet packet) override;
+  void attach(uint32_t port, Link& link) override { ports_.at(port) = &link; }
 
-  // Off, it loses every packet. On again, it has lost its entries and its slots.
-  void power(bool on) { device_.reset(on ? factory_() : nullptr); }
-  softswitch::Device& device();
+  // Takes a frame from the controller. Returns all that has left for the controller since the last.
+  std::vector<Bytes> packet_out(uint32_t port, const Bytes& frame);
 
-  std::vector<Link*> ports;
-  std::vector<Bytes> to_controller;  // whatever left by a port that has no link
+  std::shared_ptr<softswitch::Pipeline> pipeline;  // without one it is off, and loses every packet
   bool ticking = true;
 
  private:
@@ -31,12 +31,14 @@ class Switch : public Node, private softswitch::Output {
   void tick();
   void process(uint32_t port, const Bytes& frame);
 
-  softswitch::DeviceFactory factory_;
-  const Clock& clock_;
-  std::unique_ptr<softswitch::Device> device_;
-  Packet* passing_ = nullptr;  // the one in the pipeline, if it has only headers
-  Link* exit_ = nullptr;       // of that one
-  Bytes spare_;
+  Clock clock_;
+  std::array<Link*, 512> ports_{};    // by their numbers of nine bits
+  std::vector<Bytes> to_controller_;  // whatever left by a port that has no link
+
+  // A packet with a sink has only its headers go through the pipeline, and then takes them back.
+  bool headers_only_ = false;
+  Bytes headers_;         // as they came out
+  Link* exit_ = nullptr;  // where they came out
 };
 
 }  // namespace sim

@@ -72,7 +72,7 @@ void Transport::take_segment(const Packet& packet) {
   }
 }
 
-// A ack settles every earlier transmission: it has arrived, or else it is lost.
+// An ack settles every earlier transmission: it has arrived, or else it is lost.
 void Transport::take_ack(uint64_t serial) {
   for (; !in_flight_.empty() && in_flight_.front().serial <= serial; in_flight_.pop_front()) {
     const Segment& segment = in_flight_.front();
@@ -98,7 +98,7 @@ Time Transport::overdue_at() const {
   return last_activity_ + (settings_.least_timeout + round_trip_) * (1 << probes_);
 }
 
-// The newest segment goes again, and its ack tells of all the others.
+// A tail loss probe: the newest segment goes again, and its ack settles all the others.
 void Transport::probe() {
   if (now() < overdue_at()) return timer_.set(overdue_at());
   probes_ = std::min(probes_ + 1, kMostDoublings);

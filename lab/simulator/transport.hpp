@@ -7,9 +7,9 @@
 namespace sim {
 
 struct TransportSettings {
-  size_t segment;  // bytes of payload
-  size_t window;   // bytes unacknowledged
-  Time least_timeout;
+  size_t segment;      // bytes of payload
+  size_t window;       // bytes unacknowledged
+  Time least_timeout;  // for an ack, beyond a round trip
 };
 
 // One direction of a connection. Both ends are in this object: the packets carry only positions,
@@ -62,7 +62,7 @@ class Transport : public Sink, private Source {
   size_t unacked_ = 0;  // bytes in those two
   Time round_trip_{};
   Time last_activity_{};
-  int probes_ = 0;  // in a row
+  int probes_ = 0;  // in a row; each doubles the timeout
   Timer<Transport, &Transport::probe> timer_{*this};
 
   // At the receiver:

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -14,14 +15,17 @@ from tests.commands import wiresum
 from tests.embedded import EmbeddedSwitch, compiled
 from wiresum.wire import Kind
 from wiresum_controller.routes import Policy, plan
+from wiresum_lab import LabError
+from wiresum_lab._simulator import Simulation
 from wiresum_lab.inspect.tree import find_block
 from wiresum_lab.model.options import SIMULATED, parse_options
 from wiresum_lab.model.scenarios import checked_run
 from wiresum_lab.model.simulation import KEYS
-from wiresum_lab.sim.building import has_ns3
-from wiresum_lab.sim.running import simulate
+from wiresum_lab.sim import network
+from wiresum_lab.sim.buffers import Buffers
+from wiresum_lab.sim.building import event_core, has_ns3
+from wiresum_lab.sim.driver import simulate
 from wiresum_lab.sim.tables import Tables
-from wiresum_lab.sim.work import Work
 from wiresum_topologies.shapes import parse_topology
 
 pytestmark = pytest.mark.skipif(not has_ns3(), reason="ns-3 (libns3-dev) is not installed")
@@ -120,6 +124,37 @@ def test_jitter_delays_packets_and_keeps_their_order():
     assert sim(jitter="2ms")["jobs"][0]["repairs"] == 0
 
 
+def test_a_delay_is_exact_and_a_reordering_holds_a_packet_for_a_fifth_of_its_most_or_more():
+    """One packet goes up h1's link, and one comes down. The emulator's cables share this logic."""
+    flags = {"topology": "star:hosts=2", "algorithm": "opening"}
+    quiet, delayed = (sim("4", fault=fault, **flags)["seconds"] for fault in ([], ["delay:h1:5ms"]))
+    assert delayed - quiet == pytest.approx(2 * 5e-3)
+    most = 5 * 8298 * 8 / 100e6  # the time of five full blocks
+    for seed in range(3):
+        reordered = sim("4", fault=["reorder:h1:100%"], seed=seed, **flags)["seconds"]
+        assert 2 * most / 5 < reordered - quiet < 2 * most
+
+
+def test_an_interrupt_stops_a_run_and_another_can_begin():
+    simulation = Simulation(event_core(), 0)
+    simulation.add_switch(clock_port=0, clock_frame=b"", clock_period=1)
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+            simulation.run(2**62)  # it would never end
+    finally:
+        signal.signal(signal.SIGVTALRM, previous)
+        simulation.close()
+    assert sim("4")["seconds"] > 0
+
+
+def test_a_capture_that_cannot_be_written_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(network, "write_file", lambda path, header: path.symlink_to("/dev/full"))
+    with pytest.raises(LabError, match=r"cannot write \S+\.pcap: No space left on device"):
+        sim("64K", pcap=tmp_path)
+
+
 def test_captures_hold_every_frame_at_its_real_time(tmp_path):
     report = sim("256K", link_rate="100Gbit", pcap=tmp_path)
     _, crossings = find_block(tmp_path, 1, None)
@@ -215,13 +250,13 @@ def test_groups_and_jobs_at_the_papers_rate_and_packet_size():
 
 
 def test_a_wrong_element_is_found(monkeypatch):
-    fill = Work.fill
+    fill = Buffers.fill
 
-    def spoil(work, memory):
-        fill(work, memory)
-        memory[5] += np.float32(1)
+    def spoil(buffers):
+        fill(buffers)
+        buffers.arrays[0][0][5] += np.float32(1)
 
-    monkeypatch.setattr(Work, "fill", spoil)
+    monkeypatch.setattr(Buffers, "fill", spoil)
     run = checked_run("", parse_options(switch=SIMULATED), "64K", 1, 1, {})
     assert simulate(run, run.simulation)["jobs"][0]["wrong"] == 8
 

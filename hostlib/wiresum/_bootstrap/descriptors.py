@@ -1,16 +1,27 @@
-"""A rank needs a descriptor for every other rank, which can be more than a process may open."""
+"""What a rank asks of the kernel: socket buffers, and a descriptor for every other rank.
+
+Those can be more than a process may open.
+"""
 
 import errno
 import os
 import resource
 
-from .._errors import Error
+from .._errors import BadValueError, Error
 
 # The engine's poller holds this many, beside one for each connection.
 FOR_ENGINE = 4
 
 # The program keeps this many for its own files, where the hard limit allows.
 _SPARE = 512
+
+
+def socket_buffer() -> int:
+    """The bytes to ask for. The kernel grants no more than rmem_max and wmem_max."""
+    text = os.environ.get("WIRESUM_SOCKET_BUFFER", str(4 << 20))
+    if not text.isdecimal() or not 0 < int(text) < 1 << 30:
+        raise BadValueError(f"WIRESUM_SOCKET_BUFFER={text} must be a number of bytes, below 2^30")
+    return int(text)
 
 
 def make_room(ranks: int) -> None:

@@ -2,17 +2,17 @@
 
 import builtins
 import contextlib
-import os
 import socket
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from .._errors import BadValueError, name_ranks
+from .._errors import name_ranks
 from .._planning.layout import Layout
 from .._planning.placement import HostInfo, Job, Rails, rails_of
 from ..wire import WORD_BYTES, Block, Kind, Placement
 from .addresses import family_of, route_to
+from .descriptors import socket_buffer
 from .mesh import Mesh
 
 _IP_MTU, _SO_NO_CHECK = 14, 11  # Linux's, which the socket module does not name
@@ -22,14 +22,6 @@ _HELLO_TRIES, _HELLO_INTERVAL = 40, 0.05
 
 class NoNetworkError(Exception):
     """Why this communicator cannot sum in the switches. Every rank raises it, or none."""
-
-
-def socket_buffer() -> int:
-    """The bytes to ask for. The kernel grants no more than rmem_max and wmem_max."""
-    text = os.environ.get("WIRESUM_SOCKET_BUFFER", str(4 << 20))
-    if not text.isdecimal() or not 0 < int(text) < 1 << 30:
-        raise BadValueError(f"WIRESUM_SOCKET_BUFFER={text} must be a number of bytes, below 2^30")
-    return int(text)
 
 
 def find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, Job | None]:

@@ -1,7 +1,6 @@
 """From a call's arguments to its digest, its algorithm and this rank's schedule."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._device.buffers import Element
@@ -11,7 +10,6 @@ from . import algorithms
 from .algorithms.shape import Shape
 from .dispatcher import Case, Tuning
 from .layout import Layout
-from .schedule import Schedule
 
 # Up to here a sum rides in the opening round. Fixed, so that its bits are the same everywhere.
 OPENING_BYTES = 1024
@@ -83,15 +81,7 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    def __init__(
-        self,
-        rank: int,
-        layout: Layout,
-        tuning: Tuning,
-        no_network: str | None,
-        compiler: Callable[[Schedule], Any] = Compiled,
-    ) -> None:
-        self._compiler = compiler  # the simulator's engine is in another process
+    def __init__(self, rank: int, layout: Layout, tuning: Tuning, no_network: str | None) -> None:
         self.layout = layout
         self._rank = rank
         self._no_network = no_network
@@ -131,7 +121,7 @@ class Planner:
         return Plan(
             ", ".join([*digest, f"algorithm={algorithm}"]),
             chosen if algorithm == "auto" else algorithm,
-            self._compiler(algorithms.schedule(chosen, shape)),
+            Compiled(algorithms.schedule(chosen, shape)),
             element.dtype,
             sum(counts, ()),
             chosen == "network",

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from wiresum._bootstrap.hello import socket_buffer
+from wiresum._bootstrap.descriptors import socket_buffer
 from wiresum_controller.events import EventLog
 from wiresum_controller.program import CLOCK_PORT
 from wiresum_controller.questions import ask

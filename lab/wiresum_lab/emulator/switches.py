@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from wiresum._bootstrap.hello import socket_buffer
+from wiresum._bootstrap.descriptors import socket_buffer
 from wiresum_controller.program import CPU_PORT
 
 from .. import LabError

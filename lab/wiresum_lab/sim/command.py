@@ -11,7 +11,7 @@ from wiresum_topologies.units import format_duration, format_rate
 from ..model.reports import write_report
 from ..model.scenarios import Run
 from ..terminal import say
-from .running import simulate
+from .driver import simulate
 
 
 def simulate_to(report: Path | None, run: Run) -> dict[str, Any]:

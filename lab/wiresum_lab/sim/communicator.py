@@ -1,126 +1,129 @@
-"""A simulated communicator: where its ranks sit, and their jobs and schedules."""
+"""A simulated communicator. Its ranks are placed, and their calls planned, as a worker's are."""
 
 import random
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 from wiresum._device.buffers import ELEMENTS
-from wiresum._engine import Outcome, Status
+from wiresum._engine import Collective, Core, Outcome, Status
 from wiresum._errors import Error, error_for
 from wiresum._planning.dispatcher import load_tuning
 from wiresum._planning.layout import group_by_host
 from wiresum._planning.placement import HostInfo, Rails
-from wiresum._planning.planner import Planner
+from wiresum._planning.planner import Plan, Planner
 from wiresum.wire import MAX_WORDS, WORD_BYTES
 from wiresum_topologies.units import InputError
 
-from ..model.workloads import ROOT, Array
-from .encoding import job_words, nanoseconds, schedule_words
+from .._simulator import Rank
+from ..model.workloads import ROOT
+from .buffers import Buffers
 from .network import Network
-from .work import Work
 
 _TIMEOUT = 30  # seconds, as `wiresum.init` has it
 _SOCKET_BUFFER = 8 << 20  # what Linux grants for the default request
-_PORTS_A_COMMUNICATOR = 128
-_FIRST_PORT = 10_000
-_STATS = ("blocks", "repairs", "requests", "queries", "collisions", "restorations", "discarded")
 _ROOTED = ("reduce", "broadcast", "gather", "scatter")
 
+# A communicator has a UDP port for each rail, and after those a TCP port for each.
+_FIRST_PORT, _MOST_RAILS = 10_000, 64
 
-class Report(NamedTuple):
-    """Of one rank. Times are of its latest call."""
-
-    first_block: int
-    ended: int
-    stats: dict[str, int]
-    outcome: Outcome
+# Inside a host: how fast one rank copies to the others, and how late that arrives. In real time.
+_MEMORY_RATE, _MEMORY_DELAY = 800_000_000_000, 300e-9
 
 
 class Communicator:
-    def __init__(self, network: Network, number: int, hosts: Sequence[str], work: Work) -> None:
-        self._network, self._number, self.work = network, number, work
-        each = network.options.ranks_per_host
-        self.hosts = [host for host in hosts for _ in range(each)]  # of each rank
+    def __init__(
+        self, network: Network, number: int, hosts: Sequence[str], buffers: Buffers
+    ) -> None:
+        self._network, self._number, self.buffers = network, number, buffers
+        each, topology = network.options.ranks_per_host, network.topology
+        self._hosts = [host for host in hosts for _ in range(each)]  # of each rank
         self._nics = [
-            network.topology.nics_of(host)[local % network.topology.nics_per_host]
+            topology.nics_of(host)[local % topology.nics_per_host]
             for host in hosts
             for local in range(each)
         ]
-        self.choice = ""
-        self._place_ranks()
+        self._simulated = network.simulation.add_communicator(
+            network.transport(network.settings.payload),
+            memory_rate=network.slow_rate(_MEMORY_RATE),
+            memory_delay=network.slow_time(_MEMORY_DELAY),
+        )
+        self.algorithm = ""
+        self.cores: list[Core] = []
+        self.ranks: list[Rank] = []
+        self._calls: list[Collective] = []
+        self._add_ranks()
 
-    def start(self, memory: Array) -> None:
-        self.work.fill(memory)
-        self._network.process.send("start", self._number)
+    def start(self) -> None:
+        self.buffers.fill()
+        for rank, call in zip(self.ranks, self._calls, strict=True):
+            rank.call(call)
 
-    def signal(self, host: str, command: str, *arguments: Any) -> None:
-        for rank in (rank for rank, own in enumerate(self.hosts) if own == host):
-            self._network.process.send(command, self._number, rank, *arguments)
+    def is_busy(self) -> bool:
+        return self._simulated.busy > 0
 
-    def report(self, rank: int) -> Report:
-        process = self._network.process
-        process.send("report", self._number, rank)
-        first_block, ended, *counts, status = process.numbers(len(_STATS) + 3)
-        ranks, notes = process.numbers(process.number()), process.blobs()
-        outcome = Outcome(Status(status), ranks, [note.decode() for note in notes])
-        return Report(first_block, ended, dict(zip(_STATS, counts, strict=True)), outcome)
+    def ranks_on(self, host: str) -> list[Rank]:
+        return [rank for rank, own in zip(self.ranks, self._hosts, strict=True) if own == host]
 
-    def error(self, outcome: Outcome) -> Error | None:
-        if outcome.status is Status.TIMEOUT:  # the engine's clock runs in slow motion
+    def error(self) -> Error | None:
+        """Of the first rank whose latest call has failed."""
+        outcome = next((r.outcome for r in self.ranks if r.outcome.status is not Status.DONE), None)
+        if outcome and outcome.status is Status.TIMEOUT:  # the engine's clock runs in slow motion
             seconds = f"{_TIMEOUT / self._network.slowdown:g}"
             outcome = Outcome(outcome.status, outcome.ranks, [seconds])
-        return error_for(outcome)
+        return error_for(outcome) if outcome else None
 
     def _host_info(self, nic: str) -> HostInfo:
-        """What a welcome would tell."""
+        """What a worker would learn from its switch's welcome, and from its kernel."""
         network, topology = self._network, self._network.topology
         leaf = topology.leaf_of(nic)
-        place = topology.address[nic], topology.address[leaf], topology.pod[leaf]
-        timeout = network.timing.timeout(0)
         return HostInfo(
-            *place, topology.rate(nic, leaf), timeout, network.options.mtu, _SOCKET_BUFFER
+            address=topology.address[nic],
+            leaf=topology.address[leaf],
+            pod=topology.pod[leaf],
+            rate=topology.rate(nic, leaf),
+            flush_timeout=network.timing.timeout(0),
+            mtu=network.options.mtu,
+            socket_buffer=_SOCKET_BUFFER,
         )
 
-    def _place_ranks(self) -> None:
-        network, size = self._network, len(self.hosts)
+    def _rails(self) -> Rails:
         infos = {rank: self._host_info(nic) for rank, nic in enumerate(self._nics)}
-        first_id = random.Random(f"{network.options.seed} {self._number}").getrandbits(63)
-        asked = (network.settings.payload or 0) // WORD_BYTES
-        rails = Rails(group_by_host(self.hosts), infos, first_id, asked or MAX_WORDS)
-        layout, words = rails.layout, rails.layout.block_words
-        if 0 < words < asked:
+        first_id = random.Random(f"{self._network.options.seed} {self._number}").getrandbits(63)
+        asked = (self._network.settings.payload or 0) // WORD_BYTES
+        rails = Rails(group_by_host(self._hosts), infos, first_id, asked or MAX_WORDS)
+        if 0 < (words := rails.layout.block_words) < asked:
             raise InputError(f"--payload: the MTU has room for {words * WORD_BYTES:,} bytes")
-        port = _FIRST_PORT + _PORTS_A_COMMUNICATOR * (self._number % 256)
-        tuning, no_network = load_tuning(), None if words else "all ranks are on one host"
+        return rails
 
-        network.process.send("add_communicator")
+    def _add_ranks(self) -> None:
+        network, rails, tuning = self._network, self._rails(), load_tuning()
+        no_network = None if rails.layout.block_words else "all ranks are on one host"
+        first_port = _FIRST_PORT + 2 * _MOST_RAILS * (self._number % 256)
+        chance, delay = network.settings.noise
         for rank, nic in enumerate(self._nics):
-            rail = rank % layout.rails
-            planner = Planner(rank, layout, tuning, no_network, schedule_words)
-            plan = self._plan(planner, rank)
+            host, rail = divmod(rank, rails.layout.rails)
+            plan = self._plan(Planner(rank, rails.layout, tuning, no_network), rank)
+            self.algorithm = plan.algorithm
+            # The closing round is not simulated.
+            self._calls.append(plan._replace(closing_round=False).call(*self.buffers.arrays[rank]))
             job = rails.job_of(rank) if plan.algorithm in ("network", "hierarchical") else None
-            seat = (
-                network.nodes[nic],
-                network.nodes[self.hosts[rank]],
-                port + rail,
-                port + 64 + rail,
+            self.cores.append(Core(rank, len(self._nics), _TIMEOUT, job))
+            network.nics[nic].set_noise(chance=chance, delay=network.slow_time(delay))
+            added = network.simulation.add_rank(
+                self._simulated,
+                self.cores[rank],
+                nic=network.nics[nic],
+                host=host,
+                udp_port=first_port + rail,
+                tcp_port=first_port + _MOST_RAILS + rail,
+                most_queued=job.most_queued if job else 0,
             )
-            network.process.send("add_rank", size, seat, nanoseconds(_TIMEOUT), job_words(job))
-            network.process.send("call", self._number, rank, plan.dtype.value, plan.digest)
-            network.process.send_raw(plan.schedule)
-            buffers = ((4 * place.start, len(place)) for place in self.work.places[rank])
-            network.process.send(*buffers, list(plan.counts))
-            self.choice = plan.algorithm
+            self.ranks.append(added)
 
-    def _plan(self, planner: Planner, rank: int) -> Any:
-        work, name = self.work, self.work.collective.name
-        count = work.count
+    def _plan(self, planner: Planner, rank: int) -> Plan:
+        collective, count = self.buffers.collective, self.buffers.count
         sides: tuple[tuple[int, ...], ...] = ()
-        if work.counts is not None:
-            count, sides = (
-                0,
-                (tuple(work.counts[rank].tolist()), tuple(work.counts[:, rank].tolist())),
-            )
-        op, root = "sum" * work.collective.reduces, ROOT if name in _ROOTED else None
+        if (counts := self.buffers.counts) is not None:
+            count, sides = 0, (tuple(counts[rank].tolist()), tuple(counts[:, rank].tolist()))
+        op, root = "sum" * collective.reduces, ROOT if collective.name in _ROOTED else None
         algorithm = self._network.settings.algorithm
-        return planner.plan(name, count, ELEMENTS["float32"], algorithm, op, root, sides)
+        return planner.plan(collective.name, count, ELEMENTS["float32"], algorithm, op, root, sides)

@@ -1,14 +1,14 @@
 """Drives the controller's reconciler in simulated time. Its messages take no time."""
 
-import itertools
 from typing import Any
 
-from wiresum_controller.program import CPU_PORT, Entry, counter_row
+from wiresum_controller.program import CPU_PORT, Entry, counter_row, replication
 from wiresum_controller.reconciler import BEACON, Reconciler
+from wiresum_softswitch._runtime import Pipeline
 from wiresum_topologies.graph import QUEUE_BYTES
 
 from .network import Network
-from .tables import Tables, replication
+from .tables import Tables
 
 
 class Control:
@@ -19,12 +19,12 @@ class Control:
         # The entries in each switch that is on. A controller that reads the switch finds these.
         self._held: dict[str, list[Entry]] = {switch: [] for switch in network.topology.switches}
         self._tables = Tables(network.program)
-        self._counters = sorted(network.program["counter_arrays"], key=lambda spec: spec["id"])
+        self._counters = {spec["name"]: spec["id"] for spec in network.program["counter_arrays"]}
         self._start(restarted=False)
         self._reconciler.watch()
 
     def power(self, switch: str, on: bool) -> None:
-        self._network.process.send("power", self._network.switch_number(switch), on)
+        self._network.power(switch, on)
         if on:
             self._held[switch] = []
             return
@@ -42,25 +42,34 @@ class Control:
         if not self.running:
             return
         self._reconcile()
-        process = self._network.process
-        for switch in self._network.topology.switches:
+        for switch, simulated in self._network.switches.items():
             if switch not in self._held:
                 self._reconciler.lost(switch)
                 continue
-            process.send("packet_out", self._network.switch_number(switch), CPU_PORT, BEACON)
-            for frame in process.blobs():
+            for frame in simulated.packet_out(CPU_PORT, BEACON):
                 self._reconciler.answered(switch, frame)
         self._reconcile()
 
     def counters(self) -> list[dict[str, Any]]:
         """As in `wiresum ctl counters`, without the ports."""
-        rows, process = [], self._network.process
-        for switch in (each for each in self._network.topology.switches if each in self._held):
-            process.send("read_counters", self._network.switch_number(switch))
-            numbers = iter(process.numbers(sum(spec["size"] for spec in self._counters)))
-            cells = {s["name"]: itertools.islice(numbers, s["size"]) for s in self._counters}
-            rows.append(counter_row(switch, cells))
-        return rows
+        on = (switch for switch in self._network.switches if switch in self._held)
+        return [counter_row(s, {name: self._cells(s, name) for name in self._counters}) for s in on]
+
+    def most_slots_in_use(self) -> int:
+        """In any one switch, at this moment."""
+        names = "allocations", "results", "expirations"
+        counts = ([sum(self._cells(switch, name)) for name in names] for switch in self._held)
+        return max((taken - summed - expired for taken, summed, expired in counts), default=0)
+
+    def _pipeline(self, switch: str) -> Pipeline:
+        pipeline = self._network.switches[switch].pipeline
+        assert pipeline is not None  # only a switch that is on is asked
+        return pipeline
+
+    def _cells(self, switch: str, counter: str) -> list[int]:
+        return [
+            packets for packets, _ in self._pipeline(switch).read_counter(self._counters[counter])
+        ]
 
     def _start(self, restarted: bool) -> None:
         network = self._network
@@ -78,10 +87,14 @@ class Control:
                 self._install(switch, entries)
 
     def _install(self, switch: str, entries: list[Entry]) -> None:
-        number, send = self._network.switch_number(switch), self._network.process.send
-        send("set_replication", number, replication(self._network.topology, switch))
+        pipeline = self._pipeline(switch)
+        groups, sessions = (
+            {number: [(port, 1) for port in ports] for number, ports in members.items()}
+            for members in replication(self._network.topology, switch)
+        )
+        pipeline.set_replication(groups, sessions)
         for table in self._tables.contents(map(self._fitted, entries)):
-            send("set_table", number, table)
+            pipeline.set_table(*table)
         self._held[switch] = entries
         self._reconciler.wrote(switch, entries)
 

@@ -1,19 +1,16 @@
 """Plays faults in simulated time."""
 
 import heapq
-import itertools
 import math
 from collections.abc import Sequence
 
+from .._cables import Impairment
+from .._simulator import Effect
 from ..model.faults import CONTROLLER, Hop, packets_to
 from ..model.timeline import Record, Timeline
 from .communicator import Communicator
 from .control import Control
-from .encoding import nanoseconds
-from .network import Network
-
-# As native/link.hpp numbers them.
-_IMPAIRMENTS = ["none", "lose", "duplicate", "delay", "reorder", "corrupt"]
+from .network import Network, nanoseconds
 
 
 class Injector:
@@ -23,7 +20,8 @@ class Injector:
         self, network: Network, control: Control, communicators: Sequence[Communicator]
     ) -> None:
         self._network, self._control, self._communicators = network, control, communicators
-        self._origin, self._handles = network.now, itertools.count()
+        self._origin = network.now
+        self._effects: list[tuple[Effect, tuple[Hop, ...]]] = []  # by handle
         self._timeline = Timeline(self, network.timing.block / network.slowdown)
         self._scripts = [self._timeline.script(fault) for fault in network.options.faults]
         # A heap of when a script goes on, its steps so far, and its number. So a fault that
@@ -50,19 +48,25 @@ class Injector:
         return self._network.real_time(self._network.now - self._origin)
 
     def impair(self, hops: tuple[Hop, ...], impairment: str, chance: float, hold: float) -> int:
-        network, handle = self._network, next(self._handles)
-        effect = _IMPAIRMENTS.index(impairment), float(chance), network.slow_time(hold)
-        network.process.send("impair", handle, effect, [network.links[hop] for hop in hops])
+        network, handle = self._network, len(self._effects)
+        effect = network.simulation.add_effect(
+            Impairment[impairment.upper()], chance=chance, hold=network.slow_time(hold)
+        )
+        self._effects.append((effect, hops))
+        for hop in hops:
+            network.links[hop].apply(handle, effect)
         return handle
 
     def lift(self, handle: int) -> int:
-        self._network.process.send("lift", handle)
-        return self._network.process.number()
+        effect, hops = self._effects[handle]
+        for hop in hops:
+            self._network.links[hop].lift(handle)
+        return effect.touched
 
     def set_rate(self, hop: Hop, rate: int | None) -> None:
         network = self._network
         slow = network.topology.rate(*hop) if rate is None else network.slow_rate(rate)
-        network.process.send("set_rate", network.links[hop], slow)
+        network.links[hop].set_rate(slow)
 
     def turn(self, node: str, kind: str, on: bool) -> None:
         network = self._network
@@ -71,12 +75,15 @@ class Injector:
         elif node == CONTROLLER:
             self._control.running = False
         elif kind == "stop-clock":
-            network.process.send("clock", network.switch_number(node), on)
+            network.switches[node].ticking = on
         elif node in network.topology.switches:
             self._control.power(node, on)
         else:
-            for communicator in self._communicators:
-                communicator.signal(node, *(["kill"] if kind == "kill" else ["pause", not on]))
+            for rank in (rank for each in self._communicators for rank in each.ranks_on(node)):
+                if kind == "kill":
+                    rank.kill()
+                else:
+                    rank.pause(not on)
 
     def packets_for(self, node: str, kind: str) -> int:
         if kind == "stop-clock":

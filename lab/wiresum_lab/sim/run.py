@@ -5,25 +5,23 @@ from typing import Any
 from wiresum_controller.reconciler import ROUND
 
 from ..model.reports import fabric_report, job_report, jobs_report
-from ..model.workloads import Array
 from ..terminal import say
 from .communicator import Communicator
 from .control import Control
-from .encoding import nanoseconds
 from .injector import Injector
-from .network import Network
+from .network import Network, nanoseconds
 
-# Other traffic starts so many blocks' time before the ranks, to fill the queues.
+# Background traffic starts the time of so many blocks before the ranks, to fill the queues.
 _HEAD_START = 128
 
-# Progress and the slots in use are noted so often, in blocks' time.
+# Progress and the slots in use are sampled once in the time of so many blocks.
 _SAMPLE = 16
 
 _NEVER = (1 << 63) - 1
 
 
 class _Job:
-    """What is noted of a communicator."""
+    """What the report will say of a communicator."""
 
     def __init__(self, communicator: Communicator) -> None:
         self.communicator = communicator
@@ -38,17 +36,12 @@ class _Job:
 
 class SimulatedRun:
     def __init__(
-        self,
-        network: Network,
-        control: Control,
-        communicators: list[Communicator],
-        memory: Array,
-        calls: int,
+        self, network: Network, control: Control, communicators: list[Communicator], calls: int
     ) -> None:
-        self._network, self._control, self._memory, self._calls = network, control, memory, calls
+        self._network, self._control, self._calls = network, control, calls
         self._jobs = [_Job(communicator) for communicator in communicators]
         if network.options.background:
-            network.run(nanoseconds(_HEAD_START * network.timing.block), len(communicators))
+            network.run(nanoseconds(_HEAD_START * network.timing.block))
         self._origin = self._round_at = self._sample_at = network.now
         self._traffic, self._delivered = network.traffic(), network.delivered()
         self._injector = Injector(network, control, communicators)
@@ -65,7 +58,7 @@ class SimulatedRun:
     def share_done(self) -> float:
         """Calls in the switches count by their blocks, and others only once they have ended."""
         job = self._jobs[0]
-        blocks = job.communicator.work.size / (self._network.settings.payload or 8192)
+        blocks = job.communicator.buffers.size / (self._network.settings.payload or 8192)
         return min(1, max(len(job.calls), job.progress[-1][1] / blocks) / self._calls)
 
     def step(self) -> None:
@@ -77,9 +70,9 @@ class SimulatedRun:
             self._sample()
             self._sample_at += nanoseconds(_SAMPLE * network.timing.block)
         until = min(self._round_at, self._sample_at, self._injector.next_at())
-        busy = network.run(int(until), len(self._jobs))
-        for job, ranks in zip(self._jobs, busy, strict=True):
-            if self._goes_on(job) and not ranks:
+        network.run(int(until))
+        for job in self._jobs:
+            if self._goes_on(job) and not job.communicator.is_busy():
                 self._end(job)
         self._injector.play_due()
 
@@ -88,41 +81,37 @@ class SimulatedRun:
 
     def _begin(self, job: _Job) -> None:
         job.began = self._network.now
-        job.communicator.start(self._memory)
+        job.communicator.start()
 
     def _end(self, job: _Job) -> None:
-        reports = [job.communicator.report(rank) for rank in range(len(job.communicator.hosts))]
-        job.calls.append(max(report.ended for report in reports) - job.began)
-        if sent := [report.first_block for report in reports if report.first_block != _NEVER]:
+        ranks = job.communicator.ranks
+        job.calls.append(max(rank.ended for rank in ranks) - job.began)
+        if sent := [rank.first_block for rank in ranks if rank.first_block != _NEVER]:
             job.openings.append(max(sent) - job.began)
-        job.progress.append((self.elapsed(), reports[0].stats["blocks"]))
-        job.stats = [report.stats for report in reports]
-        if error := next(
-            filter(None, (job.communicator.error(each.outcome) for each in reports)), None
-        ):
+        job.stats = [core.stats() for core in job.communicator.cores]
+        job.progress.append((self.elapsed(), job.stats[0]["blocks"]))
+        if error := job.communicator.error():
             job.error = f"{type(error).__name__}: {error}"
             say(job.error)
             return
-        job.wrong += job.communicator.work.wrong(self._memory)
+        job.wrong += job.communicator.buffers.count_wrong()
         if self._goes_on(job):
             self._begin(job)
 
     def _sample(self) -> None:
         for job in filter(self._goes_on, self._jobs):
             if not job.progress or job.progress[-1][0] < self.elapsed():
-                job.progress.append((self.elapsed(), job.communicator.report(0).stats["blocks"]))
-        for row in self._control.counters():
-            held = row["allocations"] - row["results"] - row["expirations"]
-            self._most_slots = max(self._most_slots, held)
+                job.progress.append((self.elapsed(), job.communicator.cores[0].stats()["blocks"]))
+        self._most_slots = max(self._most_slots, self._control.most_slots_in_use())
 
     def _job_report(self, job: _Job) -> dict[str, Any]:
         real, communicator = self._network.real_time, job.communicator
         calls = [real(call) for call in job.calls]
         blocks = [(real(at), count) for at, count in dict(job.progress).items()]
         return {
-            **job_report(communicator.work.size, calls, blocks, job.wrong, job.stats),
-            "ranks": len(communicator.hosts),
-            "algorithm": communicator.choice,
+            **job_report(communicator.buffers.size, calls, blocks, job.wrong, job.stats),
+            "ranks": len(communicator.ranks),
+            "algorithm": communicator.algorithm,
             "opening_seconds": [real(opening) for opening in job.openings],
             "error": job.error,
         }
@@ -141,7 +130,7 @@ class SimulatedRun:
         return {
             "status": int(any(job["error"] for job in jobs)),
             **fabric_report(real(max(1, self.elapsed())), links, background),
-            **jobs_report(self._jobs[0].communicator.work.size, jobs),
+            **jobs_report(self._jobs[0].communicator.buffers.size, jobs),
             "most_slots_in_use": self._most_slots,
             "events": [
                 {"at": real(at - self._origin), "event": event, "subject": who, "detail": detail}

@@ -6,13 +6,11 @@ build than the run takes.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 from wiresum_controller import program
 from wiresum_controller.program import Entry
 from wiresum_softswitch.compiler.layout import Json
 from wiresum_softswitch.compiler.translate import tables_of
-from wiresum_topologies.graph import Topology
 
 Call = tuple[int, list[int]]
 Row = tuple[list[int], list[int], int, Call]  # values, masks, priority
@@ -53,11 +51,3 @@ class Tables:
         spec, (name, parameters) = self._specs[entry.table], self._actions[entry.action]
         action = spec["action_ids"][spec["actions"].index(name)]
         return action, [entry.parameters[parameter] for parameter in parameters]
-
-
-def replication(topology: Topology, switch: str) -> tuple[list[Any], ...]:
-    """The groups and the sessions, each with its id, and its replicas' ports and instances."""
-    return tuple(
-        [(number, [(port, 1) for port in ports]) for number, ports in members.items()]
-        for members in program.replication(topology, switch)
-    )

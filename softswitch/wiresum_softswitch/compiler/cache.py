@@ -1,4 +1,4 @@
-"""Keeps what the system's compiler makes, for the embedded switch and for the lab.
+"""Compiles on first use what no package can bring along: a P4 program, and the link to ns-3.
 
 A crash or a full disk can leave a file cut short, and loading that kills the process. So each file
 has its checksum beside it, and one that does not match is made again.
@@ -10,7 +10,7 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 # The line that says so, among all that follows from it.
@@ -25,15 +25,24 @@ def compiler() -> list[str]:
     return shlex.split(os.environ.get("CXX") or "c++")
 
 
-def folder_for(kind: str) -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wiresum", kind)
+def shared_library(
+    kind: str, source: Callable[[], str], flags: Sequence[str], inputs: Iterable[str | Path]
+) -> Path:
+    """Kept in the user's cache, under a digest of the command and of `inputs`.
+
+    Those are all the texts and files that the source and its headers follow from.
+    """
+    flags = ["-fPIC", "-shared", "-w", *flags]
+    texts = (each.read_text("utf-8") if isinstance(each, Path) else each for each in inputs)
+    # Headers count by what they hold, so two installations can share a library.
+    command = (word for word in [*compiler(), *flags] if not word.startswith("-I"))
+    digest = hashlib.sha256("\0".join([*command, *texts]).encode()).hexdigest()[:32]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wiresum", kind)
+    target = cache / f"{digest}.so"
+    return target if _is_whole(target) else compile_once(target, flags, source())
 
 
-def key_of(parts: Iterable[str]) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
-
-
-def is_whole(target: Path) -> bool:
+def _is_whole(target: Path) -> bool:
     try:
         return target.with_suffix(".sha256").read_bytes() == _checksum(target)
     except OSError:
@@ -42,14 +51,12 @@ def is_whole(target: Path) -> bool:
 
 def compile_once(target: Path, arguments: Sequence[str], source: str | None = None) -> Path:
     """Makes `target`, unless it is whole. `source` is kept beside it, and is compiled too."""
-    if is_whole(target):
-        return target
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         # All the switches of a fabric ask at once. One compiles, and the others wait for it.
         with target.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not is_whole(target):
+            if not _is_whole(target):
                 _compile(target, list(arguments), source)
     except OSError as error:
         place = error.filename or target.parent
@@ -64,7 +71,7 @@ def _checksum(path: Path) -> bytes:
 def _compile(target: Path, arguments: list[str], source: str | None) -> None:
     if source is not None:
         target.with_suffix(".cpp").write_text(source)
-        arguments.append(str(target.with_suffix(".cpp")))
+        arguments.insert(0, str(target.with_suffix(".cpp")))  # libraries must follow it
     partial = target.with_suffix(".partial")
     try:
         done = subprocess.run(

@@ -1,14 +1,15 @@
 """Compiles a translated program with the system's compiler, once for each program and processor."""
 
+import json
 import platform
 from pathlib import Path
 
-from .cache import compile_once, compiler, folder_for, key_of
+from .cache import shared_library
 from .layout import Json
 from .translate import translate
 
-_INCLUDE = Path(__file__).parent / "include"
-_FLAGS = ["-std=c++17", "-O2", "-ftree-vectorize", "-fPIC", "-shared", "-w"]
+_HERE = Path(__file__).parent
+_FLAGS = ["-std=c++17", "-O2", "-ftree-vectorize", f"-I{_HERE}/include"]
 
 
 def _processor() -> str:
@@ -18,8 +19,7 @@ def _processor() -> str:
 
 
 def library_for(program: Json) -> Path:
-    source = translate(program)
     flags = [*_FLAGS, *(["-march=native"] * (platform.machine() == "x86_64"))]
-    headers = [header.read_text() for header in sorted(_INCLUDE.glob("*.hpp"))]
-    key = key_of([source, *headers, *compiler(), *flags, _processor()])
-    return compile_once(folder_for("programs") / f"{key}.so", [*flags, f"-I{_INCLUDE}"], source)
+    translator = sorted([*_HERE.glob("*.py"), *_HERE.glob("include/*.hpp")])
+    inputs: list[str | Path] = [json.dumps(program), *translator, _processor()]
+    return shared_library("programs", lambda: translate(program), flags, inputs)

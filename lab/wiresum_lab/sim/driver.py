@@ -1,29 +1,26 @@
 """One simulated run, from its options to its report."""
 
-import contextlib
-import mmap
 import os
 import random
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from rich.console import Console
 from rich.progress import Progress
 
 from wiresum_topologies.graph import QUEUE_BYTES
 from wiresum_topologies.units import InputError, within
 
+from .. import LabError
+from .._simulator import SimulatorError
 from ..model.captures import require_unused
 from ..model.scenarios import Run
 from ..model.simulation import Settings
-from ..model.workloads import Array
 from ..terminal import say
+from .buffers import Buffers
 from .communicator import Communicator
 from .control import Control
 from .network import Network
 from .run import SimulatedRun
-from .work import Work
 
 
 def _groups(run: Run, settings: Settings) -> list[list[str]]:
@@ -34,11 +31,13 @@ def _groups(run: Run, settings: Settings) -> list[list[str]]:
     return [[host for host in workers if host in group] for group in groups] * run.jobs
 
 
-def _require_room(run: Run, settings: Settings, works: list[Work]) -> None:
+def _require_room(run: Run, settings: Settings, buffers: list[Buffers]) -> None:
     """Beside its buffers a rank has scratch, and steps and headers for each other rank."""
-    ranks = sum(len(w.places) * (min(3 * w.size, 3 << 20) + 1500 * len(w.places)) for w in works)
+    ranks = sum(
+        len(b.lengths) * (min(3 * b.size, 3 << 20) + 1500 * len(b.lengths)) for b in buffers
+    )
     queued = 2 * len(run.options.topology.links) * min(settings.buffer, run.size, QUEUE_BYTES)
-    needed = 4 * works[-1].end + ranks + queued // 4 + (1 << 29)
+    needed = sum(each.nbytes for each in buffers) + ranks + queued // 4 + (1 << 29)
     if needed > (there := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
         raise InputError(
             f"this run would need about {needed / 2**30:,.1f} GiB of memory, "
@@ -46,45 +45,37 @@ def _require_room(run: Run, settings: Settings, works: list[Work]) -> None:
         )
 
 
-@contextlib.contextmanager
-def _shared_memory(elements: int) -> Iterator[tuple[int, Array]]:
-    file = os.memfd_create("wiresum")
-    try:
-        os.ftruncate(file, 4 * elements)
-        yield file, np.frombuffer(mmap.mmap(file, 4 * elements), np.float32)
-    finally:
-        os.close(file)
-
-
 def simulate(run: Run, settings: Settings) -> dict[str, Any]:
     """The keys of a scenario's run."""
     groups = _groups(run, settings)
-    works: list[Work] = []
-    for number, hosts in enumerate(groups):
-        ranks, start = len(hosts) * run.options.ranks_per_host, works[-1].end if works else 0
-        works.append(Work(settings, ranks, run.size, run.options.seed + number, start))
-    _require_room(run, settings, works)
+    buffers = [
+        Buffers(settings, len(hosts) * run.options.ranks_per_host, run.size, seed)
+        for seed, hosts in enumerate(groups, run.options.seed)
+    ]
+    _require_room(run, settings, buffers)
     if run.options.pcap is not None:
         with within("--pcap"):
             require_unused(run.options.pcap)
     say(f"simulating {run.options.describe()}")
     console = Console(stderr=True)
-    with (
-        _shared_memory(works[-1].end) as (file, memory),
-        Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
-    ):
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("setting up", total=None)
-        network = Network(run.options, settings, (file, memory.nbytes))
-        with contextlib.closing(network.process):
+        network = Network(run.options, settings)
+        try:
+            network.build()
             control = Control(network)
             communicators = [
-                Communicator(network, n, *each)
-                for n, each in enumerate(zip(groups, works, strict=True))
+                Communicator(network, number, *each)
+                for number, each in enumerate(zip(groups, buffers, strict=True))
             ]
-            simulated = SimulatedRun(network, control, communicators, memory, run.calls)
+            simulated = SimulatedRun(network, control, communicators, run.calls)
             while not simulated.over():
                 simulated.step()
                 label = f"at {network.real_time(simulated.elapsed()):.3g} s"
                 bar.update(task, description=label, total=1, completed=simulated.share_done())
             network.write_captures()
             return simulated.report()
+        except (SimulatorError, MemoryError) as error:
+            raise LabError(f"the simulator failed: {error}") from error
+        finally:
+            network.simulation.close()
