@@ -13,7 +13,7 @@ import numpy as np
 from . import _arguments
 from ._bootstrap.joining import join
 from ._bootstrap.rendezvous import World
-from ._calls import Calls
+from ._calls import Calls, Ticket
 from ._device.buffers import ELEMENTS, OPS, View, is_row, view_of
 from ._engine import ANY_RANK, Collective, Compiled, Dtype, Transfer
 from ._errors import OBJECTION, BadCountsError, BadValueError
@@ -106,8 +106,7 @@ class Communicator:
         """
         view = view_of(x, writable=True)
         plan = self._plan_reduction("allreduce", view, op, algorithm, precision)
-        work = self._start("allreduce", plan, view, view, x)
-        return work if async_op else work.wait()
+        return self._start(plan, view, view, x, async_op)
 
     def reduce(
         self,
@@ -123,8 +122,7 @@ class Communicator:
         root = _arguments.integer(root, "root", self._ranks)
         view = view_of(x, writable=self.rank == root)
         plan = self._plan_reduction("reduce", view, op, algorithm, precision, root)
-        work = self._start("reduce", plan, view, view if self.rank == root else None, x)
-        return work if async_op else work.wait()
+        return self._start(plan, view, view if self.rank == root else None, x, async_op)
 
     def broadcast(
         self, x: Any, root: int = 0, algorithm: str = "auto", *, async_op: bool = False
@@ -133,8 +131,7 @@ class Communicator:
         root = _arguments.integer(root, "root", self._ranks)
         view = view_of(x, writable=self.rank != root)
         plan = self._plan("broadcast", view.length, view, algorithm, root=root)
-        work = self._start("broadcast", plan, view, None if self.rank == root else view, x)
-        return work if async_op else work.wait()
+        return self._start(plan, view, None if self.rank == root else view, x, async_op)
 
     def allgather(
         self, out: Any, x: Any, algorithm: str = "auto", *, async_op: bool = False
@@ -143,8 +140,7 @@ class Communicator:
         row = view_of(x, writable=False)
         whole, overlap = self._whole(out, "out", row)
         plan = self._plan("allgather", row.length, row, algorithm)
-        work = self._start("allgather", plan, row, whole, out, overlap)
-        return work if async_op else work.wait()
+        return self._start(plan, row, whole, out, async_op, overlap)
 
     def reduce_scatter(
         self,
@@ -160,8 +156,7 @@ class Communicator:
         row = view_of(out, writable=True)
         whole, overlap = self._whole(x, "x", row)
         plan = self._plan_reduction("reduce_scatter", row, op, algorithm, precision)
-        work = self._start("reduce_scatter", plan, whole, row, out, overlap)
-        return work if async_op else work.wait()
+        return self._start(plan, whole, row, out, async_op, overlap)
 
     def gather(
         self, out: Any, x: Any, root: int = 0, algorithm: str = "auto", *, async_op: bool = False
@@ -170,8 +165,7 @@ class Communicator:
         root, row = _arguments.integer(root, "root", self._ranks), view_of(x, writable=False)
         whole, overlap = self._whole(out, "out", row) if self.rank == root else (None, False)
         plan = self._plan("gather", row.length, row, algorithm, root=root)
-        work = self._start("gather", plan, row, whole, out, overlap)
-        return work if async_op else work.wait()
+        return self._start(plan, row, whole, out, async_op, overlap)
 
     def scatter(
         self, out: Any, x: Any, root: int = 0, algorithm: str = "auto", *, async_op: bool = False
@@ -180,8 +174,7 @@ class Communicator:
         root, row = _arguments.integer(root, "root", self._ranks), view_of(out, writable=True)
         whole, overlap = self._whole(x, "x", row) if self.rank == root else (None, False)
         plan = self._plan("scatter", row.length, row, algorithm, root=root)
-        work = self._start("scatter", plan, whole, row, out, overlap)
-        return work if async_op else work.wait()
+        return self._start(plan, whole, row, out, async_op, overlap)
 
     def alltoall(self, out: Any, x: Any, algorithm: str = "auto", *, async_op: bool = False) -> Any:
         """Sends the i-th part of `x` to rank i, and fills the i-th part of `out` from rank i."""
@@ -196,8 +189,7 @@ class Communicator:
         _arguments.rows(target, "out", self.size, length)
         plan = self._plan("alltoall", length, source, algorithm)
         overlap = np.may_share_memory(source.array, target.array)
-        work = self._start("alltoall", plan, source, target, out, overlap)
-        return work if async_op else work.wait()
+        return self._start(plan, source, target, out, async_op, overlap)
 
     def alltoallv(
         self,
@@ -215,12 +207,14 @@ class Communicator:
         sent = _arguments.counts(send_counts, "send_counts", self.size)
         received = _arguments.counts(recv_counts, "recv_counts", self.size)
         if flaw := _arguments.flaw_in_counts(self.rank, sent, source, received, target):
-            work = self._object(flaw, out)
-        else:
-            plan = self._plan("alltoallv", 0, source, algorithm, counts=(sent, received))
-            overlap = np.may_share_memory(source.array, target.array)
-            work = self._start("alltoallv", plan, source, target, out, overlap)
-        return work if async_op else work.wait()
+            if self.size == 1:
+                raise BadCountsError(flaw)
+            # This digest makes every rank raise the flaw, in the opening round.
+            ticket = self._calls.submit(_without_data(OBJECTION + flaw), None)
+            return self._result(ticket, out, async_op)
+        plan = self._plan("alltoallv", 0, source, algorithm, counts=(sent, received))
+        overlap = np.may_share_memory(source.array, target.array)
+        return self._start(plan, source, target, out, async_op, overlap)
 
     @overload
     def barrier(self, *, async_op: Literal[False] = ...) -> None: ...
@@ -230,19 +224,16 @@ class Communicator:
 
     def barrier(self, *, async_op: bool = False) -> Work[None] | None:
         """Returns once every rank has called it."""
-        work = self._submit(_BARRIER, None, None)
-        return work if async_op else work.wait()
+        return self._result(self._calls.submit(_BARRIER, None), None, async_op)
 
     def send(self, x: Any, dst: int, tag: int = 0, *, async_op: bool = False) -> Any:
         """Sends `x` to the next `recv` of rank `dst` for this rank and tag."""
-        work = self._transfer(x, True, _arguments.integer(dst, "dst", self._ranks), tag)
-        return work if async_op else work.wait()
+        return self._transfer(x, True, _arguments.integer(dst, "dst", self._ranks), tag, async_op)
 
     def recv(self, x: Any, src: int | None, tag: int = 0, *, async_op: bool = False) -> Any:
         """Fills `x` from the next `send` with this tag by rank `src`, or by any if it is None."""
         peer = ANY_RANK if src is None else _arguments.integer(src, "src", self._ranks)
-        work = self._transfer(x, False, peer, tag)
-        return work if async_op else work.wait()
+        return self._transfer(x, False, peer, tag, async_op)
 
     def send_init(self, x: Any, dst: int, tag: int = 0, ready: bool = False) -> Request:
         """A persistent send. With `ready`, each start promises that the receive has started."""
@@ -398,46 +389,41 @@ class Communicator:
 
     def _start(
         self,
-        collective: str,
         plan: Plan,
         source: View | None,
         target: View | None,
         result: _Buffer,
+        async_op: bool,
         overlap: bool = False,
-    ) -> Work[_Buffer]:
+    ) -> _Buffer | Work[_Buffer]:
         arrays = source.array if source else None, target.array if target else None
-        work = self._submit(plan.call(*arrays, overlap), arrays, result)
+        ticket = self._calls.submit(plan.call(*arrays, overlap), arrays)
         self._used[plan.algorithm] += 1
-        self._latest[collective] = plan.algorithm
-        return work
+        self._latest[plan.collective] = plan.algorithm
+        return self._result(ticket, result, async_op)
 
     def _persistent(self, title: str, view: View, plan: Plan) -> Request:
         of_key = self._planner.plan("broadcast", 1, ELEMENTS["uint64"], "opening", root=0)
         return PersistentCollective(self._calls, title, view, plan, of_key)
 
-    def _object(self, flaw: str, result: _Buffer) -> Work[_Buffer]:
-        """Takes part in the opening round with a digest that makes every rank raise `flaw`."""
-        if self.size == 1:
-            raise BadCountsError(flaw)
-        return self._submit(_without_data(OBJECTION + flaw), None, result)
-
-    def _transfer(self, x: _Buffer, sending: bool, peer: int, tag: int) -> Work[_Buffer]:
+    def _transfer(self, x: Any, sending: bool, peer: int, tag: int, async_op: bool) -> Any:
         array, element, length = view_of(x, writable=not sending)
         tag = _arguments.integer(tag, "tag", _TAGS)
         call = Transfer(element.describe(length), element.dtype, array, sending, peer, tag)
-        return self._submit(call, array, x)
+        return self._result(self._calls.submit(call, array), x, async_op)
 
-    def _submit(
-        self, call: Collective | Transfer, memory: object, result: _Buffer
-    ) -> Work[_Buffer]:
-        return Work(self, self._calls, self._calls.submit(call, memory), result)
+    def _result(self, ticket: Ticket, buffer: _Buffer, async_op: bool) -> _Buffer | Work[_Buffer]:
+        work = Work(self, self._calls, ticket, buffer)
+        return work if async_op else work.wait()
 
     def _share(self, note: object) -> list[Any]:
         """Every rank's note, for `split`."""
         own = view_of(json.dumps(note).encode().ljust(_NOTE_BYTES), writable=False)
         notes = view_of(np.empty((self.size, _NOTE_BYTES), np.uint8), writable=True)
         plan = self._plan("allgather", own.length, own, "recursive")._replace(digest="split")
-        self._submit(plan.call(own.array, notes.array), (own, notes), None).wait()
+        self._result(
+            self._calls.submit(plan.call(own.array, notes.array), (own, notes)), None, False
+        )
         return [json.loads(row.tobytes()) for row in notes.array]
 
 

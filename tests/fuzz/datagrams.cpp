@@ -42,11 +42,12 @@ Collective call_of(FuzzedDataProvider& input, Bytes& memory) {
   const Span target{kOutput, 0, kCount};
   const Span summary{kScratch, 0, codec.summary_length(kCount)};
   const int divisor = input.ConsumeBool() ? kHosts : 1;
-  const auto schedule = std::make_shared<Schedule>(
-      std::vector<Step>{{Action::kSummarize, 0, source, {}, summary, Combine::kReplace, 1, 0, 1, 0},
-                        {action, 0, source, target, summary, Combine::kReplace, divisor, 0, 1, 0}},
-      std::vector<Scratch>{{codec.summary_dtype(), summary.count}}, 1, false, std::nullopt,
-      encoding);
+  const auto schedule = std::make_shared<Schedule>();
+  schedule->steps = {{Action::kSummarize, 0, source, {}, summary, Combine::kReplace, 1, 0, 1, 0},
+                     {action, 0, source, target, summary, Combine::kReplace, divisor, 0, 1, 0}};
+  schedule->scratches = {{codec.summary_dtype(), summary.count}};
+  schedule->encoding = encoding;
+  schedule->derive();
   return {"", schedule, {memory, dtype}, {memory, dtype}, false, {}, true};
 }
 

@@ -66,10 +66,11 @@ void start_calls(Core& core, int peer, bool all_to_all_check, std::array<Bytes, 
   };
   const Span source{kInput, 0, kCount};
   const Span target{kOutput, 0, kCount};
-  const auto exchange = std::make_shared<Schedule>(
-      std::vector<Step>{{Action::kSend, peer, source, {}, {}, Combine::kReplace, 1, 0, 1, 0},
-                        {Action::kReceive, peer, {}, target, {}, Combine::kReplace, 1, 0, 1, 0}},
-      std::vector<Scratch>{}, 1, all_to_all_check, std::nullopt, Encoding::kLanes);
+  const auto exchange = std::make_shared<Schedule>();
+  exchange->steps = {{Action::kSend, peer, source, {}, {}, Combine::kReplace, 1, 0, 1, 0},
+                     {Action::kReceive, peer, {}, target, {}, Combine::kReplace, 1, 0, 1, 0}};
+  exchange->all_to_all_check = all_to_all_check;
+  exchange->derive();
   const auto collective = [&](Ticket ticket, std::vector<uint64_t> counts) {
     const Tensor own = tensor(ticket);
     return Collective{"", exchange, own, own, false, std::move(counts), ticket == kPersistent};

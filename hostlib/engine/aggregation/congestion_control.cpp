@@ -63,7 +63,7 @@ void CongestionControl::adjust_window() {
   }
 }
 
-// CollectiveStart starts include other hosts' stalls, so an average of them would run away.
+// Round trips include other hosts' stalls, so an average of them would run away.
 Time CongestionControl::least_round_trip() const {
   return *std::min_element(round_trips_.begin(), round_trips_.end());
 }

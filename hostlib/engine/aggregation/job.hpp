@@ -1,14 +1,12 @@
 // What the ranks agreed on for summing in the network.
 #pragma once
 
-#include "outbox.hpp"
 #include "packet.hpp"
 
 namespace wiresum {
 
-// In blocks of the largest size, and so 4 MiB. The stream stalls if one block stays unanswered
-// while so many are sent. A timeout is about three targets, or 96 blocks, so this covers five
-// tries.
+// In blocks of 8 KiB, and so 4 MiB. The stream stalls if a block stays unanswered while so many are
+// sent. A first timeout is about three targets, or 96 blocks, so this covers five tries.
 constexpr uint64_t kHorizon = 512;
 
 struct Job {
@@ -22,7 +20,7 @@ struct Job {
   int most_window = 0;
   int head_start = 0;    // blocks that a host may send before a call's first result
   int most_queued = 0;   // blocks that the driver lets wait before the host's own link
-  Time target{};         // the round start that the window aims for
+  Time target{};         // the round trip that the window aims for
   Time flush_timeout{};  // the longest that a leaf holds a block
 
   int size() const { return static_cast<int>(addresses.size()); }

@@ -9,6 +9,7 @@
 #include <map>
 
 #include "congestion_control.hpp"
+#include "outbox.hpp"
 
 namespace wiresum {
 

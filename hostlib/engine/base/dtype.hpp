@@ -39,7 +39,7 @@ class Half {
  public:
   Half() = default;
 
-  // PersistentCollectives once, to nearest even. A detour through float would round twice.
+  // Rounds once, to nearest even. A detour through float would round twice.
   explicit Half(double value) {
     const double magnitude = std::fabs(value);
     uint64_t bits = kInfinity;

@@ -38,18 +38,19 @@ void Tensor::each_element(size_t first, size_t count, Visit visit) const {
   });
 }
 
-const uint8_t* Tensor::read(size_t first, size_t count, Bytes& spare) const {
-  if (contiguous()) return data_ + first * element_;
-  spare.resize(count * element_);
-  each_element(first, count, [to = spare.data()](const uint8_t* address, size_t i, auto element) {
-    std::memcpy(to + i * sizeof(element), address, sizeof(element));
-  });
+const uint8_t* Slice::read(Bytes& spare) const {
+  if (tensor->contiguous()) return address();
+  spare.resize(bytes());
+  tensor->each_element(first, count,
+                       [to = spare.data()](const uint8_t* at, size_t i, auto element) {
+                         std::memcpy(to + i * sizeof(element), at, sizeof(element));
+                       });
   return spare.data();
 }
 
-void Tensor::scatter(size_t first, size_t count, const uint8_t* from) const {
-  each_element(first, count, [from](uint8_t* address, size_t i, auto element) {
-    std::memcpy(address, from + i * sizeof(element), sizeof(element));
+void Slice::scatter(const uint8_t* from) const {
+  tensor->each_element(first, count, [from](uint8_t* at, size_t i, auto element) {
+    std::memcpy(at, from + i * sizeof(element), sizeof(element));
   });
 }
 

@@ -28,26 +28,10 @@ class Tensor {
   size_t count() const { return count_; }
   size_t bytes() const { return count_ * element_; }
 
-  // Where that element and those after it lie side by side. Null if the tensor has gaps.
-  uint8_t* address_of(size_t index) const {
-    return contiguous() ? data_ + index * element_ : nullptr;
-  }
-
-  // Elements [first, first + count) side by side: in place if they lie so, else in `spare`.
-  const uint8_t* read(size_t first, size_t count, Bytes& spare) const;
-
-  // Has `fill` write those elements side by side, and puts them in their places.
-  template <typename Fill>
-  void write(size_t first, size_t count, Bytes& spare, Fill fill) const {
-    if (contiguous()) return fill(data_ + first * element_);
-    spare.resize(count * element_);
-    fill(spare.data());
-    scatter(first, count, spare.data());
-  }
-
  private:
+  friend struct Slice;
+
   bool contiguous() const { return axes_.size() == 1 && axes_[0].stride == ptrdiff_t(element_); }
-  void scatter(size_t first, size_t count, const uint8_t* from) const;
   template <typename Visit>
   void each_element(size_t first, size_t count, Visit visit) const;
 
@@ -66,14 +50,28 @@ struct Slice {
   size_t count;
 
   Dtype dtype() const { return tensor->dtype(); }
-  size_t bytes() const { return count * size_of(dtype()); }
+  size_t bytes() const { return count * tensor->element_; }
   Slice part(size_t offset, size_t length) const { return {tensor, first + offset, length}; }
-  const uint8_t* read(Bytes& spare) const { return tensor->read(first, count, spare); }
 
+  // Where the elements lie side by side. Null if the tensor has gaps.
+  uint8_t* address() const {
+    return tensor->contiguous() ? tensor->data_ + first * tensor->element_ : nullptr;
+  }
+
+  // The elements side by side: in place if they lie so, else in `spare`.
+  const uint8_t* read(Bytes& spare) const;
+
+  // Has `fill` write the elements side by side, and puts them in their places.
   template <typename Fill>
   void write(Bytes& spare, Fill fill) const {
-    tensor->write(first, count, spare, fill);
+    if (tensor->contiguous()) return fill(address());
+    spare.resize(bytes());
+    fill(spare.data());
+    scatter(spare.data());
   }
+
+ private:
+  void scatter(const uint8_t* from) const;
 };
 
 }  // namespace wiresum

@@ -1,7 +1,9 @@
 // What a rank is asked to do, and how that can end. The caller keeps the tensors' memory alive.
 //
 // A *persistent request*, as in MPI, is matched with its peers once and then *started* many times.
-// A *round* is one exchange of messages among the ranks of a collective.
+// A *round* is one exchange of messages among the ranks of a collective. A call's states are in
+// Engine::kCallLife, and those that it has while it runs in Execution or the two kinds of
+// Transfers.
 #pragma once
 
 #include <memory>

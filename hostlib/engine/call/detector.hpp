@@ -5,9 +5,8 @@
 //
 // A call *times out* when, for a whole timeout, neither it nor a rank that it waits for has moved
 // data. To learn that, a rank whose call is quiet sends *liveness probes*, which engines answer
-// even while their interpreters are busy. A rank that has made the call tells when that call last
-// moved. One that has not tells when anything last moved, there or on a rank that it waits for in
-// turn.
+// while their interpreters are busy too. A rank that has made the call tells when it last moved.
+// One that has not tells when anything last moved, there or on a rank that it waits for in turn.
 //
 // The detector has no timers. Whoever waits for a call asks it again and again, so a call that
 // nobody waits for never times out.

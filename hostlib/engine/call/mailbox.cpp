@@ -30,7 +30,7 @@ void Mailbox::send_bytes(int peer, FrameKind kind, uint64_t call, uint64_t index
 
 void Mailbox::send_elements(int peer, FrameKind kind, uint64_t call, uint64_t index,
                             const Slice& source) {
-  const uint8_t* address = source.tensor->address_of(source.first);
+  const uint8_t* address = source.address();
   const size_t size = source.bytes();
   if (size <= kSharedFrame || address == nullptr || source.tensor->memory() != Memory::kHost) {
     return send_bytes(peer, kind, call, index, source.read(spare_), size);
@@ -41,7 +41,7 @@ void Mailbox::send_elements(int peer, FrameKind kind, uint64_t call, uint64_t in
 
 void Mailbox::reclaim(const Slice* target) {
   if (!lending_) return;
-  const uint8_t* begin = target != nullptr ? target->tensor->address_of(target->first) : nullptr;
+  const uint8_t* begin = target != nullptr ? target->address() : nullptr;
   for (Frame& frame : outgoing_) {
     if (frame.borrowed == nullptr) continue;
     const bool apart = begin != nullptr && (frame.borrowed >= begin + target->bytes() ||

@@ -63,36 +63,21 @@ struct DeferredPlan {
 };
 
 // The steps run in order for each chunk, `depth` chunks at a time.
-class Schedule {
- public:
-  // Throws if a step reaches beyond a scratch.
-  Schedule(std::vector<Step> steps, std::vector<Scratch> scratches, size_t depth,
-           bool all_to_all_check, std::optional<DeferredPlan> deferred_plan, Encoding encoding);
+struct Schedule {
+  // Fills in what follows from the fields. Throws if they make no sense together.
+  void derive();
 
-  const std::vector<Step>& steps() const { return steps_; }
-  const std::vector<Scratch>& scratches() const { return scratches_; }
-  size_t depth() const { return depth_; }
-  bool all_to_all_check() const { return all_to_all_check_; }  // in the opening round
-  const std::optional<DeferredPlan>& deferred_plan() const { return deferred_plan_; }
-  Encoding encoding() const { return encoding_; }  // of sums in the switches
-  size_t chunks() const { return chunks_; }
-  bool uses_network() const { return uses_network_; }
+  std::vector<Step> steps;
+  std::vector<Scratch> scratches;
+  size_t depth = 1;
+  bool all_to_all_check = false;  // in the opening round
+  std::optional<DeferredPlan> deferred_plan;
+  Encoding encoding = Encoding::kLanes;  // of sums in the switches
 
-  // The elements that kInput or kOutput must have.
-  size_t extent(size_t buffer) const { return extents_.at(buffer); }
-
- private:
-  void cover(const Step& step, const Span& span);
-
-  std::vector<Step> steps_;
-  std::vector<Scratch> scratches_;
-  size_t depth_;
-  bool all_to_all_check_;
-  std::optional<DeferredPlan> deferred_plan_;
-  Encoding encoding_;
-  size_t chunks_ = 0;
-  bool uses_network_ = false;
-  std::array<size_t, kSparse> extents_{};
+  // Derived:
+  size_t chunks = 0;
+  bool uses_network = false;
+  std::array<size_t, kSparse> extents{};  // the elements that kInput and kOutput must have
 };
 
 }  // namespace wiresum

@@ -21,7 +21,7 @@ Execution::Execution(Collective call, uint64_t number, Context& context, Stream*
       closing_(number, context) {
   if (call_.matched) state_.move_to(kAgreed);
   if (!call_.copy_input) return;
-  const uint8_t* values = call_.input.read(0, call_.input.count(), gathered_);
+  const uint8_t* values = Slice{&call_.input, 0, call_.input.count()}.read(gathered_);
   input_copy_.assign(values, values + call_.input.bytes());
   call_.input = Tensor(input_copy_, call_.input.dtype());
 }
@@ -58,7 +58,7 @@ void Execution::take_verdict(Outcome verdict) {
   state_.move_to(verdict.status == Status::kDone ? kAgreed : kOver);
   if (state_ == kOver) {
     outcome_ = std::move(verdict);
-  } else if (const auto& deferred = schedule_.deferred_plan()) {
+  } else if (const auto& deferred = schedule_.deferred_plan) {
     planner_.emplace(*deferred, context_.rank, opening_.counts());
   }
 }
@@ -84,35 +84,36 @@ Running Execution::running() const {
 bool Execution::needs(int peer) const {
   if (state_ == kOpening) return opening_.needs(peer);
   if (state_ == kClosing) return closing_.needs(peer);
-  if (call_.closing_round || schedule_.uses_network()) return true;
+  if (call_.closing_round || schedule_.uses_network) return true;
   return std::any_of(chunks_.begin(), chunks_.end(), [&](const Chunk& chunk) {
     const std::vector<Step>& steps = steps_of(chunk);
     return chunk.step < steps.size() && steps[chunk.step].peer == peer;  // only messages wait
   });
 }
 
-// Nothing for a chunk whose steps the schedule lists.
+// The deferred plan's steps for a chunk. Nothing for one whose steps the schedule lists.
 std::vector<Step> Execution::plan(size_t index) const {
-  if (!planner_ || index < schedule_.chunks()) return {};
-  return planner_->steps(index - schedule_.chunks(), index);
+  if (!planner_ || index < schedule_.chunks) return {};
+  return planner_->steps(index - schedule_.chunks, index);
 }
 
 const std::vector<Step>& Execution::steps_of(const Chunk& chunk) const {
-  return chunk.index < schedule_.chunks() ? schedule_.steps() : chunk.planned;
+  return chunk.index < schedule_.chunks ? schedule_.steps : chunk.planned;
 }
 
-// Chunks that begin together share the links, and the first ends no sooner than the last. So the
-// deep pipeline before the switches fills only once its first chunk has reached them.
+// Chunks that begin together share the links, so the first ends no sooner than the last. Beginning
+// all of a deep pipeline at once would therefore leave the switches idle. Only a few chunks begin
+// until the first has reached them.
 bool Execution::has_room() const {
   constexpr size_t kFirstChunks = 4;
-  const bool filling = schedule_.uses_network() && streamed_ == 0 && begun_ == kFirstChunks;
-  return begun_ < chunk_count() && chunks_.size() < schedule_.depth() && !filling;
+  const bool filling = schedule_.uses_network && streamed_ == 0 && begun_ == kFirstChunks;
+  return begun_ < chunk_count() && chunks_.size() < schedule_.depth && !filling;
 }
 
 void Execution::begin_chunk() {
   if (retired_.empty()) {
     Chunk& fresh = retired_.emplace_back();
-    for (const auto& [dtype, count] : schedule_.scratches()) {
+    for (const auto& [dtype, count] : schedule_.scratches) {
       fresh.scratches.emplace_back(fresh.memory.emplace_back(count * size_of(dtype)), dtype);
     }
   }
@@ -133,7 +134,7 @@ void Execution::retire_chunk() {
 void Execution::give_credit(size_t index) {
   const std::vector<Step> planned = plan(index);
   std::vector<int> senders;
-  for (const Step& step : index < schedule_.chunks() ? schedule_.steps() : planned) {
+  for (const Step& step : index < schedule_.chunks ? schedule_.steps : planned) {
     if (step.action == Action::kReceive && step.runs_in(index)) senders.push_back(step.peer);
   }
   std::sort(senders.begin(), senders.end());
@@ -248,14 +249,14 @@ void Execution::combine_into(const Slice& target, Combine how, const uint8_t* fr
 void Execution::make_summary(const Step& step, const Chunk& chunk) {
   const Slice source = slice(step.source, step, chunk);
   context_.mailbox.overwrite(slice(step.summary, step, chunk), [&](uint8_t* summary) {
-    codec_for(schedule_.encoding(), source.dtype())
+    codec_for(schedule_.encoding, source.dtype())
         .summarize(source.read(gathered_), source.count, stream().hosts(), summary);
   });
 }
 
 // A chunk's steps in the switches start together, and the first of them waits for all.
 bool Execution::use_network(Chunk& chunk) {
-  const std::vector<Step>& steps = schedule_.steps();
+  const std::vector<Step>& steps = schedule_.steps;
   if (chunk.index == streamed_) {
     if (streamed_++ == 0) stream().set_window_owner(steps[chunk.step].peer);
     for (size_t i = chunk.step; i < steps.size(); ++i) {
@@ -270,7 +271,7 @@ void Execution::add_segment(const Step& step, Chunk& chunk) {
   const Slice source = slice(step.source, step, chunk);
   const Slice target = slice(step.target, step, chunk);
   const bool adds = step.action != Action::kNetworkBroadcast;
-  const Encoding encoding = adds ? schedule_.encoding() : Encoding::kVerbatim;
+  const Encoding encoding = adds ? schedule_.encoding : Encoding::kVerbatim;
   const Codec& codec = codec_for(encoding, (source.count > 0 ? source : target).dtype());
   const uint8_t* summary = adds ? slice(step.summary, step, chunk).read(gathered_) : nullptr;
   const Terms terms{summary, stream().hosts(), step.divisor};

@@ -54,7 +54,7 @@ class Execution {
   };
 
   // A sender may be this many chunks ahead of the oldest that its receiver has not finished.
-  size_t lead() const { return 2 * schedule_.depth(); }
+  size_t lead() const { return 2 * schedule_.depth; }
 
   bool needs(int peer) const;
   bool run_states();
@@ -62,7 +62,7 @@ class Execution {
   bool run_chunks();
   uint64_t results() const { return stream_ != nullptr ? stream_->results() : 0; }
 
-  size_t chunk_count() const { return schedule_.chunks() + (planner_ ? planner_->chunks() : 0); }
+  size_t chunk_count() const { return schedule_.chunks + (planner_ ? planner_->chunks() : 0); }
   std::vector<Step> plan(size_t index) const;
   const std::vector<Step>& steps_of(const Chunk& chunk) const;
   void give_credit(size_t index);

@@ -20,20 +20,19 @@ Opening::Opening(const Collective& call, uint64_t number, Context& context)
   append_text(body, call.digest);
   append_number(body, call.counts.size());
   for (const uint64_t count : call.counts) append_number(body, count);
-  if (call.schedule->all_to_all_check()) {
+  if (call.schedule->all_to_all_check) {
     context.send_to_others(FrameKind::kData, number, kDigestChunk, body);
   } else if (context.rank != 0) {
     context.mailbox.send(0, FrameKind::kData, number, kDigestChunk, std::move(body));
   }
 }
 
-// Ranks that disagree may also differ on who checks. Rank 0 always does, and tells all of a
-// mismatch.
+// Ranks that disagree may also differ on who checks. Rank 0 always does, and announces a mismatch.
 std::optional<Outcome> Opening::advance() {
   if (const auto body = context_.mailbox.take_all(0, number_, kVerdictChunk)) {
     return BodyReader(*body).outcome();
   }
-  const bool all_check = call_.schedule->all_to_all_check();
+  const bool all_check = call_.schedule->all_to_all_check;
   if ((context_.rank != 0 && !all_check) || !hear_everyone()) return {};
   Outcome verdict = check();
   if (context_.rank == 0 && (!all_check || verdict.status != Status::kDone)) {
@@ -43,7 +42,7 @@ std::optional<Outcome> Opening::advance() {
 }
 
 bool Opening::needs(int peer) const {
-  if (context_.rank != 0 && !call_.schedule->all_to_all_check()) return peer == 0;
+  if (context_.rank != 0 && !call_.schedule->all_to_all_check) return peer == 0;
   return peer >= int(digests_.size()) && !context_.mailbox.has(peer, number_, kDigestChunk);
 }
 

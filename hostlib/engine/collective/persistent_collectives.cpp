@@ -11,7 +11,7 @@ void PersistentCollectives::submit(uint64_t ticket, const CollectiveStart& start
   Progress& progress = requests_[request.key];
   if (progress.starts++ == 0) {
     progress.request = start.request;
-    if (job_ && request.call.schedule->uses_network()) {
+    if (job_ && request.call.schedule->uses_network) {
       progress.stream.emplace(job_->further(request.key), context_.outbox, context_.counters);
     }
   }

@@ -1,7 +1,6 @@
 // Persistent collectives. Each has a key, which gives it frames of its own and a job of its own in
 // the switches. So they run beside all other calls, and ranks may start them in any order. Each
-// start is an Execution. None ends anywhere before all ranks have begun it, so ranks are at most
-// one apart.
+// start is an Execution. None ends before all ranks have begun it, so they are at most one apart.
 //
 // Thousands may be under way, so a start is advanced only once something has happened to it: a
 // message, a deadline, or room in the outbox.

@@ -4,8 +4,7 @@
 // them to be sent. A short request is cleared some starts ahead, into *bounce buffers*, so its send
 // seldom waits. A long one is cleared once its receive has started. A *ready* send takes that for
 // granted. If it was wrong, the receiver drops the start, and both ends report it. The send may
-// have ended by then, so the error comes with its next start, or with a *confirmation* that it asks
-// for.
+// have ended by then, so its error comes with its next start, or when it asks for a *confirmation*.
 #pragma once
 
 #include <set>

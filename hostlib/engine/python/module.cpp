@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "binding.hpp"
-#include "exiting.hpp"
+#include "engine.hpp"
 
 namespace wiresum {
 namespace {
@@ -21,8 +21,8 @@ Tensor to_tensor(nb::handle array, Dtype dtype) {
 }
 
 size_t extent(const Collective& call, size_t buffer) {
-  const std::optional<DeferredPlan>& deferred_plan = call.schedule->deferred_plan();
-  if (!deferred_plan) return call.schedule->extent(buffer);
+  const std::optional<DeferredPlan>& deferred_plan = call.schedule->deferred_plan;
+  if (!deferred_plan) return call.schedule->extents.at(buffer);
   const auto ranks = ptrdiff_t(call.counts.size() / 2);
   const auto first = call.counts.begin() + (buffer == kInput ? 0 : ranks);
   return deferred_plan->parts * std::accumulate(first, first + ranks, size_t{0});
@@ -43,13 +43,6 @@ Collective to_collective(std::string digest, const Compiled& compiled, Dtype dty
 Transfer to_transfer(std::string digest, Dtype dtype, nb::handle array, bool sending, int peer,
                      uint64_t tag) {
   return {std::move(digest), to_tensor(array, dtype), sending, peer, tag};
-}
-
-// What Python submits without a queue.
-using PlainCall = std::variant<Collective, Transfer>;
-
-Call widened(PlainCall call) {
-  return std::visit([](auto& each) { return Call(std::move(each)); }, call);
 }
 
 nb::dict to_stats(const Counters& counters, int window) {
@@ -146,9 +139,9 @@ void bind_engine(nb::module_& module) {
           "rank"_a, "links"_a, "datagrams"_a, "timeout"_a, "job"_a.none())
       .def(
           "submit",
-          [](Engine& engine, uint64_t ticket, PlainCall call) {
+          [](Engine& engine, uint64_t ticket, Call call) {
             Batch batch;
-            batch.emplace_back(ticket, widened(std::move(call)));
+            batch.emplace_back(ticket, std::move(call));
             engine.submit(std::move(batch), {});
           },
           without_gil)
@@ -163,7 +156,7 @@ void bind_engine(nb::module_& module) {
            })
       .def("fail", &Engine::fail)
       .def("close", &Engine::close)
-      .def("decide_at_exit", &decide_at_exit)
+      .def("decide_at_exit", &Engine::decide_at_exit)
       .def("wait_closed", &Engine::wait_closed, without_gil)
       .def("stats", [](Engine& engine) {
         const Engine::Snapshot snapshot = engine.snapshot();
@@ -183,8 +176,8 @@ void bind_core(nb::module_& module) {
             new (core) Core(rank, size, timeout, to_job(job));
           },
           "rank"_a, "size"_a, "timeout"_a, "job"_a.none())
-      .def("submit", [](Core& core, uint64_t ticket, PlainCall call,
-                        int64_t now) { core.submit(ticket, widened(std::move(call)), Time(now)); })
+      .def("submit", [](Core& core, uint64_t ticket, Call call,
+                        int64_t now) { core.submit(ticket, std::move(call), Time(now)); })
       .def("receive_frame",
            [](Core& core, int sender, Frame frame, int64_t now) {
              frame.peer = sender;

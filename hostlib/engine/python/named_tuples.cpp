@@ -10,15 +10,23 @@ void convert(nb::handle value, T& to) {
   to = nb::cast<T>(value);
 }
 
-void convert(nb::handle list, std::vector<Bytes>& to) {
-  for (const nb::handle item : list) {
-    const auto bytes = nb::cast<nb::bytes>(item);
-    const auto* data = static_cast<const uint8_t*>(bytes.data());
-    to.emplace_back(data, data + bytes.size());
-  }
+void convert(nb::handle value, Bytes& to) {
+  const auto bytes = nb::cast<nb::bytes>(value);
+  const auto* data = static_cast<const uint8_t*>(bytes.data());
+  to.assign(data, data + bytes.size());
+}
+
+void convert(nb::handle pair, Scratch& to) {
+  to = {nb::cast<Dtype>(pair[0]), nb::cast<size_t>(pair[1])};
 }
 
 void convert(nb::handle tuple, Span& span);
+void convert(nb::handle tuple, Step& step);
+
+template <typename T>
+void convert(nb::handle list, std::vector<T>& to) {
+  for (const nb::handle item : list) convert(item, to.emplace_back());
+}
 
 // The name becomes a Python string only once, since an alltoallv brings new steps with every call.
 template <auto Field, typename Struct>
@@ -78,16 +86,15 @@ std::optional<DeferredPlan> to_deferred_plan(nb::handle tuple) {
 }
 
 Compiled to_schedule(nb::handle tuple) {
-  std::vector<Step> steps;
-  for (const nb::handle step : tuple.attr("steps")) convert(step, steps.emplace_back());
-  std::vector<Scratch> scratches;
-  for (const nb::handle scratch : tuple.attr("scratches")) {
-    scratches.push_back({nb::cast<Dtype>(scratch[0]), nb::cast<size_t>(scratch[1])});
-  }
-  return {std::make_shared<const Schedule>(
-      std::move(steps), std::move(scratches), nb::cast<size_t>(tuple.attr("depth")),
-      /*all_to_all_check=*/nb::cast<bool>(tuple.attr("all_to_all_check")),
-      to_deferred_plan(tuple.attr("deferred_plan")), nb::cast<Encoding>(tuple.attr("encoding")))};
+  Schedule schedule;
+  read<&Schedule::steps>(tuple, "steps", schedule);
+  read<&Schedule::scratches>(tuple, "scratches", schedule);
+  read<&Schedule::depth>(tuple, "depth", schedule);
+  read<&Schedule::all_to_all_check>(tuple, "all_to_all_check", schedule);
+  read<&Schedule::encoding>(tuple, "encoding", schedule);
+  schedule.deferred_plan = to_deferred_plan(tuple.attr("deferred_plan"));
+  schedule.derive();
+  return {std::make_shared<const Schedule>(std::move(schedule))};
 }
 
 }  // namespace wiresum

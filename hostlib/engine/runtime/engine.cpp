@@ -2,20 +2,22 @@
 
 #include <cfenv>
 #include <csignal>
+#include <cstdlib>
 
 namespace wiresum {
 namespace {
 
 using namespace std::chrono_literals;
 
-// How long the last frames may take to arrive, once the communicator has failed.
+// How long the last frames may take to arrive, once the communicator has failed. It covers two of
+// TCP's retransmissions, which Linux makes after 200 and 600 ms at the earliest.
 constexpr Time kLinger = 1s;
 
 // The kernel wakes nobody for an acknowledgement, so closing looks for the last ones this often.
 constexpr Time kFlushingTick = 5ms;
 
 // A call may return while the kernel still has so many of its bytes for a peer, since waiting would
-// cost a short call a round start. They are lost only if the process ends, and the peer writes to
+// cost a short call a round trip. They are lost only if the process ends, and the peer writes to
 // it before they have arrived. A peer that waits in a collective writes nothing but a late probe.
 // One that receives may write at any time, so a send leaves only what TCP's first window carries.
 size_t left_to_kernel(const Peers& peers) { return peers.collective ? 64 << 10 : 12 << 10; }
@@ -133,10 +135,10 @@ bool Engine::wait(uint64_t ticket, Time timeout, Time waited) {
 }
 
 void Engine::drive(uint64_t ticket, Time until) {
-  const bool eager = ticket >= kFirstQueueTicket;  // a queue's thread has nothing else to do
+  const bool spins = ticket >= kFirstQueueTicket;  // a queue's thread has nothing else to do
   const Takeover takeover(*this);
   const std::lock_guard driving(driving_);
-  while (!finished(ticket) && monotonic() < until) turn(poller_->wait(until - monotonic(), eager));
+  while (!finished(ticket) && monotonic() < until) turn(poller_->wait(until - monotonic(), spins));
 }
 
 Engine::Takeover::Takeover(Engine& engine) : engine_(engine) {
@@ -181,6 +183,18 @@ bool Engine::wait_closed(Time timeout) {
   if (!changed_.wait_for(lock, timeout, [&] { return state_ == kClosed; })) return false;
   if (thread_.joinable()) thread_.join();
   return true;
+}
+
+void Engine::decide_at_exit(Outcome failure) {
+  using Undecided = std::pair<Engine*, Outcome>;
+  const auto decide = [](int status, void* argument) {
+    const std::unique_ptr<Undecided> undecided(static_cast<Undecided*>(argument));
+    Engine& engine = *undecided->first;
+    if (engine.process_ != getpid()) return;
+    if (status != 0) engine.fail(undecided->second);
+    while (!engine.wait_closed(1s)) continue;
+  };
+  on_exit(decide, new Undecided(this, std::move(failure)));
 }
 
 Engine::Snapshot Engine::snapshot() {
@@ -279,7 +293,7 @@ void Engine::receive(size_t source) {
   }
   busy_.insert(source);
   const auto deliver = [this](Frame frame) {
-    // Its receive may have been started since this turn began.
+    // A ready send is refused unless its receive has started, which may have happened in this turn.
     if (frame.header.kind == FrameKind::kReadyPiece) take_calls();
     core_.receive(std::move(frame), monotonic());
   };

@@ -66,6 +66,10 @@ class Engine {
   void close();
   bool wait_closed(Time timeout);
 
+  // Makes the process's exit wait until this closing engine has closed. With a status other than
+  // zero, which no code in the interpreter gets to see, it fails first. It must never be freed.
+  void decide_at_exit(Outcome failure);
+
   // What the latest turn left.
   struct Snapshot {
     Counters counters;

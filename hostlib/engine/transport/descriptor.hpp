@@ -13,11 +13,8 @@ namespace wiresum {
 class Descriptor {
  public:
   explicit Descriptor(int fd);
-  Descriptor(Descriptor&& other) noexcept
-      : fd_(std::exchange(other.fd_, -1)), generation_(other.generation_) {}
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
-  Descriptor& operator=(Descriptor&&) = delete;
   ~Descriptor() { close(); }
 
   int get() const { return fd_; }

@@ -59,11 +59,11 @@ void Poller::wake_at(Time deadline) {
   timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
 }
 
-const std::vector<size_t>& Poller::wait(Time timeout, bool eager) {
+const std::vector<size_t>& Poller::wait(Time timeout, bool spins) {
   std::array<epoll_event, 64> events{};
   const auto limit =
       std::chrono::ceil<std::chrono::milliseconds>(std::clamp<Time>(timeout, 0s, 1s));
-  int count = eager ? spin(events.data(), events.size()) : 0;
+  int count = spins ? spin(events.data(), events.size()) : 0;
   if (count == 0)
     count = epoll_wait(epoll_.get(), events.data(), events.size(), int(limit.count()));
   readable_.clear();

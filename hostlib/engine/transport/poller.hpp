@@ -25,9 +25,9 @@ class Poller {
   // It may also wake earlier.
   void wake_at(Time deadline);
 
-  // The sources that can be read, once anything is ready or `timeout` is over. An eager
-  // caller spins for a moment before it sleeps, which spares it the waking.
-  const std::vector<size_t>& wait(Time timeout, bool eager = false);
+  // The sources that can be read, once anything is ready or `timeout` is over. A caller that
+  // `spins` for a moment before it sleeps is often spared the cost of being woken.
+  const std::vector<size_t>& wait(Time timeout, bool spins = false);
 
   // A function that ends the current or next `wait`, and is harmless once this is gone.
   std::function<void()> waker() const;

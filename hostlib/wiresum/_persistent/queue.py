@@ -23,17 +23,17 @@ class Queue:
     def __init__(self, owner: object, calls: Calls) -> None:
         self._owner = owner  # a communicator closes once nothing refers to it
         self._calls = calls
-        self._queue = calls.new_queue()
-        self._native = self._queue.queue
+        self._state = calls.new_queue()
+        self._native = self._state.queue
         self._lock = threading.RLock()
         self._raised: list[BaseException] = []
         self._error: BaseException | None = None  # that `wait` has yet to raise
         self._lists: dict[tuple[Request, ...], list[Any]] = {}
 
-        # What the steps since the last `wait` use. The state keeps it alive, if this object dies.
-        self._requests: set[Request] = self._queue.requests
-        self._kernels: dict[tuple[int, ...], Kernel] = self._queue.kernels
-        weakref.finalize(self, calls.orphans.append, self._queue).atexit = False
+        # What the steps since the last `wait` use. It stays alive even if this object dies.
+        self._requests: set[Request] = self._state.requests
+        self._kernels: dict[tuple[int, ...], Kernel] = self._state.kernels
+        weakref.finalize(self, calls.orphans.append, self._state).atexit = False
 
     def enqueue_start(self, requests: Requests, after: tuple[Counter, int] | None = None) -> None:
         """Starts them together. With `after`, not before that counter has reached that value.
@@ -48,11 +48,11 @@ class Queue:
         with self._lock:
             listed, natives = self._resolve(requests)
             for request in listed:
-                if request._started or request._queue is not self._queue or request._tensor:
+                if request._started or request._queue is not self._state or request._tensor:
                     self._require_startable(request)
-            self._calls.retain(self._queue)
+            self._calls.retain(self._state)
             for request in listed:
-                request._queue = self._queue
+                request._queue = self._state
             self._native.start(natives, trigger, value)
             for request in listed:
                 request._started = True
@@ -62,9 +62,9 @@ class Queue:
         with self._lock:
             listed, natives = self._resolve(requests)
             for request in listed:
-                if not request._started or request._queue is not self._queue:
+                if not request._started or request._queue is not self._state:
                     raise BadValueError(f"the {request._title} is not started in this queue")
-            self._calls.retain(self._queue)
+            self._calls.retain(self._state)
             self._native.wait(natives)
             for request in listed:
                 request._started = False
@@ -75,21 +75,21 @@ class Queue:
             key = key_of(kernel, argument)
             if (step := self._kernels.get(key)) is None:
                 step = self._kernels[key] = kernel_of(kernel, argument, self._raised)
-            self._calls.retain(self._queue)
+            self._calls.retain(self._state)
             self._native.compute(step.function, step.argument)
 
     def enqueue_add(self, counter: Counter, amount: int = 1) -> None:
         """Raises the counter once the steps before are done."""
         trigger, amount = trigger_of(counter), _arguments.integer(amount, "amount", AMOUNTS)
         with self._lock:
-            self._calls.retain(self._queue)
+            self._calls.retain(self._state)
             self._native.add(trigger, amount)
 
     def enqueue_wait_for(self, counter: Counter, value: int) -> None:
         """Holds the later steps back until the counter has reached this value."""
         trigger, value = trigger_of(counter), _arguments.integer(value, "value", AMOUNTS)
         with self._lock:
-            self._calls.retain(self._queue)
+            self._calls.retain(self._state)
             self._native.reach(trigger, value)
 
     def wait(self, timeout: float | None = None) -> None:
@@ -100,7 +100,7 @@ class Queue:
         if self._native.is_own_thread():
             raise BadValueError("a compute step cannot wait for its own queue")
         while True:
-            if not self._calls.drain(self._queue, math.inf if timeout is None else timeout):
+            if not self._calls.drain(self._state, math.inf if timeout is None else timeout):
                 raise TimeoutError(f"the queue is still at work after {timeout:g} s")
             with self._lock:
                 if self._native.wait_idle(0):  # unless another thread has just given it more
@@ -112,19 +112,19 @@ class Queue:
             raise error
 
     def _conclude(self) -> None:
-        if failure := self._calls.failure_of(self._queue):
+        if failure := self._calls.failure_of(self._state):
             self._error = self._raised[-1] if self._raised else failure
             self._native.clear_failure()
         self._raised.clear()
         for request in list(self._requests):
-            if request._queue is self._queue and request._native is not None:
+            if request._queue is self._state and request._native is not None:
                 request._started = request._native.started()  # a failure has dropped steps
-            if request._queue is not self._queue or not request._started:
+            if request._queue is not self._state or not request._started:
                 self._requests.remove(request)
         self._kernels.clear()
         self._lists.clear()
         if not self._requests:
-            self._calls.release(self._queue)
+            self._calls.release(self._state)
 
     def _resolve(self, requests: Any) -> tuple[tuple[Request, ...], list[Any]]:
         """A loop gives the same few lists again and again, and each is checked once."""
@@ -134,7 +134,7 @@ class Queue:
         except (KeyError, TypeError):
             pass
         for request in own_requests(self._calls, listed):
-            if not request.matched and request._handshake:
+            if not request.matched and request._matching:
                 raise BadValueError(f"the {request._title} is not matched yet; wait for its match")
             if not request.matched:
                 raise BadValueError(f"the {request._title} is not matched; give it to match first")
@@ -145,7 +145,7 @@ class Queue:
         if request._started:
             raise BadValueError(f"the {request._title} is already started; enqueue its wait first")
         last = request._queue
-        if last is not None and last is not self._queue and not last.queue.is_clear():
+        if last is not None and last is not self._state and not last.queue.is_clear():
             raise BadValueError(
                 f"the {request._title} was last in another queue, which is still at work; "
                 "call that one's wait first"

@@ -28,17 +28,21 @@ _NUMBERS = itertools.count()
 
 
 class Request(abc.ABC):
-    """A call that is prepared once, and started many times by a `Queue`. It keeps its buffer."""
+    """A call that is prepared once, and started many times by a `Queue`. It keeps its buffer.
+
+    `match` takes it from unmatched through matching to inactive, or back if the ranks disagree.
+    Then each `enqueue_start` makes it active, and its `enqueue_wait` inactive again.
+    """
 
     def __init__(self, calls: Calls, title: str) -> None:
         self._calls = calls
         self._title = title
-        self._handshake: list[Ticket] = []  # while it is being matched
+        self._matching: list[Ticket] = []  # the calls that match it, while they do
         self._flaw: Error | None = None  # of the latest match
-        self._native: _engine.Request | None = None  # once it is
+        self._native: _engine.Request | None = None  # once it is matched
         self._started = False
         self._tensor: tuple[Any, int] | None = None  # of torch, and where its memory was
-        self._queue: QueueState | None = None  # of the queue that used it last
+        self._queue: QueueState | None = None  # that used it last
 
     @property
     def matched(self) -> bool:
@@ -68,7 +72,7 @@ class Request(abc.ABC):
 
     def _settle(self, timeout: float) -> bool:
         """Whether the match that was under way, if any, has ended within this time."""
-        until, tickets = time.monotonic() + timeout, self._handshake
+        until, tickets = time.monotonic() + timeout, self._matching
         if not all(self._calls.wait(ticket, until - time.monotonic()) for ticket in tickets):
             return False
         if tickets:
@@ -79,7 +83,7 @@ class Request(abc.ABC):
                 self._native = self._native or (None if self._flaw else self._conclude())
             except MismatchError as error:
                 self._flaw = error
-            self._handshake = []
+            self._matching = []
         return True
 
 
@@ -169,12 +173,12 @@ class Matching(Work[None]):
     def __init__(self, owner: object, calls: Calls, requests: Any) -> None:
         self._owner, self._requests = owner, own_requests(calls, requests)
         for request in self._requests:
-            if request.matched or request._handshake:
+            if request.matched or request._matching:
                 raise BadValueError(f"the {request._title} has been given to match already")
         calls.require_usable()
         try:
             for request in self._requests:
-                request._handshake = request._begin_match()
+                request._matching = request._begin_match()
         except BaseException:
             # Requests pair up by their order, so after half a match the wrong ones would.
             calls.fail("it was interrupted in a match")

@@ -59,6 +59,7 @@ def candidates(shape: Shape) -> list[str]:
 
 
 class Plan(NamedTuple):
+    collective: str
     digest: str
     algorithm: str  # as `stats` names it
     schedule: Compiled
@@ -119,6 +120,7 @@ class Planner:
         if chosen == "fast" and not counts:
             counts = ((count,) * shape.size,) * 2
         return Plan(
+            collective,
             ", ".join([*digest, f"algorithm={algorithm}"]),
             chosen if algorithm == "auto" else algorithm,
             Compiled(algorithms.schedule(chosen, shape)),

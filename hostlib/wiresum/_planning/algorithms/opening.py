@@ -24,8 +24,8 @@ def _rows_taken(shape: Shape, rank: int) -> int:
 
 def _reduce(shape: Shape, chunk: Chunk, own: Sequence[Span]) -> Callable[[int], Sequence[Span]]:
     """In rank order, and floats in float64."""
-    rounds = "float" in shape.dtype.name and shape.op in ("sum", "avg", "product")
-    total = chunk.scratch(Dtype.float64 if rounds else shape.accumulator, len(own) * chunk.length)
+    inexact = "float" in shape.dtype.name and shape.op in ("sum", "avg", "product")
+    total = chunk.scratch(Dtype.float64 if inexact else shape.accumulator, len(own) * chunk.length)
     chunk.collect(own, total)
     absorb(shape, chunk, range(1, shape.size), total)
     result = chunk.scratch(shape.dtype, total.length)

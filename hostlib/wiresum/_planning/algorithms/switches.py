@@ -101,9 +101,9 @@ class Switches(Exchange):
         if len(leaves := self.shape.layout.leaves) > _FEW_LEAVES:
             self._combine_by_leaves([[group[host] for host in leaf] for leaf in leaves], whole, how)
         else:
-            rounds, pieces = Recursive(self.shape, self.chunk), whole.cut(len(group))
-            rounds.combine(group, pieces, how)
-            rounds.allgather(group, pieces)
+            halving, pieces = Recursive(self.shape, self.chunk), whole.cut(len(group))
+            halving.combine(group, pieces, how)
+            halving.allgather(group, pieces)
 
     def _combine_by_leaves(self, leaves: Sequence[Group], whole: Span, how: Combine) -> None:
         """Crosses the spines twice, where each round of halving would wait for their worst queue.
