@@ -8,6 +8,7 @@ from typing import Any
 
 from ._device.buffers import OPS, View
 from ._errors import BadTypeError, BadValueError
+from ._planning.algorithms.shape import PRECISIONS
 
 _LONGEST_TIMEOUT = 1e7  # seconds; the engine's clock must hold it
 
@@ -20,8 +21,9 @@ def one_of(choices: tuple[str, ...], value: object, name: str, where: str = "") 
     return value
 
 
-def operation(op: object) -> str:
-    return "product" if isinstance(op, str) and op == "prod" else one_of(OPS, op, "op")
+def reduction(op: object, precision: object) -> dict[str, str]:
+    op = "product" if isinstance(op, str) and op == "prod" else one_of(OPS, op, "op")
+    return {"op": op, "precision": one_of(PRECISIONS, precision, "precision")}
 
 
 def _whole_number(value: Any, name: str) -> int:

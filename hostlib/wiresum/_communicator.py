@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeVar, overload
 import numpy as np
 
 from . import _arguments
+from ._arguments import reduction
 from ._bootstrap.joining import join
 from ._bootstrap.rendezvous import World
 from ._calls import Calls, Ticket
@@ -21,7 +22,6 @@ from ._persistent.halo import strips
 from ._persistent.queue import Queue, Requests
 from ._persistent.requests import TAGS, Matching, PersistentCollective, PersistentTransfer, Request
 from ._planning import algorithms
-from ._planning.algorithms.shape import PRECISIONS
 from ._planning.dispatcher import Tuning, load_tuning
 from ._planning.planner import Plan, algorithms_of
 from ._planning.schedule import BARRIER
@@ -105,7 +105,7 @@ class Communicator:
         `precision="fast"` halves 16-bit floats' bytes in the switches, and loses small values.
         """
         view = view_of(x, writable=True)
-        plan = self._plan_reduction("allreduce", view, op, algorithm, precision)
+        plan = self._plan("allreduce", view, algorithm, **reduction(op, precision))
         return self._start(plan, view, view, x, async_op)
 
     def reduce(
@@ -121,7 +121,7 @@ class Communicator:
         """Replaces the root's `x` with the reduction of every rank's. The others' stay."""
         root = _arguments.integer(root, "root", self._ranks)
         view = view_of(x, writable=self.rank == root)
-        plan = self._plan_reduction("reduce", view, op, algorithm, precision, root)
+        plan = self._plan("reduce", view, algorithm, root=root, **reduction(op, precision))
         return self._start(plan, view, view if self.rank == root else None, x, async_op)
 
     def broadcast(
@@ -130,7 +130,7 @@ class Communicator:
         """Replaces `x` with the root's."""
         root = _arguments.integer(root, "root", self._ranks)
         view = view_of(x, writable=self.rank != root)
-        plan = self._plan("broadcast", view.length, view, algorithm, root=root)
+        plan = self._plan("broadcast", view, algorithm, root=root)
         return self._start(plan, view, None if self.rank == root else view, x, async_op)
 
     def allgather(
@@ -139,7 +139,7 @@ class Communicator:
         """Fills `out` with every rank's `x`, in rank order."""
         row = view_of(x, writable=False)
         whole, overlap = self._whole(out, "out", row)
-        plan = self._plan("allgather", row.length, row, algorithm)
+        plan = self._plan("allgather", row, algorithm)
         return self._start(plan, row, whole, out, async_op, overlap)
 
     def reduce_scatter(
@@ -155,7 +155,7 @@ class Communicator:
         """Fills rank i's `out` with the i-th part of the reduction of every rank's `x`."""
         row = view_of(out, writable=True)
         whole, overlap = self._whole(x, "x", row)
-        plan = self._plan_reduction("reduce_scatter", row, op, algorithm, precision)
+        plan = self._plan("reduce_scatter", row, algorithm, **reduction(op, precision))
         return self._start(plan, whole, row, out, async_op, overlap)
 
     def gather(
@@ -164,7 +164,7 @@ class Communicator:
         """Fills the root's `out` with every rank's `x`. The others' `out` is not looked at."""
         root, row = _arguments.integer(root, "root", self._ranks), view_of(x, writable=False)
         whole, overlap = self._whole(out, "out", row) if self.rank == root else (None, False)
-        plan = self._plan("gather", row.length, row, algorithm, root=root)
+        plan = self._plan("gather", row, algorithm, root=root)
         return self._start(plan, row, whole, out, async_op, overlap)
 
     def scatter(
@@ -173,7 +173,7 @@ class Communicator:
         """Fills rank i's `out` with the i-th part of the root's `x`. No other is looked at."""
         root, row = _arguments.integer(root, "root", self._ranks), view_of(out, writable=True)
         whole, overlap = self._whole(x, "x", row) if self.rank == root else (None, False)
-        plan = self._plan("scatter", row.length, row, algorithm, root=root)
+        plan = self._plan("scatter", row, algorithm, root=root)
         return self._start(plan, whole, row, out, async_op, overlap)
 
     def alltoall(self, out: Any, x: Any, algorithm: str = "auto", *, async_op: bool = False) -> Any:
@@ -187,7 +187,7 @@ class Communicator:
                 "use alltoallv"
             )
         _arguments.rows(target, "out", self.size, length)
-        plan = self._plan("alltoall", length, source, algorithm)
+        plan = self._plan("alltoall", source._replace(length=length), algorithm)
         overlap = np.may_share_memory(source.array, target.array)
         return self._start(plan, source, target, out, async_op, overlap)
 
@@ -212,7 +212,9 @@ class Communicator:
             # This digest makes every rank raise the flaw, in the opening round.
             ticket = self._calls.submit(_without_data(OBJECTION + flaw), None)
             return self._result(ticket, out, async_op)
-        plan = self._plan("alltoallv", 0, source, algorithm, counts=(sent, received))
+        plan = self._plan(
+            "alltoallv", source._replace(length=0), algorithm, counts=(sent, received)
+        )
         overlap = np.may_share_memory(source.array, target.array)
         return self._start(plan, source, target, out, async_op, overlap)
 
@@ -253,7 +255,7 @@ class Communicator:
     ) -> Request:
         """A persistent `allreduce`."""
         view = view_of(x, writable=True)
-        plan = self._plan_reduction("allreduce", view, op, algorithm, precision)
+        plan = self._plan("allreduce", view, algorithm, **reduction(op, precision))
         self._latest["allreduce_init"] = plan.algorithm
         title = plan.digest.replace("allreduce", "allreduce_init", 1)
         return self._persistent(title, view, plan)._made_from(x)
@@ -261,9 +263,8 @@ class Communicator:
     def barrier_init(self) -> Request:
         """A persistent `barrier`."""
         view = view_of(np.zeros(1, np.uint8), writable=True)
-        return self._persistent(
-            "barrier_init", view, self._plan("allreduce", 1, view, "auto", "max")
-        )
+        plan = self._plan("allreduce", view, "auto", op="max")
+        return self._persistent("barrier_init", view, plan)
 
     def halo_init(
         self,
@@ -358,34 +359,10 @@ class Communicator:
         shared = np.may_share_memory(whole.array, row.array)
         return whole, shared and not is_row(row, whole, self.rank)
 
-    def _plan(
-        self,
-        collective: str,
-        length: int,
-        view: View,
-        algorithm: str,
-        op: str = "",
-        root: int | None = None,
-        counts: tuple[tuple[int, ...], ...] = (),
-        precision: str = "full",
-    ) -> Plan:
+    def _plan(self, collective: str, row: View, algorithm: str, **details: Any) -> Plan:
+        """`details` are further arguments of the planner, already checked."""
         _arguments.one_of(_CHOICES[collective], algorithm, "algorithm", f" for {collective}")
-        return self._planner.plan(
-            collective, length, view.element, algorithm, op, root, counts, precision
-        )
-
-    def _plan_reduction(
-        self,
-        collective: str,
-        row: View,
-        op: str,
-        algorithm: str,
-        precision: str,
-        root: int | None = None,
-    ) -> Plan:
-        op = _arguments.operation(op)
-        _arguments.one_of(PRECISIONS, precision, "precision")
-        return self._plan(collective, row.length, row, algorithm, op, root, (), precision)
+        return self._planner.plan(collective, row.length, row.element, algorithm, **details)
 
     def _start(
         self,
@@ -420,7 +397,7 @@ class Communicator:
         """Every rank's note, for `split`."""
         own = view_of(json.dumps(note).encode().ljust(_NOTE_BYTES), writable=False)
         notes = view_of(np.empty((self.size, _NOTE_BYTES), np.uint8), writable=True)
-        plan = self._plan("allgather", own.length, own, "recursive")._replace(digest="split")
+        plan = self._plan("allgather", own, "recursive")._replace(digest="split")
         self._result(
             self._calls.submit(plan.call(own.array, notes.array), (own, notes)), None, False
         )

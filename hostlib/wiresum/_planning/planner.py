@@ -69,16 +69,8 @@ class Plan(NamedTuple):
 
     def call(self, source: Any, target: Any, overlap: bool = False) -> Collective:
         """The engine's call for these arrays. With `overlap` it works on a copy of the source."""
-        return Collective(
-            self.digest,
-            self.schedule,
-            self.dtype,
-            source,
-            target,
-            overlap,
-            self.counts,
-            self.closing_round,
-        )
+        _, digest, _, schedule, dtype, counts, closing = self
+        return Collective(digest, schedule, dtype, source, target, overlap, counts, closing)
 
 
 class Planner:

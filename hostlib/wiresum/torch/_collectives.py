@@ -73,19 +73,22 @@ class Collectives:
         if tensor.is_sparse:
             calls, deliver = start_sparse_sum(self._membership, tensor, _op_in(opts, tensor))
             return self._membership.delivering(calls, [tensor], deliver)
-        return self._work([self._allreduce(tensor, opts)], [tensor])
+        return self._work([self._reduction("allreduce", opts, tensor)], [tensor])
 
     @_timed
     def allreduce_coalesced(self, tensors: Tensors, opts: Opts = dist.ReduceOp.SUM) -> Work:
         small = sum(dense(tensor).nbytes for tensor in tensors) <= _WORTH_PACKING
         if small and len(tensors) > 1 and len({tensor.dtype for tensor in tensors}) == 1:
             packed = pack(tensors)
-            return self._unpacking(self._allreduce(packed, opts), packed, tensors)
-        return self._work([self._allreduce(tensor, opts) for tensor in tensors], tensors)
+            return self._unpacking(self._reduction("allreduce", opts, packed), packed, tensors)
+        return self._work(
+            [self._reduction("allreduce", opts, tensor) for tensor in tensors], tensors
+        )
 
     @_timed
     def reduce(self, tensors: Tensors, opts: Opts) -> Work:
-        return self._work([self._reduce(only(tensors), opts.rootRank, opts)], tensors)
+        call = self._reduction("reduce", opts, only(tensors), root=opts.rootRank)
+        return self._work([call], tensors)
 
     @_timed
     def broadcast(self, tensors: Tensors, opts: Opts) -> Work:
@@ -115,12 +118,12 @@ class Collectives:
 
     @_timed
     def reduce_scatter_single(self, out: Tensor, x: Tensor, opts: Opts) -> Work:
-        return self._work([self._reduce_scatter(out, x, opts)], [out])
+        return self._work([self._reduction("reduce_scatter", opts, out, x)], [out])
 
     @_timed
     def reduce_scatter_single_coalesced(self, outs: Tensors, xs: Tensors, opts: Opts) -> Work:
-        calls = [self._reduce_scatter(out, x, opts) for out, x in zip(outs, xs, strict=True)]
-        return self._work(calls, outs)
+        pairs = zip(outs, xs, strict=True)
+        return self._work([self._reduction("reduce_scatter", opts, *pair) for pair in pairs], outs)
 
     @_timed
     def gather_single(self, out: Tensor, x: Tensor, opts: Opts) -> Work:
@@ -171,11 +174,11 @@ class Collectives:
     def reduce_scatter(self, tensors: Tensors, lists: Sequence[Tensors], opts: Opts) -> Work:
         out, xs = dense(only(tensors)), only(lists)
         if self._are_even(xs, out):
-            return self._work([self._reduce_scatter(out, pack(xs), opts)], tensors)
+            return self._work([self._reduction("reduce_scatter", opts, out, pack(xs))], tensors)
         op_name(opts.reduceOp, out)  # so that a refused op leaves `out` as it is
         copy([out], [xs[self._comm.rank].reshape(out.shape)])
         calls = [
-            self._reduce(out if root == self._comm.rank else x, root, opts)
+            self._reduction("reduce", opts, out if root == self._comm.rank else x, root=root)
             for root, x in enumerate(xs)
         ]
         return self._work(calls, tensors)
@@ -194,9 +197,7 @@ class Collectives:
         out, root, packed = only(tensors), opts.rootRank, None
         if root == self._comm.rank:
             packed = movable(pack(self._require_even(only(lists), out)))
-        algorithm = self._algorithms["scatter"]
-        call = self._comm.scatter(movable(out), packed, root, algorithm, async_op=True)
-        return self._work([call], tensors)
+        return self._work([self._start("scatter", movable(out), packed, root)], tensors)
 
     @_timed
     def alltoall(self, outs: Tensors, xs: Tensors, opts: Opts = None) -> Work:
@@ -238,52 +239,35 @@ class Collectives:
     def getBackendName(self) -> str:
         return "wiresum"
 
-    def _allreduce(self, x: Tensor, opts: Opts) -> Call:
-        op, algorithm = _op_in(opts, x), self._algorithms["allreduce"]
-        return self._comm.allreduce(
-            dense(x), op, algorithm, precision=self._precision, async_op=True
-        )
-
-    def _reduce(self, x: Tensor, root: int, opts: Opts) -> Call:
-        op, algorithm = _op_in(opts, x), self._algorithms["reduce"]
-        call: Call = self._comm.reduce(
-            dense(x), root, op, algorithm, precision=self._precision, async_op=True
+    def _start(self, collective: str, *arguments: object, **options: object) -> Call:
+        """The communicator's call of that name, by the group's algorithm."""
+        algorithm = self._algorithms[collective]
+        call: Call = getattr(self._comm, collective)(
+            *arguments, algorithm=algorithm, async_op=True, **options
         )
         return call
 
-    def _broadcast(self, x: Tensor, root: int) -> Call:
-        algorithm = self._algorithms["broadcast"]
-        call: Call = self._comm.broadcast(movable(x), root, algorithm, async_op=True)
-        return call
+    def _reduction(self, collective: str, opts: Opts, *tensors: Tensor, **options: int) -> Call:
+        op, checked = _op_in(opts, tensors[-1]), map(dense, tensors)
+        return self._start(collective, *checked, op=op, precision=self._precision, **options)
 
     def _barrier(self, timeout: timedelta | None = None) -> Work:
         deliver = self._membership.delivery_of_earlier_calls()
         call = self._comm.barrier(async_op=True)
         return Work([call], [], self._membership.resolver.in_turn, deliver, timeout)
 
+    def _broadcast(self, x: Tensor, root: int) -> Call:
+        return self._start("broadcast", movable(x), root)
+
     def _allgather(self, out: Tensor, x: Tensor) -> Call:
-        algorithm = self._algorithms["allgather"]
-        call: Call = self._comm.allgather(movable(out), movable(x), algorithm, async_op=True)
-        return call
+        return self._start("allgather", movable(out), movable(x))
 
     def _gather(self, out: Tensor | None, x: Tensor, root: int) -> Call:
-        algorithm = self._algorithms["gather"]
-        call: Call = self._comm.gather(out, movable(x), root, algorithm, async_op=True)
-        return call
-
-    def _reduce_scatter(self, out: Tensor, x: Tensor, opts: Opts) -> Call:
-        op, algorithm = _op_in(opts, x), self._algorithms["reduce_scatter"]
-        call: Call = self._comm.reduce_scatter(
-            dense(out), dense(x), op, algorithm, precision=self._precision, async_op=True
-        )
-        return call
+        return self._start("gather", out, movable(x), root)
 
     def _alltoallv(self, out: Tensor, x: Tensor, sent: list[int], received: list[int]) -> Call:
         """Even for equal shares: a rank cannot tell from its own that the others' are equal too."""
-        call: Call = self._comm.alltoallv(
-            movable(out), movable(x), sent, received, self._algorithms["alltoallv"], async_op=True
-        )
-        return call
+        return self._start("alltoallv", movable(out), movable(x), sent, received)
 
     def _are_even(self, parts: Tensors, own: Tensor) -> bool:
         counts = counts_by_rank(parts, self._comm.size, own.dtype)
