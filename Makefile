@@ -102,7 +102,15 @@ $(BUILT): $(BIN)/pip pyproject.toml CMakeLists.txt $(NATIVE)
 
 lint: lint-python lint-cpp
 
+# mypy learns the native modules' types from stubs, which nanobind writes from the modules.
+STUBS := hostlib/wiresum/_engine.pyi softswitch/wiresum_softswitch/_runtime.pyi \
+    lab/wiresum_lab/_cables.pyi lab/wiresum_lab/_simulator.pyi
+
+$(STUBS): %.pyi: $(BUILT)
+	$(BIN)/python -m nanobind.stubgen --quiet --module $(notdir $(*D)).$(*F) --output-file $@
+
 lint-python: setup
+	@$(MAKE) --no-print-directory --silent $(STUBS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -125,4 +133,4 @@ traces: setup
 include tests/checks.mk
 
 clean:
-	rm -rf .venv build
+	rm -rf .venv build $(STUBS)

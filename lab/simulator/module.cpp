@@ -74,10 +74,12 @@ void bind_nodes(nb::module_& module, nb::class_<Simulation>& simulation) {
   nb::class_<Node>(module, "Node").def("attach", &Node::attach);
   nb::class_<Nic, Node>(module, "Nic").def("set_noise", &Nic::set_noise, "chance"_a, "delay"_a);
   nb::class_<Switch, Node>(module, "Switch")
-      .def_rw("pipeline", &Switch::pipeline, nb::arg().none())
+      .def_rw("pipeline", &Switch::pipeline, nb::arg().none(),
+              nb::for_getter(
+                  nb::sig("def pipeline(self) -> wiresum_softswitch._runtime.Pipeline | None")))
       .def_rw("ticking", &Switch::ticking)
       .def("packet_out", [](Switch& self, uint32_t port, const nb::bytes& frame) {
-        nb::list answers;
+        nb::typed<nb::list, nb::bytes> answers;
         for (const Bytes& answer : self.packet_out(port, to_bytes(frame))) {
           answers.append(nb::bytes(answer.data(), answer.size()));
         }
@@ -157,6 +159,10 @@ void bind_ranks(nb::module_& module, nb::class_<Simulation>& simulation) {
 // NOLINTNEXTLINE(performance-unnecessary-value-param): nanobind's macro fixes the signature
 NB_MODULE(_simulator, module) {
   using namespace sim;
+  for (const char* owner :
+       {"wiresum._engine", "wiresum_softswitch._runtime", "wiresum_lab._cables"}) {
+    nb::module_::import_(owner);  // of types that the functions here take
+  }
   const nb::exception<Error> error(module, "SimulatorError");
   nb::class_<Simulation> simulation(module, "Simulation");
   simulation.def(nb::init<const std::filesystem::path&, uint64_t>(), "library"_a, "seed"_a)

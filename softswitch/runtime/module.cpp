@@ -1,6 +1,7 @@
 // wiresum_softswitch._runtime
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -68,23 +69,23 @@ struct Collected : Output {
   void emit(uint32_t port, const uint8_t* frame, size_t size) override {
     frames.append(nb::make_tuple(port, nb::bytes(frame, size)));
   }
-  nb::list frames;
+  nb::typed<nb::list, std::pair<uint32_t, nb::bytes>> frames;
 };
 
-nb::list process(Pipeline& pipeline, uint32_t port, const nb::bytes& frame, uint64_t micros) {
+auto process(Pipeline& pipeline, uint32_t port, const nb::bytes& frame, uint64_t micros) {
   Collected output;
   pipeline.with_device(
       [&](Device& device) { device.process(port, data_of(frame), frame.size(), micros, output); });
   return output.frames;
 }
 
-nb::object packet_in(Ports& ports, int milliseconds) {
+std::optional<nb::bytes> packet_in(Ports& ports, int milliseconds) {
   std::optional<std::vector<uint8_t>> frame;
   {
     const nb::gil_scoped_release released;
     frame = ports.packet_in(std::chrono::milliseconds(milliseconds));
   }
-  if (!frame) return nb::none();
+  if (!frame) return {};
   return nb::bytes(frame->data(), frame->size());
 }
 

@@ -1,5 +1,5 @@
 // Steers contributions away from busy spines. A leader's leaf stamps each result with its best
-// up-port and with the set of its calm ones, and hosts echo both in what they send to that leader.
+// uplink and with the set of its calm ones, and hosts echo both in what they send to that leader.
 #pragma once
 
 #include <map>

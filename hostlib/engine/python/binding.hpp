@@ -19,6 +19,10 @@ namespace wiresum {
 namespace nb = nanobind;
 using namespace nb::literals;
 
+// A list whose items' type the stubs can name.
+template <typename Item>
+using List = nb::typed<nb::list, Item>;
+
 inline Time from_seconds(double seconds) {
   return std::chrono::round<Time>(std::chrono::duration<double>(seconds));
 }

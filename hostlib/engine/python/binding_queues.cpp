@@ -44,7 +44,9 @@ Held<Request> to_request(Call call) {
   return {std::make_shared<Request>(Request{std::move(call), {}, {}})};
 }
 
-Requests to_requests(const nb::list& list) {
+using RequestList = List<Held<Request>>;
+
+Requests to_requests(const RequestList& list) {
   Requests requests;
   requests.reserve(list.size());
   for (const nb::handle each : list) requests.push_back(nb::cast<Held<Request>&>(each).pointer);
@@ -91,14 +93,15 @@ void bind_queues(nb::module_& module) {
       .def(nb::init<Engine&>(), nb::keep_alive<1, 2>())
       .def(
           "start",
-          [](Self queue, const nb::list& requests, const Held<Trigger>* trigger, uint64_t value) {
+          [](Self queue, const RequestList& requests, const Held<Trigger>* trigger,
+             uint64_t value) {
             Queue::Start start{to_requests(requests), {}};
             if (trigger != nullptr) start.ready = Threshold{trigger->pointer, value};
             queue->enqueue(std::move(start));
           },
           "requests"_a, "trigger"_a.none(), "value"_a)
       .def("wait",
-           [](Self queue, const nb::list& requests) {
+           [](Self queue, const RequestList& requests) {
              queue->enqueue(Queue::Wait{to_requests(requests)});
            })
       .def("compute",

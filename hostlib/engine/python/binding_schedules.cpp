@@ -1,5 +1,6 @@
 // Schedules, and the planner of the "fast" all-to-all.
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/tuple.h>
 
 #include <numeric>
 
@@ -33,13 +34,14 @@ std::optional<TrafficMatrix> between_hosts(const Matrix& matrix, const std::vect
 }
 
 // `hosts` has the number of ranks on each.
-nb::object stages(const Matrix& matrix, const std::vector<size_t>& hosts) {
+std::optional<List<List<std::tuple<int, int, int>>>> stages(const Matrix& matrix,
+                                                            const std::vector<size_t>& hosts) {
   const size_t ranks = std::accumulate(hosts.begin(), hosts.end(), size_t{0});
   if (matrix.shape(0) != ranks || matrix.shape(1) != ranks) {
     throw std::invalid_argument("the matrix does not fit the hosts");
   }
   std::optional<TrafficMatrix> traffic = between_hosts(matrix, hosts);
-  if (!traffic) return nb::none();
+  if (!traffic) return {};
   nb::list stages;
   for (Birkhoff birkhoff(std::move(*traffic)); birkhoff.left() > 0;) {
     nb::list moves;
@@ -70,7 +72,7 @@ class DeferredSteps {
   }
 
   // Each as its action, peer, source, target and chunk.
-  nb::list tolist() const {
+  List<nb::object> tolist() const {
     const auto tuple = [](const Span& s) { return nb::make_tuple(s.buffer, s.offset, s.count); };
     nb::list steps;
     for (const Step& s : steps_) {

@@ -40,12 +40,19 @@ Collective to_collective(std::string digest, const Compiled& compiled, Dtype dty
   return call;
 }
 
+// What Python submits itself. The other calls come from queues.
+using PlainCall = std::variant<Collective, Transfer>;
+
+Call to_call(PlainCall call) {
+  return std::visit([](auto& each) { return Call(std::move(each)); }, call);
+}
+
 Transfer to_transfer(std::string digest, Dtype dtype, nb::handle array, bool sending, int peer,
                      uint64_t tag) {
   return {std::move(digest), to_tensor(array, dtype), sending, peer, tag};
 }
 
-nb::dict to_stats(const Counters& counters, int window) {
+nb::typed<nb::dict, nb::str, int> to_stats(const Counters& counters, int window) {
   nb::dict stats;
   stats["bytes_sent"] = counters.bytes_sent;
   stats["bytes_received"] = counters.bytes_received;
@@ -62,7 +69,7 @@ nb::dict to_stats(const Counters& counters, int window) {
 }
 
 // They may come from a peer, so they need not be UTF-8.
-nb::list notes_of(const Outcome& outcome) {
+List<nb::str> notes_of(const Outcome& outcome) {
   nb::list notes;
   for (const std::string& note : outcome.notes) {
     notes.append(nb::bytes(note.data(), note.size()).attr("decode")("utf-8", "replace"));
@@ -139,9 +146,9 @@ void bind_engine(nb::module_& module) {
           "rank"_a, "links"_a, "datagrams"_a, "timeout"_a, "job"_a.none())
       .def(
           "submit",
-          [](Engine& engine, uint64_t ticket, Call call) {
+          [](Engine& engine, uint64_t ticket, PlainCall call) {
             Batch batch;
-            batch.emplace_back(ticket, std::move(call));
+            batch.emplace_back(ticket, to_call(std::move(call)));
             engine.submit(std::move(batch), {});
           },
           without_gil)
@@ -149,7 +156,7 @@ void bind_engine(nb::module_& module) {
       .def("set_timeout", &Engine::set_timeout)
       // Into the caller's dict, since an interrupt could take a returned value away.
       .def("move_outcomes",
-           [](Engine& engine, const nb::dict& into) {
+           [](Engine& engine, const nb::typed<nb::dict, int, Outcome>& into) {
              for (auto& [ticket, outcome] : engine.take_outcomes()) {
                into[nb::int_(ticket)] = std::move(outcome);
              }
@@ -176,8 +183,8 @@ void bind_core(nb::module_& module) {
             new (core) Core(rank, size, timeout, to_job(job));
           },
           "rank"_a, "size"_a, "timeout"_a, "job"_a.none())
-      .def("submit", [](Core& core, uint64_t ticket, Call call,
-                        int64_t now) { core.submit(ticket, std::move(call), Time(now)); })
+      .def("submit", [](Core& core, uint64_t ticket, PlainCall call,
+                        int64_t now) { core.submit(ticket, to_call(std::move(call)), Time(now)); })
       .def("receive_frame",
            [](Core& core, int sender, Frame frame, int64_t now) {
              frame.peer = sender;
@@ -207,7 +214,7 @@ void bind_core(nb::module_& module) {
            })
       .def("take_datagrams",
            [](Core& core) {
-             nb::list datagrams;
+             List<std::pair<int, nb::bytes>> datagrams;
              for (const auto& [address, bytes] : std::exchange(core.datagrams(), {})) {
                datagrams.append(nb::make_tuple(address, nb::bytes(bytes.data(), bytes.size())));
              }
