@@ -55,6 +55,7 @@ control Clock(inout headers_t hdr, inout metadata_t meta) {
     apply {
         slot_t slot;
         bool   expired;
+        if (!hdr.clock.isValid()) { return; }
         if (!meta.again) {
             ticks.count(0);
             last_tick.write(0, meta.now);

@@ -80,12 +80,14 @@ control Contribution(inout headers_t hdr, inout metadata_t meta) {
     bit<8> state;
     bool   held;
 
+    @name(".Arrive.Contribution.note_child")
     action note_child() {
         ports_t children;
         slot_children.read(children, slot);
         slot_children.write(slot, children | meta.arrival);
     }
 
+    @name(".Arrive.Contribution.bypass")
     action bypass() {
         collisions.count(0);
         hdr.block.kind = KIND_BYPASS;

@@ -61,7 +61,7 @@ header block_t {
     bit<8>  kind;
     bit<8>  masks;     // how many masks of contributors follow
     bit<8>  words;     // how many words follow those
-    bit<8>  uplink;    // the up-port that the leader's leaf recommends
+    bit<8>  uplink;    // the uplink that the leader's leaf recommends
     bit<64> job;
     bit<64> sequence;
     bit<64> check;
@@ -90,40 +90,9 @@ header placement_t {
     bit<32> lifetime;  // microseconds
 }
 
-// BMv2 lets a packet grow by only 512 bytes, so a clock brings the room for the sum it may flush.
-header clock_t {
-    bit<16> padding;  // bytes
-}
-
-header probe_t {
-    bit<16> slot;
-    bit<8>  state;
-    bit<8>  last;  // set in the report that ends a walk
-    bit<64> job;
-    bit<64> sequence;
-    bit<32> leader;
-    bit<16> count;
-    bit<64> children;
-    bit<32> age;   // microseconds
-}
-
 header beacon_t {
     bit<64> heard;    // the ports on which a neighbour's beacon came since the last one of ours
     bit<32> silence;  // microseconds since the last clock packet
-}
-
-struct headers_t {
-    ethernet_t           ethernet;
-    clock_t              clock;
-    probe_t              probe;
-    beacon_t             beacon;
-    ipv4_t               ipv4;
-    flow_t               flow;
-    udp_t                udp;
-    block_t              block;
-    placement_t          placement;
-    mask_t[MAX_MASKS]    contributors;
-    payload_t[MAX_WORDS] payload;
 }
 
 #define UDP_LENGTH(block) \

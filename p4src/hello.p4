@@ -1,12 +1,12 @@
 // The first switch that a hello meets sends it back, filled with the host's placement.
 
-control Hello(inout headers_t hdr, inout metadata_t meta, in port_t ingress_port, in bit<64> rate) {
+control Hello(inout headers_t hdr, inout metadata_t meta, in port_t ingress_port) {
     apply {
         hdr.block.kind = KIND_WELCOME;
         hdr.block.switch_id = meta.settings.id;
         hdr.placement = {
             address = meta.settings.address, pod = meta.settings.pod, slots = meta.settings.slots,
-            rate = rate, timeout = (bit<32>) meta.settings.timeout,
+            rate = meta.host.rate, timeout = (bit<32>) meta.settings.timeout,
             lifetime = (bit<32>) meta.settings.lifetime
         };
         // Field by field: given a whole header that swaps its own fields, p4c leaves it invalid.

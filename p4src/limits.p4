@@ -30,12 +30,3 @@ const port_t CPU_PORT   = 255;
 const bit<16> FLOOD_GROUP   = 1;  // every data port
 const bit<16> BEACON_GROUP  = 2;  // the ports to other switches, and the controller
 const bit<32> AGAIN_SESSION = 1;  // clones that recirculate
-
-// p4c does not unroll loops for BMv2, so the preprocessor repeats a stage, given its index.
-#define REPEAT_4(STAGE, i)  STAGE((i)) STAGE((i + 1)) STAGE((i + 2)) STAGE((i + 3))
-#define REPEAT_16(STAGE, i) \
-    REPEAT_4(STAGE, i) REPEAT_4(STAGE, i + 4) REPEAT_4(STAGE, i + 8) REPEAT_4(STAGE, i + 12)
-#define EACH_MASK(STAGE) REPEAT_16(STAGE, 0)
-#define EACH_WORD(STAGE) REPEAT_16(STAGE, 0) REPEAT_16(STAGE, 16)
-#define EACH_PORT(STAGE) \
-    REPEAT_16(STAGE, 0) REPEAT_16(STAGE, 16) REPEAT_16(STAGE, 32) REPEAT_16(STAGE, 48)

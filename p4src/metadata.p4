@@ -1,12 +1,20 @@
-// What the controls tell each other about a packet.
+// What the stages tell each other about a packet.
 
 typedef bit<48> micros_t;
 
-// v1model's instance_type for a clone made in ingress.
-const bit<32> INSTANCE_CLONE = 1;
-
-// The fields that survive recirculation.
-const bit<8> KEPT = 1;
+struct headers_t {
+    ethernet_t           ethernet;
+    clock_t              clock;
+    probe_t              probe;
+    beacon_t             beacon;
+    ipv4_t               ipv4;
+    flow_t               flow;
+    udp_t                udp;
+    block_t              block;
+    placement_t          placement;
+    mask_t[MAX_MASKS]    contributors;
+    payload_t[MAX_WORDS] payload;
+}
 
 enum bit<2> verdict_t {
     DROP  = 0,
@@ -27,6 +35,13 @@ struct settings_t {
     bit<8>   trees;      // static trees in rotation; zero for adaptive routing
 }
 
+// The host that a packet came from.
+struct host_t {
+    bit<64> rate;          // of its link, in bits a second
+    port_t  uplink;        // the default for blocks that it leads
+    ports_t live_uplinks;  // of its leaf
+}
+
 struct metadata_t {
     @field_list(KEPT)
     bool       again;       // a clock or a probe on a later pass
@@ -35,7 +50,9 @@ struct metadata_t {
     settings_t settings;
     verdict_t  verdict;
     ports_t    arrival;     // the ingress port, as a set
+    bit<8>     kind;        // of a block that came by a data port, and otherwise zero
     bool       from_host;
+    host_t     host;
     port_t     port;        // the way out
     ports_t    candidates;  // the ways out that are as short, and alive
     bit<8>     width;       // how many those are

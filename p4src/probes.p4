@@ -1,5 +1,5 @@
-// P4Runtime cannot read BMv2's registers. So a probe walks the slot table, one slot a pass, and
-// reports each live slot to the controller, and the last slot whatever it holds.
+// A probe walks the slot table, one slot a pass. It reports each live slot to the controller, and
+// the last slot whatever it holds.
 
 control Probe(inout probe_t probe, inout metadata_t meta) {
     apply {

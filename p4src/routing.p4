@@ -18,7 +18,7 @@ control Routes(in ipv4_t ipv4, inout metadata_t meta) {
     }
 
     apply {
-        if (ipv4.ttl > 1) { routes.apply(); }
+        if (ipv4.isValid() && ipv4.ttl > 1) { routes.apply(); }
     }
 }
 
@@ -26,8 +26,10 @@ control Routes(in ipv4_t ipv4, inout metadata_t meta) {
 control Spread(inout headers_t hdr, inout metadata_t meta, out bool adaptive) {
     bit<8> index = 0;
 
+    @name(".Arrive.Spread.choose")
     action choose(port_t port) { meta.port = port; }
 
+    @name(".Arrive.Spread.members")
     table members {
         key = {
             meta.candidates: exact @name("candidates");
@@ -42,7 +44,7 @@ control Spread(inout headers_t hdr, inout metadata_t meta, out bool adaptive) {
         bool summed = hdr.block.isValid() && hdr.block.kind == KIND_CONTRIBUTION;
         adaptive = hdr.block.isValid() && meta.settings.trees == 0;
         if (adaptive) {
-            // Leaves number their up-ports alike, so one leaf's advice holds on the others.
+            // Leaves number their uplinks alike, so one leaf's advice holds on the others.
             if (summed && meta.settings.leaf == 1) {
                 if (meta.candidates & PORT_SET(hdr.block.uplink) != 0) {
                     meta.port = (port_t) hdr.block.uplink;
@@ -68,5 +70,38 @@ control Spread(inout headers_t hdr, inout metadata_t meta, out bool adaptive) {
             hash(index, HashAlgorithm.identity, 8w0, { mixed[31:16] }, meta.width);
         }
         members.apply();
+    }
+}
+
+// Results will leave by the uplink that the contributions come down. So a leader's leaf chooses
+// among its uplinks for each result too, and writes that into it as advice to the hosts.
+control ChoosePort(inout headers_t hdr, inout metadata_t meta) {
+    apply {
+        bool adaptive = false;
+        bool advise = meta.verdict == verdict_t.COPY && meta.from_host &&
+                      meta.host.live_uplinks != 0 && meta.settings.trees == 0;
+        if (advise) {
+            meta.port = meta.host.uplink;
+            meta.candidates = meta.host.live_uplinks;
+        } else if (meta.verdict == verdict_t.ROUTE && meta.width > 1) {
+            Spread.apply(hdr, meta, adaptive);
+        }
+        if (advise || adaptive) { AvoidBusyPort.apply(meta); }
+        if (advise) {
+            hdr.block.uplink = (bit<8>) meta.port;
+            CalmPorts.apply(meta, hdr.block.ports);
+        }
+    }
+}
+
+// Carries out the verdict. A copy goes to every port, and egress drops those that are not wanted.
+control Forward(inout ipv4_t ipv4, in metadata_t meta, inout standard_metadata_t std) {
+    apply {
+        if (meta.verdict == verdict_t.ROUTE) { ipv4.ttl = ipv4.ttl - 1; }
+        if (meta.verdict == verdict_t.COPY) {
+            std.mcast_grp = FLOOD_GROUP;
+        } else if (meta.verdict != verdict_t.DROP) {
+            std.egress_spec = meta.port;
+        }
     }
 }

@@ -1,4 +1,11 @@
 // The slot table: one register for each field of a slot. Only ingress touches it.
+//
+// A block's first contribution takes the slot that its job and sequence hash to: FREE -> SUMMING.
+// Later ones are added, until the expected count is reached or the timer expires, and the sum goes
+// on: SUMMING -> FLUSHED. The result is copied to the children, and frees the slot.
+//
+// A slot is in the timers' ring exactly while it is SUMMING, and never adds a contributor twice. It
+// holds nothing that the hosts cannot send again, so any block may take it after its lifetime.
 
 typedef bit<32> slot_t;
 

@@ -1,0 +1,54 @@
+// The first stage: it turns malformed packets away, and looks up what the controller has said of
+// this switch and of the port that the packet came by.
+
+control Admit(in headers_t hdr, inout metadata_t meta, in standard_metadata_t std,
+              out bool admitted) {
+    // A name that begins with a dot is the whole name in P4Info, by which clients know it.
+    @name(".Arrive.configure")
+    action configure(bit<16> id, bit<32> address, bit<16> pod, bit<1> leaf, bit<16> slots,
+                     micros_t timeout, micros_t lifetime, nanos_t threshold, bit<8> trees) {
+        meta.settings = { id, address, pod, leaf, slots, timeout, lifetime, threshold, trees };
+    }
+
+    @name(".Arrive.settings")
+    table settings {
+        actions = { configure; NoAction; }
+        default_action = NoAction();
+    }
+
+    @name(".Arrive.host")
+    action host(bit<64> rate, port_t uplink, ports_t live_uplinks) {
+        meta.from_host = true;
+        meta.host = { rate, uplink, live_uplinks };
+    }
+
+    @name(".Arrive.hosts")
+    table hosts {
+        key = { std.ingress_port: exact @name("port"); }
+        actions = { host; @defaultonly NoAction; }
+        const default_action = NoAction();
+        size = MAX_PORTS;
+    }
+
+    apply {
+        admitted = false;
+        if (!meta.again) { meta.now = std.ingress_global_timestamp; }
+        bool on_data_port =
+            !meta.again && std.ingress_port != CLOCK_PORT && std.ingress_port != CPU_PORT;
+        if (on_data_port) { received.count((bit<32>) std.ingress_port); }
+        if (std.parser_error != error.NoError || std.checksum_error == 1 ||
+                on_data_port != hdr.ipv4.isValid()) {
+            malformed.count(0);
+            return;
+        }
+        settings.apply();
+        admitted = meta.settings.slots != 0;  // zero until the controller has been here
+        if (admitted && on_data_port) {
+            meta.arrival = PORT_SET(std.ingress_port);
+            if (hdr.block.isValid()) { meta.kind = hdr.block.kind; }
+            if (hosts.apply().miss) {
+                note_peer_backlog(std.ingress_port, BACKLOG(hdr.ethernet), meta.now);
+            }
+        }
+    }
+}

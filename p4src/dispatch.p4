@@ -1,0 +1,19 @@
+// Hands a packet to the control for its kind. One of any other kind just follows its route.
+
+control Dispatch(inout headers_t hdr, inout metadata_t meta, in port_t ingress_port) {
+    apply {
+        if (hdr.probe.isValid()) {
+            Probe.apply(hdr.probe, meta);
+        } else if (meta.kind == KIND_RESULT) {
+            Result.apply(hdr.block, meta);
+        } else if (meta.kind == KIND_RESTORATION && hdr.ipv4.destination == meta.settings.address) {
+            Restoration.apply(hdr.block, meta);
+        } else if (meta.kind == KIND_HELLO && meta.from_host) {
+            Hello.apply(hdr, meta, ingress_port);
+        } else if (hdr.ipv4.isValid() && meta.verdict != verdict_t.ROUTE) {
+            unroutable.count(0);
+        } else if (meta.kind == KIND_CONTRIBUTION) {
+            Contribution.apply(hdr, meta);
+        }
+    }
+}
