@@ -9,7 +9,7 @@ import time
 # Room for the largest sum that a clock packet can flush: 16 masks of 8 bytes, 32 words of 256.
 _PADDING = 16 * 8 + 32 * 256
 
-# No MAC addresses, then the ethertype and the header as in p4src/headers.p4.
+# No MAC addresses, then the ethertype and the header as in p4src/bmv2.p4.
 FRAME = struct.pack(f"!12xHH{_PADDING}x", 0x88B5, _PADDING)
 
 
