@@ -66,7 +66,7 @@ def test_the_tables_are_those_that_p4runtime_writes():
     topology = parse_topology("fat-tree").with_rate(10**8)
     for name, entries in plan(topology, Policy(trees=2)).items():
         switch = EmbeddedSwitch(topology, name, entries)._switch
-        written = {table.id: table for table in switch._tables.values()}
+        written = {table.id: table for table in switch._tables}
         for number, rows, (action, arguments) in Tables(compiled()[0]).contents(entries):
             table = written.pop(number)
             assert table.fallback == (action, tuple(arguments))
