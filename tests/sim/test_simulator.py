@@ -5,6 +5,7 @@ import json
 import math
 import os
 import signal
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -66,11 +67,14 @@ def test_the_tables_are_those_that_p4runtime_writes():
     topology = parse_topology("fat-tree").with_rate(10**8)
     for name, entries in plan(topology, Policy(trees=2)).items():
         switch = EmbeddedSwitch(topology, name, entries)._switch
-        written = {table.id: table for table in switch._tables}
+        pipeline = Mock()
+        for table in switch._tables:
+            table.commit(pipeline)
+        written = {call.args[0]: call.args[1:] for call in pipeline.set_table.call_args_list}
         for number, rows, (action, arguments) in Tables(compiled()[0]).contents(entries):
-            table = written.pop(number)
-            assert table.fallback == (action, tuple(arguments))
-            assert [(*v, *m, a, *p) for v, m, _, (a, p) in table.entries()] == [
+            its_rows, default = written.pop(number)
+            assert default == (action, tuple(arguments))
+            assert [(*v, *m, a, *p) for v, m, _, (a, p) in its_rows] == [
                 (*v, *m, a, *p) for v, m, _, (a, p) in rows
             ]
         assert not written
