@@ -12,7 +12,7 @@ SANITIZERS_thread := thread
 PRELOADED = LD_PRELOAD="$$(c++ -print-file-name=$(1)) $$(c++ -print-file-name=libstdc++.so)"
 SANITIZED_TESTS = -m pytest -n 2 --dist loadgroup -p no:cacheprovider --capture=sys --timeout 900 \
     -k "not (torch or numba or game_of_life or bmv2)" $(ARGS)
-THREADED := $(patsubst %,tests/hostlib/test_%.py,communicator detector transfers queues queue_errors)
+THREADED := $(patsubst %,tests/hostlib/test_%.py,arena communicator detector transfers queues queue_errors)
 
 # The longest tests come first, so that neither worker is left with one at the end.
 sanitize-address: build/address/installed

@@ -5,18 +5,19 @@ Time is simulated, in nanoseconds. Frames between ranks, which TCP would carry, 
 
 import heapq
 import itertools
+import mmap
 import random
 import socket
 import struct
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tests.collectives import ROOTED, Trial
 from tests.embedded import EmbeddedSwitch
 from wiresum._device.buffers import view_of
-from wiresum._engine import Core, Status
+from wiresum._engine import Core, Status, arena_bytes
 from wiresum._planning.dispatcher import load_tuning
 from wiresum._planning.layout import group_by_host
 from wiresum._planning.placement import HostInfo, Rails
@@ -110,7 +111,11 @@ class LossyNetwork:
             rank: PORT + layout.host_of(rank).index(rank) for rank in infos if self.jobs[rank]
         }
         self._listeners = {(self._hosts[rank], port): rank for rank, port in self._ports.items()}
-        self.cores = [Core(rank, size, timeout, job) for rank, job in enumerate(self.jobs)]
+        arena = None
+        if size > 1 and len(layout.hosts) == 1:
+            arena = np.frombuffer(mmap.mmap(-1, arena_bytes(size)), np.uint8)
+            layout = replace(layout, arena=True)
+        self.cores = [Core(rank, size, timeout, job, arena) for rank, job in enumerate(self.jobs)]
         no_network = "one host" if size > 1 and not layout.block_words else None
         self._planners = [Planner(rank, layout, tuning, no_network) for rank in range(size)]
 

@@ -15,13 +15,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wiresum._engine import Action, Combine, DeferredSteps, Dtype
+from wiresum._engine import ARENA_HALF, Action, Combine, DeferredSteps, Dtype
 from wiresum._planning import algorithms
 from wiresum._planning.algorithms.shape import Shape
 from wiresum._planning.layout import Layout, group_by_host
-from wiresum._planning.schedule import NOTHING, SCRATCH, Span, Step
+from wiresum._planning.schedule import ARENA, NOTHING, SCRATCH, Span, Step
 
 _IN_SWITCHES = Action.NETWORK_ALLREDUCE, Action.NETWORK_REDUCE, Action.NETWORK_BROADCAST
+_IN_ARENA = Action.POST, Action.BARRIER, Action.FETCH, Action.REDUCE
 _POISON = -12345
 
 
@@ -50,6 +51,8 @@ class Interpreter:
         for chunk in range(max(s.first + s.repeat for own in self.schedules for s in own.steps)):
             self.mail, self.meetings = defaultdict(deque), defaultdict(list)
             self.clocks = [0] * self.layout.size
+            self.barriers = [0] * self.layout.size  # that each rank has reached
+            self.posts = defaultdict(lambda: np.full(ARENA_HALF // 8, _POISON))  # by rank, barrier
             self.waiting, self.ready = {}, deque()
             self.ready.extend(self._run_rank(rank, chunk) for rank in range(self.layout.size))
             while self.ready:
@@ -66,8 +69,8 @@ class Interpreter:
         """Yields what it waits for."""
         schedule = self.schedules[rank]
         scratches = [np.full(length, _POISON) for _, length in schedule.scratches]
-        buffers = [*self.tensors[rank], None, *scratches]  # integers need no sparse array
-        data = [True, True, True, *(dtype is not Dtype.uint8 for dtype, _ in schedule.scratches)]
+        buffers = [*self.tensors[rank], None, None, *scratches]  # integers need no sparse array
+        data = [True] * SCRATCH + [dtype is not Dtype.uint8 for dtype, _ in schedule.scratches]
 
         def view(step, span):
             start = span.offset + (span.buffer < SCRATCH) * (chunk - step.first) * step.stride
@@ -81,7 +84,11 @@ class Interpreter:
             if step.action is Action.SEND:
                 self._send(rank, step.peer, view(step, step.source), data[step.source.buffer])
             elif step.action is Action.RECEIVE:
+                if step.source.length:
+                    view(step, step.target)[:] = view(step, step.source)
                 yield from self._receive(rank, step.peer, view(step, step.target), step.combine)
+            elif step.action in _IN_ARENA:
+                yield from self._use_arena(rank, step, view)
             elif step.action is Action.COPY:
                 _combine(step.combine, view(step, step.target), view(step, step.source))
             elif step.action is Action.SUMMARIZE:
@@ -119,6 +126,29 @@ class Interpreter:
                 del self.mail[peer, rank]
             target = target[count:]
             self.clocks[rank] = max(self.clocks[rank], clock)
+
+    def _use_arena(self, rank, step, view):
+        passed = self.barriers[rank]
+        if step.action is Action.BARRIER:
+            self.barriers[rank] += 1
+            self.clocks[rank] += 1
+            while min(self.barriers) <= passed:
+                yield "barrier"
+            self.ready.extend(self.waiting.pop("barrier", ()))
+            return
+
+        def posted(owner, barrier, span):
+            return self.posts[owner, barrier][span.offset : span.offset + span.length]
+
+        if step.action is Action.POST:
+            values = view(step, step.source)
+        elif step.action is Action.FETCH:
+            values = posted(step.peer, passed, step.source)
+        else:
+            others = (peer for peer in range(self.layout.size) if peer != rank)
+            values = view(step, step.source) + sum(posted(p, passed, step.summary) for p in others)
+        to_arena = step.target.buffer == ARENA
+        (posted(rank, passed + 1, step.target) if to_arena else view(step, step.target))[:] = values
 
     def _meet(self, rank, steps, spans):
         """A rail's steps in the switches happen when all its ranks have come to them."""
@@ -286,7 +316,7 @@ FLAT = [
     (collective, algorithm)
     for collective, names in algorithms.ALGORITHMS.items()
     for algorithm in names
-    if "hierarchical" not in algorithm
+    if "hierarchical" not in algorithm and algorithm != "shared"
 ]
 TWO_LEVELS = [
     (collective, algorithm)

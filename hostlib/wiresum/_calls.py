@@ -13,12 +13,13 @@ import threading
 import time
 import weakref
 from dataclasses import dataclass
+from typing import Any
 
 from . import _exiting
 from ._bootstrap.rendezvous import World
-from ._engine import Collective, Engine, Outcome, Status, Transfer
+from ._engine import Collective, Engine, Outcome, Prepared, Status, Transfer
 from ._errors import BadValueError, Error, error_for
-from ._persistent.queue_state import QueueState, keep_for_ever, within
+from ._persistent.queue_state import SLICE, QueueState, keep_for_ever, within
 
 # How long the calls under way may go on once their program seems to have given up, in seconds.
 _GRACE = 2.0
@@ -29,8 +30,18 @@ _KERNEL_GRACE = 1.0
 _OPEN: dict["Calls", None] = {}  # those whose engines still run, oldest first
 _PROGRAM = _exiting.Program()
 
+_this_process = os.getpid()  # asking the kernel each time would be a tenth of a short call
 
-@dataclass
+
+def _note_fork() -> None:
+    global _this_process  # noqa: PLW0603 (the quickest place to read it from)
+    _this_process = os.getpid()
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
+
+@dataclass(slots=True)
 class Ticket:
     memory: object  # the engine writes to it until the call has finished
     number: int
@@ -49,7 +60,7 @@ class Calls:
         self._engine = engine
         self.rank = world.rank
         self._global_ranks = world.global_ranks
-        self._process = os.getpid()
+        self._process = _this_process
         self._lock = threading.RLock()
         self._unfinished: dict[int, Ticket] = {}
         self._arrived: dict[int, Outcome] = {}  # not yet in their tickets
@@ -74,6 +85,24 @@ class Calls:
             self._unfinished[ticket.number] = ticket
             self._engine.submit(ticket.number, call)
         return ticket
+
+    def run(self, call: Prepared, source: Any, target: Any, overlap: bool, memory: object) -> None:
+        """Submits a collective, waits, and raises its error. Mostly that enters the engine once."""
+        self.require_usable()
+        number, unfinished = next(self._numbers), self._unfinished
+        ticket = unfinished[number] = Ticket(memory, number)
+        try:
+            done = self._engine.run(number, call, source, target, overlap, SLICE, unfinished)
+        except ValueError:  # the engine has refused it
+            del unfinished[number]
+            self._require_open()
+            raise
+        if not done:
+            self.wait(ticket)
+            if error := self.error_of(ticket):
+                raise error
+        elif unfinished:
+            self._collect()
 
     def wait(self, ticket: Ticket, timeout: float = math.inf) -> bool:
         """Whether the call has finished within this time."""
@@ -125,7 +154,7 @@ class Calls:
 
         While an exception is being handled, as in a `finally`, the calls get only a moment.
         """
-        if os.getpid() != self._process:
+        if _this_process != self._process:
             return
         self._collect()
         drops = cause is not None and (self._unfinished or self._busy)
@@ -136,12 +165,12 @@ class Calls:
     def let_go(self) -> None:
         """Nothing refers to the communicator. That may be because the program is giving up, so
         whatever takes longer than a moment goes on in the background, until the exit."""
-        if os.getpid() == self._process:
+        if _this_process == self._process:
             self._finish(_GRACE)
 
     def leave(self) -> None:
         """As the interpreter exits."""
-        if os.getpid() != self._process or self not in _OPEN:
+        if _this_process != self._process or self not in _OPEN:
             return
         if (crash := _exiting.crash()) or _PROGRAM.ran_to_its_end():
             self.close(crash)
@@ -213,7 +242,7 @@ class Calls:
                 self._arrived.pop(number, None)
 
     def require_usable(self) -> None:
-        if self._closed or os.getpid() != self._process:
+        if self._closed or _this_process != self._process:
             self._require_own_process()
             self._require_open()
 
@@ -222,7 +251,7 @@ class Calls:
             raise BadValueError("the communicator is closed")
 
     def _require_own_process(self) -> None:
-        if os.getpid() != self._process:
+        if _this_process != self._process:
             raise Error("a communicator cannot be used in a forked child; call wiresum.init there")
 
 

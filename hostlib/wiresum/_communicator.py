@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import weakref
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar, overload
@@ -14,17 +14,16 @@ from . import _arguments
 from ._arguments import reduction
 from ._bootstrap.joining import join
 from ._bootstrap.rendezvous import World
-from ._calls import Calls, Ticket
-from ._device.buffers import ELEMENTS, OPS, View, is_row, view_of
-from ._engine import ANY_RANK, Collective, Compiled, Dtype, Transfer
+from ._calls import Calls
+from ._device.buffers import ELEMENTS, OPS, View, as_plain, is_row, view_of
+from ._engine import ANY_RANK, Transfer
 from ._errors import OBJECTION, BadCountsError, BadValueError
 from ._persistent.halo import strips
 from ._persistent.queue import Queue, Requests
 from ._persistent.requests import TAGS, Matching, PersistentCollective, PersistentTransfer, Request
 from ._planning import algorithms
 from ._planning.dispatcher import Tuning, load_tuning
-from ._planning.planner import Plan, algorithms_of
-from ._planning.schedule import BARRIER
+from ._planning.planner import Plan, algorithms_of, without_data
 from ._work import Work
 
 __all__ = ["ALGORITHMS", "OPS", "Communicator", "algorithms_of", "from_store", "init"]
@@ -34,15 +33,11 @@ _Buffer = TypeVar("_Buffer")
 _CHOICES = {name: ("auto", *algorithms_of(name)) for name in algorithms.ALGORITHMS}
 ALGORITHMS = tuple(dict.fromkeys(name for names in _CHOICES.values() for name in names))
 
-
-def _without_data(digest: str) -> Collective:
-    return Collective(digest, Compiled(BARRIER), Dtype.uint8, None, None, False, ())
-
-
-_BARRIER = _without_data("barrier")
+_BARRIER = without_data("barrier")
 _INT64 = range(-(1 << 63), 1 << 63)
 _TAGS = range(1 << 63)
 _NOTE_BYTES = 1024  # room for what a rank tells the others during a split
+_MOST_REPEATS = 32
 
 
 class Communicator:
@@ -55,8 +50,9 @@ class Communicator:
     def __init__(self, world: World, timeout: float, tuning: Tuning | None = None) -> None:
         self._world, self._timeout, self._tuning = world, timeout, tuning or load_tuning()
         self._ranks = range(world.size)
-        self._used: Counter[str] = Counter()
+        self._used: defaultdict[str, int] = defaultdict(int)
         self._latest: dict[str, str] = {}
+        self._repeats: dict[object, Plan] = {}
         self._engine, self._planner = join(world, timeout, self._tuning)
         self._calls = Calls(self._engine, world)
         weakref.finalize(self, self._calls.let_go).atexit = False  # `Calls` sees to the exit
@@ -104,9 +100,19 @@ class Communicator:
 
         `precision="fast"` halves 16-bit floats' bytes in the switches, and loses small values.
         """
+        # The checks and the planning would take longer than a short call, so a repeat skips them.
+        key = None
+        if (plain := as_plain(x)) and type(op) is type(algorithm) is type(precision) is str:
+            dtype, length, memory = plain
+            if plan := self._repeats.get(key := (dtype, length, op, algorithm, precision)):
+                return self._start(plan, memory, memory, x, async_op)
         view = view_of(x, writable=True)
         plan = self._plan("allreduce", view, algorithm, **reduction(op, precision))
-        return self._start(plan, view, view, x, async_op)
+        if key and view.element.parts == 1:
+            if len(self._repeats) >= _MOST_REPEATS:
+                self._repeats.clear()
+            self._repeats[key] = plan
+        return self._start(plan, view.array, view.array, x, async_op)
 
     def reduce(
         self,
@@ -122,7 +128,7 @@ class Communicator:
         root = _arguments.integer(root, "root", self._ranks)
         view = view_of(x, writable=self.rank == root)
         plan = self._plan("reduce", view, algorithm, root=root, **reduction(op, precision))
-        return self._start(plan, view, view if self.rank == root else None, x, async_op)
+        return self._start(plan, view.array, view.array if self.rank == root else None, x, async_op)
 
     def broadcast(
         self, x: Any, root: int = 0, algorithm: str = "auto", *, async_op: bool = False
@@ -131,7 +137,7 @@ class Communicator:
         root = _arguments.integer(root, "root", self._ranks)
         view = view_of(x, writable=self.rank != root)
         plan = self._plan("broadcast", view, algorithm, root=root)
-        return self._start(plan, view, None if self.rank == root else view, x, async_op)
+        return self._start(plan, view.array, None if self.rank == root else view.array, x, async_op)
 
     def allgather(
         self, out: Any, x: Any, algorithm: str = "auto", *, async_op: bool = False
@@ -140,7 +146,7 @@ class Communicator:
         row = view_of(x, writable=False)
         whole, overlap = self._whole(out, "out", row)
         plan = self._plan("allgather", row, algorithm)
-        return self._start(plan, row, whole, out, async_op, overlap)
+        return self._start(plan, row.array, whole, out, async_op, overlap)
 
     def reduce_scatter(
         self,
@@ -156,7 +162,7 @@ class Communicator:
         row = view_of(out, writable=True)
         whole, overlap = self._whole(x, "x", row)
         plan = self._plan("reduce_scatter", row, algorithm, **reduction(op, precision))
-        return self._start(plan, whole, row, out, async_op, overlap)
+        return self._start(plan, whole, row.array, out, async_op, overlap)
 
     def gather(
         self, out: Any, x: Any, root: int = 0, algorithm: str = "auto", *, async_op: bool = False
@@ -165,7 +171,7 @@ class Communicator:
         root, row = _arguments.integer(root, "root", self._ranks), view_of(x, writable=False)
         whole, overlap = self._whole(out, "out", row) if self.rank == root else (None, False)
         plan = self._plan("gather", row, algorithm, root=root)
-        return self._start(plan, row, whole, out, async_op, overlap)
+        return self._start(plan, row.array, whole, out, async_op, overlap)
 
     def scatter(
         self, out: Any, x: Any, root: int = 0, algorithm: str = "auto", *, async_op: bool = False
@@ -174,7 +180,7 @@ class Communicator:
         root, row = _arguments.integer(root, "root", self._ranks), view_of(out, writable=True)
         whole, overlap = self._whole(x, "x", row) if self.rank == root else (None, False)
         plan = self._plan("scatter", row, algorithm, root=root)
-        return self._start(plan, whole, row, out, async_op, overlap)
+        return self._start(plan, whole, row.array, out, async_op, overlap)
 
     def alltoall(self, out: Any, x: Any, algorithm: str = "auto", *, async_op: bool = False) -> Any:
         """Sends the i-th part of `x` to rank i, and fills the i-th part of `out` from rank i."""
@@ -189,7 +195,7 @@ class Communicator:
         _arguments.rows(target, "out", self.size, length)
         plan = self._plan("alltoall", source._replace(length=length), algorithm)
         overlap = np.may_share_memory(source.array, target.array)
-        return self._start(plan, source, target, out, async_op, overlap)
+        return self._start(plan, source.array, target.array, out, async_op, overlap)
 
     def alltoallv(
         self,
@@ -210,13 +216,12 @@ class Communicator:
             if self.size == 1:
                 raise BadCountsError(flaw)
             # This digest makes every rank raise the flaw, in the opening round.
-            ticket = self._calls.submit(_without_data(OBJECTION + flaw), None)
-            return self._result(ticket, out, async_op)
+            return self._start(without_data(OBJECTION + flaw), None, None, out, async_op)
         plan = self._plan(
             "alltoallv", source._replace(length=0), algorithm, counts=(sent, received)
         )
         overlap = np.may_share_memory(source.array, target.array)
-        return self._start(plan, source, target, out, async_op, overlap)
+        return self._start(plan, source.array, target.array, out, async_op, overlap)
 
     @overload
     def barrier(self, *, async_op: Literal[False] = ...) -> None: ...
@@ -226,7 +231,7 @@ class Communicator:
 
     def barrier(self, *, async_op: bool = False) -> Work[None] | None:
         """Returns once every rank has called it."""
-        return self._result(self._calls.submit(_BARRIER, None), None, async_op)
+        return self._start(_BARRIER, None, None, None, async_op)
 
     def send(self, x: Any, dst: int, tag: int = 0, *, async_op: bool = False) -> Any:
         """Sends `x` to the next `recv` of rank `dst` for this rank and tag."""
@@ -255,7 +260,7 @@ class Communicator:
     ) -> Request:
         """A persistent `allreduce`."""
         view = view_of(x, writable=True)
-        plan = self._plan("allreduce", view, algorithm, **reduction(op, precision))
+        plan = self._plan("allreduce", view, algorithm, persistent=True, **reduction(op, precision))
         self._latest["allreduce_init"] = plan.algorithm
         title = plan.digest.replace("allreduce", "allreduce_init", 1)
         return self._persistent(title, view, plan)._made_from(x)
@@ -263,7 +268,7 @@ class Communicator:
     def barrier_init(self) -> Request:
         """A persistent `barrier`."""
         view = view_of(np.zeros(1, np.uint8), writable=True)
-        plan = self._plan("allreduce", view, "auto", op="max")
+        plan = self._plan("allreduce", view, "auto", persistent=True, op="max")
         return self._persistent("barrier_init", view, plan)
 
     def halo_init(
@@ -347,17 +352,21 @@ class Communicator:
         self._timeout = _arguments.seconds(timeout)
         self._engine.set_timeout(self._timeout)
 
+    def _override_timeout(self, timeout: float | None) -> None:
+        """The same for this thread's calls alone, until it gives None."""
+        self._engine.override_timeout(None if timeout is None else _arguments.seconds(timeout))
+
     def _leave(self) -> None:
         """Closes as the interpreter's exit does, for an exit handler that must know when."""
         self._calls.leave()
 
-    def _whole(self, buffer: object, name: str, row: View) -> tuple[View, bool]:
-        """The buffer that has a row for each rank, and whether `row` overlaps another's."""
+    def _whole(self, buffer: object, name: str, row: View) -> tuple[Any, bool]:
+        """The array that has a row for each rank, and whether `row` overlaps another's."""
         whole = view_of(buffer, writable=name == "out")
         _arguments.same_dtype(*((whole, row) if name == "out" else (row, whole)))
         _arguments.rows(whole, name, self.size, row.length)
         shared = np.may_share_memory(whole.array, row.array)
-        return whole, shared and not is_row(row, whole, self.rank)
+        return whole.array, shared and not is_row(row, whole, self.rank)
 
     def _plan(self, collective: str, row: View, algorithm: str, **details: Any) -> Plan:
         """`details` are further arguments of the planner, already checked."""
@@ -367,17 +376,22 @@ class Communicator:
     def _start(
         self,
         plan: Plan,
-        source: View | None,
-        target: View | None,
+        source: Any,
+        target: Any,
         result: _Buffer,
         async_op: bool,
         overlap: bool = False,
     ) -> _Buffer | Work[_Buffer]:
-        arrays = source.array if source else None, target.array if target else None
-        ticket = self._calls.submit(plan.call(*arrays, overlap), arrays)
-        self._used[plan.algorithm] += 1
-        self._latest[plan.collective] = plan.algorithm
-        return self._result(ticket, result, async_op)
+        """`source` and `target` are arrays, addresses or None."""
+        if plan.algorithm:
+            self._used[plan.algorithm] += 1
+            self._latest[plan.collective] = plan.algorithm
+        memory = source, target, result
+        if async_op:
+            ticket = self._calls.submit(plan.call(source, target, overlap), memory)
+            return Work(self, self._calls, ticket, result)
+        self._calls.run(plan.prepared, source, target, overlap, memory)
+        return result
 
     def _persistent(self, title: str, view: View, plan: Plan) -> Request:
         of_key = self._planner.plan("broadcast", 1, ELEMENTS["uint64"], "opening", root=0)
@@ -387,20 +401,16 @@ class Communicator:
         array, element, length = view_of(x, writable=not sending)
         tag = _arguments.integer(tag, "tag", _TAGS)
         call = Transfer(element.describe(length), element.dtype, array, sending, peer, tag)
-        return self._result(self._calls.submit(call, array), x, async_op)
-
-    def _result(self, ticket: Ticket, buffer: _Buffer, async_op: bool) -> _Buffer | Work[_Buffer]:
-        work = Work(self, self._calls, ticket, buffer)
+        work = Work(self, self._calls, self._calls.submit(call, array), x)
         return work if async_op else work.wait()
 
     def _share(self, note: object) -> list[Any]:
         """Every rank's note, for `split`."""
         own = view_of(json.dumps(note).encode().ljust(_NOTE_BYTES), writable=False)
         notes = view_of(np.empty((self.size, _NOTE_BYTES), np.uint8), writable=True)
-        plan = self._plan("allgather", own, "recursive")._replace(digest="split")
-        self._result(
-            self._calls.submit(plan.call(own.array, notes.array), (own, notes)), None, False
-        )
+        plan = self._plan("allgather", own, "recursive")
+        plan = dataclasses.replace(plan, digest="split", algorithm="")
+        self._start(plan, own.array, notes.array, None, False)
         return [json.loads(row.tobytes()) for row in notes.array]
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from wiresum._engine import (
     Action,
-    Collective,
     Compiled,
     Core,
     Dtype,
     Engine,
+    Prepared,
     Queue,
     Request,
     Status,
@@ -35,7 +35,7 @@ def test_a_step_may_overwrite_what_the_step_before_has_sent():
         chunk.send(1 - rank, chunk.input())
         chunk.receive(1 - rank, chunk.output())
         swap = Compiled(draft.schedule(1))
-        core.submit(0, Collective("swap", swap, Dtype.uint8, x, x, False, ()), 0)
+        core.submit(0, Prepared("swap", swap, Dtype.uint8, (), False).on(x, x, False), 0)
     for rank in 1, 0, 1, 0:
         cores[rank].advance(0)
         for frame in cores[rank].take_frames():

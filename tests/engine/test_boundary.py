@@ -15,7 +15,7 @@ FOLDERS = {path.name for path in (ROOT / "hostlib/engine").iterdir() if path.is_
 
 HARMLESS = re.compile(
     r"""
-    (__)?(mem(chr|cmp|cpy|move|set)|bcmp|strlen)(_chk)? | rintf?
+    (__)?(mem(chr|cmp|cpy|move|set)|bcmp|str(cmp|len))(_chk)? | rintf?
     | operator\ (new|delete).* | std::nothrow
     # What the compiler calls: exceptions, statics, long division, and the choice of AVX2.
     | __cxa_\w+ | _Unwind_Resume | __gxx_personality_v0 | __dso_handle | _GLOBAL_OFFSET_TABLE_

@@ -47,7 +47,7 @@ uint64_t number_of(FuzzedDataProvider& input) {
 
 void append_frame(FuzzedDataProvider& input, Bytes& stream) {
   Bytes frame(sizeof(FrameHeader));
-  FrameHeader header{0, FrameKind(input.ConsumeIntegralInRange(0, 20)), number_of(input),
+  FrameHeader header{0, FrameKind(input.ConsumeIntegralInRange(0, 21)), number_of(input),
                      number_of(input)};
   for (int parts = input.ConsumeIntegralInRange(0, 9); parts > 0; --parts) {
     append_number(frame, number_of(input));

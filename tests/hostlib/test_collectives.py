@@ -23,7 +23,8 @@ def succeed(results):
 
 @matrix("collective, hosts", ALGORITHMS, ["abc", "abaab", "aaaa"])
 def test_every_algorithm_with_many_calls_under_way(on_ranks, collective, hosts):
-    names = [name for name in ("auto", *algorithms_of(collective)) if name != "network"]
+    unfit = {"network", "shared"} if "b" in hosts else {"network"}
+    names = [name for name in ("auto", *algorithms_of(collective)) if name not in unfit]
     long = 1_500_001 // (1 if collective in IN_PLACE else len(hosts))
     trials = [
         (name, Trial(collective, len(hosts), count, dtype, root=root))
@@ -48,8 +49,9 @@ def test_every_algorithm_with_many_calls_under_way(on_ranks, collective, hosts):
     )
 
 
+@pytest.mark.parametrize("hosts", ["aba", "aaa"])
 @pytest.mark.parametrize("collective", ALGORITHMS)
-def test_strided_buffers(on_ranks, collective):
+def test_strided_buffers(on_ranks, collective, hosts):
     trial = Trial(collective, 3, 1000, "complex128", root=1)
 
     def spaced(x):
@@ -59,14 +61,15 @@ def test_strided_buffers(on_ranks, collective):
 
     trial.inputs = [spaced(x) for x in trial.inputs]
     trial.outputs = trial.inputs if collective in IN_PLACE else [spaced(x) for x in trial.outputs]
-    succeed(on_ranks(3, trial.call))
+    succeed(on_ranks(3, trial.call, hosts=hosts))
     trial.inputs, trial.outputs = ([x.copy() for x in xs] for xs in (trial.inputs, trial.outputs))
     trial.check()
 
 
+@pytest.mark.parametrize("hosts", ["aba", "aaa"])
 @pytest.mark.parametrize("shift", [0, 7, 100_000])
 @pytest.mark.parametrize("collective", [name for name in ALGORITHMS if name not in IN_PLACE])
-def test_the_input_may_overlap_the_output(on_ranks, collective, shift):
+def test_the_input_may_overlap_the_output(on_ranks, collective, shift, hosts):
     """With no shift, a rank's own row is in its place."""
     trial = Trial(collective, 3, 100_000, root=1)
     for rank, (x, out) in enumerate(zip(trial.inputs, trial.outputs, strict=True)):
@@ -78,7 +81,7 @@ def test_the_input_may_overlap_the_output(on_ranks, collective, shift):
             memory[out_at:][: len(out)],
         )
         trial.inputs[rank][:] = x
-    succeed(on_ranks(3, trial.call))
+    succeed(on_ranks(3, trial.call, hosts=hosts))
     trial.inputs = trial.originals
     trial.check()
 
@@ -112,8 +115,11 @@ def test_nan_wins_a_comparison_wherever_it_stands(on_ranks, op, dtype):
         np.testing.assert_array_equal(x, [np.nan, np.nan, np.nan, 0 if op == "min" else 2])
 
 
+@pytest.mark.parametrize("hosts", ["aba", "aaa"])
 @matrix("collective, count, odd_rank", ALGORITHMS, [(4, 2), (3000, 0), (400_000, 2)])
-def test_disagreement_changes_no_buffer_and_breaks_nothing(on_ranks, collective, count, odd_rank):
+def test_disagreement_changes_no_buffer_and_breaks_nothing(
+    on_ranks, collective, count, odd_rank, hosts
+):
     other = "broadcast" if collective == "reduce" else "reduce"
     deviations = [(other, count, "int32", 0), (collective, count, "float32", 0)]
     deviations += [(collective, count + 1, "int32", 0)] * (collective != "alltoallv")
@@ -132,7 +138,7 @@ def test_disagreement_changes_no_buffer_and_breaks_nothing(on_ranks, collective,
         afterwards.call(comm)
         return tuple(messages)
 
-    assert len(set(succeed(on_ranks(3, work, hosts="aba")))) == 1
+    assert len(set(succeed(on_ranks(3, work, hosts=hosts)))) == 1
     afterwards.check()
 
 

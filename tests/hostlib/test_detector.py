@@ -9,10 +9,11 @@ import pytest
 
 import wiresum
 from tests.lossy_network import MILLISECOND, LossyNetwork
-from wiresum._communicator import _BARRIER
 from wiresum._engine import ANY_RANK, Dtype, Status, Transfer
+from wiresum._planning.planner import without_data
 
 TIMEOUT = 200 * MILLISECOND
+BARRIER = without_data("barrier").call(None, None)
 
 
 class Job:
@@ -67,14 +68,14 @@ class Job:
 def test_a_collective_outwaits_ranks_that_are_busy_sending():
     job = Job(3)
     job.chat(0, 1, until=1000)
-    early, *_ = (job.call(at, rank, _BARRIER) for rank, at in [(2, 0), (0, 1000), (1, 1000)])
+    early, *_ = (job.call(at, rank, BARRIER) for rank, at in [(2, 0), (0, 1000), (1, 1000)])
     assert job.outcome(early) == (Status.DONE, [], 1000)
 
 
 def test_traffic_among_those_who_made_the_call_does_not_hide_who_has_not():
     job = Job(3)
     job.chat(0, 1, until=1000)
-    first, _ = (job.call(0, rank, _BARRIER) for rank in (0, 1))
+    first, _ = (job.call(0, rank, BARRIER) for rank in (0, 1))
     assert job.outcome(first) == (Status.TIMEOUT, [2], 200)
 
 
@@ -109,7 +110,7 @@ def test_ranks_that_wait_for_each_other_time_out(delay):
 def test_a_rank_that_ends_after_its_call_fails_nobody_who_is_slow_to_finish():
     job = Job(3)
     job.network.slow_frames[0, 2] = 180 * MILLISECOND
-    *_, slow = (job.call(0, rank, _BARRIER) for rank in range(3))
+    *_, slow = (job.call(0, rank, BARRIER) for rank in range(3))
     job.end(1, rank=1)
     assert job.outcome(slow) == (Status.DONE, [], 180)
 
@@ -117,8 +118,8 @@ def test_a_rank_that_ends_after_its_call_fails_nobody_who_is_slow_to_finish():
 def test_a_rank_that_fails_after_a_collective_lets_the_others_finish_it():
     job = Job(3)
     job.network.slow_frames[0, 2] = 100 * MILLISECOND
-    *_, slow = (job.call(0, rank, _BARRIER) for rank in range(3))
-    later = job.call(0, 2, _BARRIER)
+    *_, slow = (job.call(0, rank, BARRIER) for rank in range(3))
+    later = job.call(0, 2, BARRIER)
     for millisecond in range(10, 15):  # rank 1 waits a millisecond for a message from rank 0
         job.at(millisecond, 1, lambda core, now: core.watch(0, 0, MILLISECOND, now))
     assert job.outcome(slow) == (Status.DONE, [], 100)
@@ -127,7 +128,7 @@ def test_a_rank_that_fails_after_a_collective_lets_the_others_finish_it():
 
 def test_a_death_is_seen_though_rank_0_has_not_made_the_call():
     job = Job(3)
-    waiting = job.call(0, 2, _BARRIER)
+    waiting = job.call(0, 2, BARRIER)
     job.end(10, rank=1)
     assert job.outcome(waiting) == (Status.PEER_LOST, [1], 110)
 

@@ -3,12 +3,13 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import wiresum
-from wiresum._planning.dispatcher import DEFAULT, Case, fingerprint, read_tuning
+from wiresum._planning.dispatcher import DEFAULT, Case, Tuning, fingerprint, read_tuning
 from wiresum_lab.tune.survey import group_sizes
 from wiresum_lab.tune.training import (
     Sample,
@@ -55,11 +56,35 @@ def test_held_out_samples_teach_nothing():
 
 def test_the_default_is_near_the_best_on_cases_that_it_never_saw():
     samples, models = read_samples(DEFAULT), read_tuning(DEFAULT)[0].models
-    for collective, model in models.items():
-        unseen = {s.case for s in samples if s.held_out and s.collective == collective}
-        assert unseen
-        assert collective == "alltoallv" or not unseen & set(model.cases)
-    assert mean_regret(regrets(models, samples)) < 0.05
+    for collective, own in models.items():
+        for model in own:
+            alike = (s for s in samples if (s.collective, s.rate) == (collective, model.rate))
+            unseen = {sample.case for sample in alike if sample.held_out}
+            assert unseen
+            assert collective == "alltoallv" or not unseen & set(model.cases)
+    for rate in {sample.rate for sample in samples}:
+        assert mean_regret(regrets(models, [s for s in samples if s.rate == rate])) < 0.05
+
+
+def test_the_nearest_rate_decides_unless_it_lacks_a_candidate():
+    def sample(rate, **seconds):
+        return Sample("allreduce", Case(4096, 4, 4, 1, 1), seconds, False, rate)
+
+    slow, fast = sample(10**8, ring=1, tree=2, network=3), sample(10**10, ring=2, tree=1)
+    tuning = Tuning(train([slow, fast]), "")
+    choices = [tuning.choose("allreduce", slow.case, 10**n, ["ring", "tree"]) for n in (6, 8, 10)]
+    assert choices == ["ring", "ring", "tree"]
+    assert tuning.choose("allreduce", slow.case, 10**10, list(slow.seconds)) == "ring"
+
+
+def test_a_file_of_version_1_still_chooses_and_can_be_extended():
+    path = Path(__file__).with_name("tuning_v1.json")
+    tuning, samples = read_tuning(path)[0], read_samples(path)
+    assert {sample.rate for sample in samples} == {100_000_000}
+    assert train(samples).keys() == tuning.models.keys()
+    for sample in samples:
+        choice = tuning.choose(sample.collective, sample.case, 10**10, list(sample.seconds))
+        assert choice == min(sample.seconds, key=sample.seconds.get)
 
 
 def test_workers_follow_the_file_and_fall_back_on_the_default(on_ranks, tuned):
@@ -70,7 +95,7 @@ def test_workers_follow_the_file_and_fall_back_on_the_default(on_ranks, tuned):
             choices.append(comm.stats()["choices"]["allgather"])
         return choices, comm.broadcast(np.full(5000, comm.rank), root=3)[-1]
 
-    assert on_ranks(4, work) == [(["direct", "ring"], 3)] * 4
+    assert on_ranks(4, work, hosts="abcd") == [(["direct", "ring"], 3)] * 4
 
 
 def test_ranks_with_different_tunings_cannot_start(on_ranks, tuned):
@@ -83,7 +108,7 @@ def test_ranks_with_different_tunings_cannot_start(on_ranks, tuned):
 def resealed(change):
     def damage(text):
         document = json.loads(text)
-        change(document["models"]["allgather"])
+        change(document["models"]["allgather"][0])
         return json.dumps({**document, "fingerprint": fingerprint(document["models"])})
 
     return damage
@@ -96,7 +121,7 @@ def resealed(change):
         (lambda text: text[: len(text) // 2], "line"),
         (lambda text: "[" * 100_000, "recursion"),
         (lambda text: "[]", "format"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3"),
         (lambda text: text.replace('"models"', '"muddles"'), "lacks 'models'"),
         (lambda text: text.replace('"bias":', '"bias":1', 1).replace("1-", "-1"), "damaged"),
         (resealed(lambda model: model["duels"][0].update(first="fast")), "unsound"),
@@ -104,6 +129,7 @@ def resealed(change):
         (resealed(lambda model: model["duels"][0]["support"].insert(0, 999)), "unsound"),
         (resealed(lambda model: model.update(scales=[0, 1, 1, 1, 1])), "unsound"),
         (resealed(lambda model: model.update(cases=[])), "unsound"),
+        (resealed(lambda model: model.update(rate=1e8)), "unsound"),
         (resealed(lambda model: model.update(cases=[["a", 1, 1, 1, 1]])), "str"),
     ],
 )
@@ -123,7 +149,7 @@ def test_a_missing_file_is_refused_by_name(on_ranks, tuned):
 def test_a_worker_chooses_without_scikit_learn():
     program = """
 import sys, wiresum._planning.dispatcher as d
-print(d.load_tuning().choose("allreduce", d.Case(1 << 24, 8, 8, 1, 1), ["ring", "network"]))
+print(d.load_tuning().choose("allreduce", d.Case(1 << 24, 8, 8, 1, 1), 10**8, ["ring", "network"]))
 print("sklearn" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [

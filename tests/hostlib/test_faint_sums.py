@@ -15,8 +15,8 @@ from tests.wide import wide
 from wiresum._planning.dispatcher import Case, Duel, Model, Tuning
 from wiresum_lab.experiments.demo_worker import PARAMETERS
 
-_MODEL = Model([Case(1, 1, 1, 1, 1)], [1.0] * 5, [Duel("network", "ring", 1.0, [], [])])
-LOVES_SWITCHES = Tuning(dict.fromkeys(["allreduce", "reduce", "reduce_scatter"], _MODEL), "")
+_MODEL = Model([Case(1, 1, 1, 1, 1)], [1.0] * 5, [Duel("network", "ring", 1.0, [], [])], 0)
+LOVES_SWITCHES = Tuning({name: [_MODEL] for name in ("allreduce", "reduce", "reduce_scatter")}, "")
 
 # A topology, and each rank's host. Beyond 16 hosts, and then beyond four leaves, the hosts talk in
 # other patterns.

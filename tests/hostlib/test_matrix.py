@@ -55,6 +55,8 @@ def test_every_dtype_and_op(collective, algorithm, diagonal):
         for column, op in enumerate(element.ops if collective in REDUCING else [""]):
             alone = "hierarchical" not in algorithm and chance.random() < 0.6
             hosts = "012345678"[:size] if alone else SHARED[size - 1]
+            if algorithm == "shared":
+                hosts = "0" * size
             count, root = chance.choice(COUNTS), chance.randrange(size)
             seed = chance.getrandbits(32)
             if ((row + column) % 9 == size - 1) == diagonal:
@@ -65,6 +67,8 @@ def test_every_dtype_and_op(collective, algorithm, diagonal):
 def test_many_chunks_and_a_short_last_one(collective, algorithm, hosts):
     rows = 1 if collective in ("allreduce", "reduce", "broadcast") else len(hosts)
     trial = Trial(collective, len(hosts), 700_001 // rows, "int64", root=2)
+    if algorithm == "shared":
+        hosts = "0" * len(hosts)
     network = LossyNetwork("star:hosts=3", placement=[int(host) for host in hosts])
     network.run(trial, algorithm)
     trial.check()

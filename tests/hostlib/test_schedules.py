@@ -9,7 +9,7 @@ from tests import schedules
 from tests.schedules import FLAT, TWO_LEVELS, DeadlockError, check, layout_of
 from tests.wide import wide
 from wiresum._engine import Action, Combine, Compiled, Dtype
-from wiresum._planning.algorithms import ALGORITHMS
+from wiresum._planning.algorithms import ALGORITHMS, shared
 from wiresum._planning.layout import Layout, group_by_host
 from wiresum._planning.schedule import INPUT, OUTPUT, Draft
 
@@ -42,6 +42,14 @@ def test_any_placement_and_root(collective, algorithm):
         places = [(chance.randrange(2), chance.choice("ab")) for _ in hosts]
         count = chance.choice([1, 2, 5, 70, 70_001 // size])
         check(collective, algorithm, Layout(hosts, places, 2), count, chance.randrange(size))
+
+
+@pytest.mark.parametrize("collective", shared.WRITERS)
+def test_a_chunk_in_the_arena_takes_one_barrier_or_for_a_long_sum_two(collective):
+    for size, count in itertools.product([2, 3, 8], [5, 70_001]):
+        layout = Layout(group_by_host([0] * size), arena=True)
+        in_shares = collective in ("allreduce", "reduce") and size > 2 and count > 5
+        assert check(collective, "shared", layout, count, size - 1).steps == 1 + in_shares
 
 
 def scattered_layout():

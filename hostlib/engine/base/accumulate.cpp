@@ -1,5 +1,7 @@
 #include "accumulate.hpp"
 
+#include <array>
+
 namespace wiresum {
 namespace {
 
@@ -64,10 +66,10 @@ bool is_nan(T value) {
 }
 
 template <typename T>
-void combine_as(Combine how, uint8_t* into, const uint8_t* from, size_t count) {
+void combine_as(Combine how, const uint8_t* left, const uint8_t* right, uint8_t* to, size_t count) {
   const auto each = [=](auto operation) {
     for (size_t i = 0; i < count; ++i) {
-      store(into, i, static_cast<T>(operation(load<T>(into, i), load<T>(from, i))));
+      store(to, i, static_cast<T>(operation(load<T>(left, i), load<T>(right, i))));
     }
   };
   if (how == Combine::kMin) return each([](T a, T b) { return b < a || is_nan(b) ? b : a; });
@@ -99,11 +101,38 @@ void convert(Dtype source, const uint8_t* from, Dtype target, uint8_t* to, size_
 }
 
 WIRESUM_KERNEL
-void combine(Combine how, Dtype dtype, uint8_t* into, const uint8_t* from, size_t count) {
+void combine(Combine how, Dtype dtype, const uint8_t* left, const uint8_t* right, uint8_t* to,
+             size_t count) {
   if (how == Combine::kReplace) {
-    std::memmove(into, from, count * size_of(dtype));
+    std::memmove(to, right, count * size_of(dtype));
   } else {
-    with_accumulator(dtype, [=](auto a) { combine_as<decltype(a)>(how, into, from, count); });
+    with_accumulator(dtype, [=](auto a) { combine_as<decltype(a)>(how, left, right, to, count); });
+  }
+}
+
+// It works through strips so short that the partial result stays in the first-level cache.
+void Reduction::operator()(const Term* terms, size_t number, uint8_t* to, size_t count) const {
+  constexpr size_t kStripBytes = 4096;
+  alignas(64) std::array<uint8_t, kStripBytes> total;
+  alignas(64) std::array<uint8_t, kStripBytes> widened;
+  const size_t strip = kStripBytes / size_of(accumulator);
+  const bool converts = result != accumulator || divisor != 1;
+  for (size_t first = 0; first < count; first += strip) {
+    const size_t length = std::min(strip, count - first);
+    const auto as_accumulators = [&](const Term& term, uint8_t* room) -> const uint8_t* {
+      const uint8_t* values = term.values + first * size_of(term.dtype);
+      if (term.dtype == accumulator) return values;
+      convert(term.dtype, values, accumulator, room, length, 1);
+      return room;
+    };
+    uint8_t* const place = to + first * size_of(result);
+    const uint8_t* so_far = as_accumulators(terms[0], total.data());
+    for (size_t i = 1; i < number; ++i) {
+      uint8_t* next = i + 1 < number || converts ? total.data() : place;
+      combine(how, accumulator, so_far, as_accumulators(terms[i], widened.data()), next, length);
+      so_far = next;
+    }
+    if (converts) convert(accumulator, so_far, result, place, length, divisor);
   }
 }
 

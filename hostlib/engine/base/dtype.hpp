@@ -1,6 +1,7 @@
 // Element types, and exact conversions for the two that C++17 lacks.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 #include <type_traits>
@@ -55,6 +56,24 @@ class Half {
     bits_ = static_cast<uint16_t>(bits | (std::signbit(value) ? 0x8000U : 0U));
   }
 
+  // The same for a float, without branches, so that loops of it are vectorised.
+  explicit Half(float value) {
+    constexpr int kDropped = 23 - Fraction;
+    const uint32_t magnitude = bit_cast<uint32_t>(value) & 0x7fffffffU;
+    const uint32_t wide = magnitude - (uint32_t{127 - kBias} << 23);
+    uint32_t bits = (wide + (1U << (kDropped - 1)) - 1 + ((wide >> kDropped) & 1)) >> kDropped;
+    if constexpr (kBias != 127) {
+      // The last place of this float is our least subnormal, so an addition to it does the
+      // rounding.
+      constexpr uint32_t kAnchor = uint32_t{127 - kBias + kDropped + 1} << 23;
+      const float anchored = bit_cast<float>(magnitude) + bit_cast<float>(kAnchor);
+      const bool normal = magnitude >= uint32_t{128 - kBias} << 23;
+      bits = normal ? std::min(bits, uint32_t{kInfinity}) : bit_cast<uint32_t>(anchored) - kAnchor;
+    }
+    if (magnitude > 0x7f800000U) bits = kInfinity | 1U << (Fraction - 1);
+    bits_ = static_cast<uint16_t>(bits | (bit_cast<uint32_t>(value) >> 16 & 0x8000U));
+  }
+
   operator float() const {
     if constexpr (kBias == 127) {
       return bit_cast<float>(uint32_t{bits_} << 16);
@@ -64,9 +83,8 @@ class Half {
       // Integer arithmetic for normal values, so that no subnormal float slows the processor.
       uint32_t wide = moved + (uint32_t{127 - kBias} << 23);
       if (magnitude >= kInfinity) wide = moved | 0x7f800000U;
-      if (magnitude < (1U << Fraction)) {
-        wide = bit_cast<uint32_t>(static_cast<float>(magnitude * power(1 - kBias - Fraction)));
-      }
+      const float subnormal = float(int32_t(magnitude)) * float(power(1 - kBias - Fraction));
+      if (magnitude < (1U << Fraction)) wide = bit_cast<uint32_t>(subnormal);
       return bit_cast<float>(wide | ((bits_ & 0x8000U) << 16));
     }
   }

@@ -12,7 +12,7 @@ struct Axis {
 
 // Whose memory a tensor is in, which decides what the engine may do with it.
 enum class Memory : uint8_t {
-  kHost,    // the caller's. It lasts until the call has returned, so it can be sent in place
+  kHost,    // the caller's, or a call's scratch. It lasts as the call does, so it is sent in place
   kEngine,  // the engine's. Any later step may free it, so what is sent from it is copied
 };
 

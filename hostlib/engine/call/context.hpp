@@ -1,6 +1,7 @@
 // What all kinds of call share on one rank.
 #pragma once
 
+#include "arena.hpp"
 #include "detector.hpp"
 #include "outbox.hpp"
 
@@ -24,6 +25,7 @@ struct Context {
   const int size;
   Mailbox mailbox;
   Detector detector;
+  std::optional<Arena> arena;
   Outbox outbox;
   Counters counters;
   std::map<uint64_t, Peers> unfinished;  // every call, from its submission until its outcome

@@ -1,6 +1,9 @@
 // Messages between two ranks, over a reliable and ordered transport.
 #pragma once
 
+#include <memory>
+#include <utility>
+
 #include "call.hpp"
 
 namespace wiresum {
@@ -31,6 +34,7 @@ enum class FrameKind : uint32_t {
   kAbsent,   // I have not; the body is the nanoseconds since anything moved
   kLeaving,  // I close, having finished my sends and collectives
   kFailed,   // the body is the outcome that ended my communicator, before the collective `call`
+  kWake,     // every rank has reached the arena's barrier that you sleep at
 };
 
 struct FrameHeader {
@@ -60,19 +64,20 @@ constexpr uint64_t key_of(uint64_t call) {
 // Far above any chunk. A longer frame means that the stream is not ours.
 constexpr size_t kMaxFrameBody = size_t{16} << 20;
 
+// Bytes that are still in a tensor's memory, until the mailbox has to reclaim that.
+struct Loan {
+  const uint8_t* data;
+  size_t size;
+  Bytes copy{};  // once it is reclaimed, `data` points here
+};
+
 struct Frame {
   int peer;
   FrameHeader header;
   Bytes body;
-  const uint8_t* borrowed = nullptr;  // if set, the body is still in the caller's memory, here
+  std::shared_ptr<Loan> loan = nullptr;  // if set, it stands for the body
 
-  const uint8_t* data() const { return borrowed != nullptr ? borrowed : body.data(); }
-
-  // Whoever holds a frame beyond one turn of the engine must first give it a body of its own.
-  void own_body() {
-    if (borrowed != nullptr) body.assign(borrowed, borrowed + header.size);
-    borrowed = nullptr;
-  }
+  const uint8_t* data() const { return loan ? loan->data : body.data(); }
 };
 
 void append_number(Bytes& body, uint64_t number);

@@ -10,7 +10,6 @@ constexpr size_t kSharedFrame = 16 << 10;
 }  // namespace
 
 void Mailbox::send(int peer, FrameKind kind, uint64_t call, uint64_t index, Bytes body) {
-  if (outgoing_.empty()) lending_ = false;
   outgoing_.push_back({peer, {uint32_t(body.size()), kind, call, index}, std::move(body)});
 }
 
@@ -35,20 +34,35 @@ void Mailbox::send_elements(int peer, FrameKind kind, uint64_t call, uint64_t in
   if (size <= kSharedFrame || address == nullptr || source.tensor->memory() != Memory::kHost) {
     return send_bytes(peer, kind, call, index, source.read(spare_), size);
   }
-  outgoing_.push_back({peer, {uint32_t(size), kind, call, index}, {}, address});
-  lending_ = true;
+  const auto loan = std::make_shared<Loan>(Loan{address, size});
+  outgoing_.push_back({peer, {uint32_t(size), kind, call, index}, {}, loan});
+  loans_.emplace_back(loan);
 }
 
 void Mailbox::reclaim(const Slice* target) {
-  if (!lending_) return;
   const uint8_t* begin = target != nullptr ? target->address() : nullptr;
-  for (Frame& frame : outgoing_) {
-    if (frame.borrowed == nullptr) continue;
-    const bool apart = begin != nullptr && (frame.borrowed >= begin + target->bytes() ||
-                                            frame.borrowed + frame.header.size <= begin);
-    if (!apart) frame.own_body();
-  }
-  lending_ = begin != nullptr;
+  const auto ends = [&](const std::weak_ptr<Loan>& each) {
+    const std::shared_ptr<Loan> loan = each.lock();
+    if (!loan) return true;
+    const bool apart = begin != nullptr &&
+                       (loan->data >= begin + target->bytes() || loan->data + loan->size <= begin);
+    if (!apart) copy_out(*loan);
+    return !apart;
+  };
+  loans_.erase(std::remove_if(loans_.begin(), loans_.end(), ends), loans_.end());
+}
+
+void Mailbox::settle(Frame& frame) {
+  if (!frame.loan) return;
+  copy_out(*frame.loan);
+  frame.body = std::move(std::exchange(frame.loan, nullptr)->copy);
+}
+
+void Mailbox::copy_out(Loan& loan) {
+  if (!loan.copy.empty()) return;
+  loan.copy = pool_.take(loan.size);
+  std::memcpy(loan.copy.data(), loan.data, loan.size);
+  loan.data = loan.copy.data();
 }
 
 void Mailbox::deliver(Frame frame) {
@@ -57,18 +71,26 @@ void Mailbox::deliver(Frame frame) {
     credits_[{key_of(frame.header.call), frame.peer}] = frame.header;
     return;
   }
-  Bytes& bytes = arrived_[{frame.header.call, frame.peer, frame.header.index}].bytes;
-  if (bytes.empty()) {
-    bytes = std::move(frame.body);
-  } else {
-    bytes.insert(bytes.end(), frame.body.begin(), frame.body.end());
+  Arrival& arrival = arrived_[{frame.header.call, frame.peer, frame.header.index}];
+  arrival.bodies.push_back(std::move(frame.body));
+}
+
+bool Mailbox::join(Arrival& arrival, size_t size) {
+  Bytes& first = arrival.bodies.front();
+  while (first.size() - arrival.taken < size) {
+    if (arrival.bodies.size() == 1) return false;
+    const auto next = std::next(arrival.bodies.begin());
+    first.insert(first.end(), next->begin(), next->end());
+    pool_.give(std::move(*next));
+    arrival.bodies.erase(next);
   }
+  return true;
 }
 
 std::optional<Bytes> Mailbox::take_all(int peer, uint64_t call, uint64_t chunk) {
   auto node = arrived_.extract({call, peer, chunk});
   if (node.empty()) return {};
-  return std::move(node.mapped().bytes);
+  return std::move(node.mapped().bodies.front());
 }
 
 bool Mailbox::has_credit(int peer, uint64_t call, uint64_t chunk) const {

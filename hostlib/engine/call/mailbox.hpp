@@ -1,14 +1,16 @@
 // Frames to send, and a collective's data that has arrived before the step that takes it.
 //
-// A long frame *borrows* its body from the caller's tensor, and is copied only if the transport
-// cannot take it at once. Until it has left, nothing may write there without `reclaim`.
+// A long frame *borrows* its body from the caller's tensor, however long the transport takes over
+// it. Until it has left, nothing may write there, or end the call, without `reclaim`.
 #pragma once
 
 #include <deque>
+#include <list>
 #include <map>
 #include <optional>
 #include <tuple>
 
+#include "buffer_pool.hpp"
 #include "frame.hpp"
 
 namespace wiresum {
@@ -21,9 +23,13 @@ class Mailbox {
                   size_t size);
   void send_elements(int peer, FrameKind kind, uint64_t call, uint64_t index, const Slice& source);
   std::deque<Frame>& outgoing() { return outgoing_; }
+  BufferPool& pool() { return pool_; }
 
   // Copies out the bodies that are borrowed from there, or with no target all of them.
   void reclaim(const Slice* target = nullptr);
+
+  // Makes a frame hold its own body.
+  void settle(Frame& frame);
 
   // As Slice::write, but safe for memory that may be lent.
   template <typename Fill>
@@ -39,12 +45,15 @@ class Mailbox {
   template <typename Use>
   bool take(int peer, uint64_t call, uint64_t chunk, size_t size, Use use) {
     const auto found = arrived_.find({call, peer, chunk});
-    if (found == arrived_.end()) return false;
-    auto& [bytes, taken] = found->second;
-    if (bytes.size() - taken < size) return false;
-    use(bytes.data() + taken);
+    if (found == arrived_.end() || !join(found->second, size)) return false;
+    auto& [bodies, taken] = found->second;
+    use(bodies.front().data() + taken);
     taken += size;
-    if (taken == bytes.size()) arrived_.erase(found);
+    if (taken < bodies.front().size()) return true;
+    pool_.give(std::move(bodies.front()));
+    bodies.pop_front();
+    taken = 0;
+    if (bodies.empty()) arrived_.erase(found);
     return true;
   }
 
@@ -64,16 +73,22 @@ class Mailbox {
 
  private:
   struct Arrival {
-    Bytes bytes;
-    size_t taken = 0;
+    std::list<Bytes> bodies;  // never empty
+    size_t taken = 0;         // of the first
   };
+
+  // Makes the next `size` bytes lie in the first body. Returns false if too few have come.
+  bool join(Arrival& arrival, size_t size);
+
+  void copy_out(Loan& loan);
 
   std::deque<Frame> outgoing_;
   std::map<std::tuple<uint64_t, int, uint64_t>, Arrival> arrived_;  // by call, peer and chunk
   std::map<std::pair<uint64_t, int>, FrameHeader> credits_;         // the latest, by key and peer
   uint64_t forgotten_ = 0;
-  bool lending_ = false;  // some outgoing frame may have a borrowed body
+  std::vector<std::weak_ptr<Loan>> loans_;  // those that may still point into a tensor
   Bytes spare_;
+  BufferPool pool_;
 };
 
 }  // namespace wiresum

@@ -15,6 +15,10 @@ enum class Action : uint8_t {
   kReceive,
   kAgree,
   kSummarize,
+  kPost,
+  kBarrier,
+  kFetch,
+  kReduce,
   kNetworkAllreduce,
   kNetworkReduce,
   kNetworkBroadcast,
@@ -23,8 +27,9 @@ enum class Action : uint8_t {
 // A step's buffers, by number. Each chunk has its own of those from kSparse on.
 constexpr size_t kInput = 0;
 constexpr size_t kOutput = 1;
-constexpr size_t kSparse = 2;
-constexpr size_t kScratch = 3;
+constexpr size_t kArena = 2;
+constexpr size_t kSparse = 3;
+constexpr size_t kScratch = 4;
 
 struct Span {
   size_t buffer;
@@ -45,6 +50,7 @@ struct Step {
   size_t stride;  // elements by which spans of the input and output move on with each
 
   bool runs_in(size_t chunk) const { return chunk >= first && chunk - first < repeat; }
+  bool in_arena() const { return action >= Action::kPost && action <= Action::kReduce; }
   bool in_network() const { return action >= Action::kNetworkAllreduce; }
 };
 
@@ -73,11 +79,13 @@ struct Schedule {
   bool all_to_all_check = false;  // in the opening round
   std::optional<DeferredPlan> deferred_plan;
   Encoding encoding = Encoding::kLanes;  // of sums in the switches
+  Dtype accumulator = Dtype::kFloat32;   // of reductions in the arena
 
   // Derived:
   size_t chunks = 0;
   bool uses_network = false;
-  std::array<size_t, kSparse> extents{};  // the elements that kInput and kOutput must have
+  bool uses_arena = false;
+  std::array<size_t, kSparse> extents{};  // the elements that kInput, kOutput and kArena must have
 };
 
 }  // namespace wiresum

@@ -20,10 +20,22 @@ Execution::Execution(Collective call, uint64_t number, Context& context, Stream*
       opening_(call_, number, context),
       closing_(number, context) {
   if (call_.matched) state_.move_to(kAgreed);
+  if (schedule_.uses_arena) arena_steps_.emplace(call_, context);
   if (!call_.copy_input) return;
   const uint8_t* values = Slice{&call_.input, 0, call_.input.count()}.read(gathered_);
   input_copy_.assign(values, values + call_.input.bytes());
   call_.input = Tensor(input_copy_, call_.input.dtype());
+}
+
+Execution::~Execution() {
+  retired_.splice(retired_.end(), chunks_);
+  for (Chunk& chunk : retired_) {
+    for (const Tensor& scratch : chunk.scratches) {
+      const Slice whole{&scratch, 0, scratch.count()};
+      context_.mailbox.reclaim(&whole);
+    }
+    for (Bytes& memory : chunk.memory) context_.mailbox.pool().give(std::move(memory));
+  }
 }
 
 // A leader's own contribution can complete a block, and that can free the next chunk.
@@ -39,9 +51,7 @@ bool Execution::advance(Time now) {
 }
 
 bool Execution::run_states() {
-  std::optional<Outcome> verdict = state_ == kOpening ? opening_.advance() : std::nullopt;
-  bool progressed = verdict.has_value();
-  if (verdict) take_verdict(std::move(*verdict));
+  bool progressed = state_ == kOpening && !schedule_.uses_arena && hear_verdict();
   if (state_ == kOpening || state_ == kAgreed) progressed |= run_chunks();
   if (state_ == kAgreed && chunks_.empty()) {
     state_.move_to(call_.closing_round ? kClosing : kOver);
@@ -54,13 +64,17 @@ bool Execution::run_states() {
   return progressed && state_ != kOpening;
 }
 
-void Execution::take_verdict(Outcome verdict) {
-  state_.move_to(verdict.status == Status::kDone ? kAgreed : kOver);
+// Returns whether there is one.
+bool Execution::hear_verdict() {
+  std::optional<Outcome> verdict = opening_.advance();
+  if (!verdict) return false;
+  state_.move_to(verdict->status == Status::kDone ? kAgreed : kOver);
   if (state_ == kOver) {
-    outcome_ = std::move(verdict);
+    outcome_ = std::move(*verdict);
   } else if (const auto& deferred = schedule_.deferred_plan) {
     planner_.emplace(*deferred, context_.rank, opening_.counts());
   }
+  return true;
 }
 
 bool Execution::run_chunks() {
@@ -85,6 +99,7 @@ bool Execution::needs(int peer) const {
   if (state_ == kOpening) return opening_.needs(peer);
   if (state_ == kClosing) return closing_.needs(peer);
   if (call_.closing_round || schedule_.uses_network) return true;
+  if (schedule_.uses_arena && context_.arena) return context_.arena->awaits(peer);
   return std::any_of(chunks_.begin(), chunks_.end(), [&](const Chunk& chunk) {
     const std::vector<Step>& steps = steps_of(chunk);
     return chunk.step < steps.size() && steps[chunk.step].peer == peer;  // only messages wait
@@ -114,7 +129,8 @@ void Execution::begin_chunk() {
   if (retired_.empty()) {
     Chunk& fresh = retired_.emplace_back();
     for (const auto& [dtype, count] : schedule_.scratches) {
-      fresh.scratches.emplace_back(fresh.memory.emplace_back(count * size_of(dtype)), dtype);
+      fresh.memory.push_back(context_.mailbox.pool().take(count * size_of(dtype)));
+      fresh.scratches.emplace_back(fresh.memory.back(), dtype, Memory::kHost);
     }
   }
   chunks_.splice(chunks_.end(), retired_, retired_.begin());
@@ -158,6 +174,7 @@ bool Execution::run(const Step& step, Chunk& chunk) {
   if (step.source.buffer == kSparse || step.target.buffer == kSparse) {
     return use_sparse(step, chunk);
   }
+  if (step.in_arena()) return use_arena(step, chunk);
   switch (step.action) {
     case Action::kCopy: copy(step, chunk); return true;
     case Action::kSend: return send(step, chunk);
@@ -180,9 +197,28 @@ bool Execution::send(const Step& step, const Chunk& chunk) {
 
 bool Execution::receive(const Step& step, const Chunk& chunk) {
   const Slice target = slice(step.target, step, chunk);
-  return context_.mailbox.take(
-      step.peer, number_, chunk.index, target.bytes(),
-      [&](const uint8_t* from) { combine_into(target, step.combine, from); });
+  const Slice left = step.source.count > 0 ? slice(step.source, step, chunk) : target;
+  return context_.mailbox.take(step.peer, number_, chunk.index, left.bytes(),
+                               [&](const uint8_t* from) {
+                                 reduce(step, left, {left.dtype(), from}, target);
+                               });
+}
+
+bool Execution::use_arena(const Step& step, const Chunk& chunk) {
+  if (!arena_steps_ || !context_.arena) throw std::logic_error("this call has no arena");
+  if (step.action == Action::kBarrier) {
+    return state_ == kOpening ? hear_verdict() && state_ == kAgreed : context_.arena->pass();
+  }
+  if (step.action == Action::kPost) {
+    arena_steps_->post(slice(step.source, step, chunk), step.target.offset);
+  } else if (step.action == Action::kFetch) {
+    arena_steps_->fetch(step.peer, step.source.offset, slice(step.target, step, chunk));
+  } else if (step.target.buffer == kArena) {
+    arena_steps_->reduce_and_post(step, slice(step.source, step, chunk));
+  } else {
+    arena_steps_->reduce(step, slice(step.source, step, chunk), slice(step.target, step, chunk));
+  }
+  return true;
 }
 
 // These steps follow the sum in the switches. By then the call is agreed, and every host has begun
@@ -228,22 +264,21 @@ void Execution::copy(const Step& step, const Chunk& chunk) {
   const Slice source = slice(step.source, step, chunk);
   const Slice target = slice(step.target, step, chunk);
   const uint8_t* from = source.read(gathered_);
-  const auto converted = [&](uint8_t* to) {
+  if (step.combine != Combine::kReplace)
+    return reduce(step, target, {source.dtype(), from}, target);
+  context_.mailbox.overwrite(target, [&](uint8_t* to) {
     convert(source.dtype(), from, target.dtype(), to, target.count, step.divisor);
-  };
-  if (step.combine == Combine::kReplace) return context_.mailbox.overwrite(target, converted);
-
-  if (source.dtype() != target.dtype()) {
-    converted_.resize(target.bytes());
-    converted(converted_.data());
-    from = converted_.data();
-  }
-  combine_into(target, step.combine, from);
+  });
 }
 
-void Execution::combine_into(const Slice& target, Combine how, const uint8_t* from) {
-  context_.mailbox.overwrite(
-      target, [&](uint8_t* into) { combine(how, target.dtype(), into, from, target.count); });
+// It works in the dtype of `left`. Only one of the terms can lie in a tensor that has gaps.
+void Execution::reduce(const Step& step, const Slice& left, Term right, const Slice& target) {
+  context_.mailbox.overwrite(target, [&](uint8_t* to) {
+    if (step.combine == Combine::kReplace) return void(std::memcpy(to, right.values, left.bytes()));
+    const std::array<Term, 2> terms{{{left.dtype(), left.read(gathered_)}, right}};
+    const Reduction reduction{step.combine, left.dtype(), target.dtype(), step.divisor};
+    reduction(terms.data(), terms.size(), to, target.count);
+  });
 }
 
 void Execution::make_summary(const Step& step, const Chunk& chunk) {

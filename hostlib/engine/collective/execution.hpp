@@ -4,11 +4,13 @@
 // never waits for its receive, only for *credit* from a peer that is far behind, so ranks cannot
 // deadlock and memory is bounded. The opening round runs beside the first steps. Until its verdict
 // they may read the input and send a little, but neither write the output nor use the switches. So
-// when ranks disagree, no buffer has changed.
+// when ranks disagree, no buffer has changed. In a schedule that uses the arena, the opening round
+// is the first barrier, and so what is posted before that travels with the digest.
 #pragma once
 
 #include <list>
 
+#include "arena_steps.hpp"
 #include "closing.hpp"
 #include "opening.hpp"
 #include "state_machine.hpp"
@@ -22,6 +24,7 @@ class Execution {
   Execution(Collective call, uint64_t number, Context& context, Stream* stream, Time now);
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
+  ~Execution();
 
   // Returns whether the call, once agreed on, has moved forward.
   bool advance(Time now);
@@ -58,7 +61,7 @@ class Execution {
 
   bool needs(int peer) const;
   bool run_states();
-  void take_verdict(Outcome verdict);
+  bool hear_verdict();
   bool run_chunks();
   uint64_t results() const { return stream_ != nullptr ? stream_->results() : 0; }
 
@@ -78,11 +81,12 @@ class Execution {
   bool receive(const Step& step, const Chunk& chunk);
   bool receive_sparse(const Step& step, Chunk& chunk);
   bool use_sparse(const Step& step, Chunk& chunk);
+  bool use_arena(const Step& step, const Chunk& chunk);
   bool use_network(Chunk& chunk);
 
   void send_sparse(const Step& step, const Chunk& chunk);
   void copy(const Step& step, const Chunk& chunk);
-  void combine_into(const Slice& target, Combine how, const uint8_t* from);
+  void reduce(const Step& step, const Slice& left, Term right, const Slice& target);
   void make_summary(const Step& step, const Chunk& chunk);
   void add_segment(const Step& step, Chunk& chunk);
   Stream& stream() const;
@@ -99,6 +103,7 @@ class Execution {
   Opening opening_;
   Closing closing_;
   std::optional<FastPlanner> planner_;  // of a deferred plan
+  std::optional<ArenaSteps> arena_steps_;
 
   std::list<Chunk> chunks_;   // under way, oldest first
   std::list<Chunk> retired_;  // kept for their memory
@@ -107,8 +112,7 @@ class Execution {
   uint64_t results_seen_ = results();
   size_t bytes_sent_ = 0;
   Bytes input_copy_;
-  Bytes gathered_;   // a source that has gaps
-  Bytes converted_;  // a source of another dtype
+  Bytes gathered_;  // a source that has gaps
   Outcome outcome_;
 };
 

@@ -17,10 +17,13 @@ Opening::Opening(const Collective& call, uint64_t number, Context& context)
     : call_(call), number_(number), context_(context) {
   if (call.matched) return;
   Bytes body;
+  body.reserve(call.digest.size() + (2 + call.counts.size()) * sizeof(uint64_t));
   append_text(body, call.digest);
   append_number(body, call.counts.size());
   for (const uint64_t count : call.counts) append_number(body, count);
-  if (call.schedule->all_to_all_check) {
+  if (context.arena) {
+    context.arena->post_note(body);
+  } else if (call.schedule->all_to_all_check) {
     context.send_to_others(FrameKind::kData, number, kDigestChunk, body);
   } else if (context.rank != 0) {
     context.mailbox.send(0, FrameKind::kData, number, kDigestChunk, std::move(body));
@@ -29,6 +32,7 @@ Opening::Opening(const Collective& call, uint64_t number, Context& context)
 
 // Ranks that disagree may also differ on who checks. Rank 0 always does, and announces a mismatch.
 std::optional<Outcome> Opening::advance() {
+  if (context_.arena) return meet_in(*context_.arena);
   if (const auto body = context_.mailbox.take_all(0, number_, kVerdictChunk)) {
     return BodyReader(*body).outcome();
   }
@@ -41,7 +45,20 @@ std::optional<Outcome> Opening::advance() {
   return verdict;
 }
 
+std::optional<Outcome> Opening::meet_in(Arena& arena) {
+  if (!arena.pass()) return {};
+  int alike = 1;
+  while (alike < context_.size && arena.note_of(alike) == arena.note_of(0)) ++alike;
+  if (alike == context_.size && call_.counts.empty()) return Outcome{};
+  for (int rank = 0; rank < context_.size; ++rank) {
+    const std::string_view note = arena.note_of(rank);
+    hear(Bytes(note.begin(), note.end()));
+  }
+  return check();
+}
+
 bool Opening::needs(int peer) const {
+  if (context_.arena) return context_.arena->awaits(peer);
   if (context_.rank != 0 && !call_.schedule->all_to_all_check) return peer == 0;
   return peer >= int(digests_.size()) && !context_.mailbox.has(peer, number_, kDigestChunk);
 }
@@ -55,12 +72,16 @@ bool Opening::hear_everyone() {
     }
     const auto body = context_.mailbox.take_all(int(digests_.size()), number_, kDigestChunk);
     if (!body) return false;
-    BodyReader reader(*body);
-    digests_.push_back(reader.text());
-    std::vector<uint64_t>& counts = counts_.emplace_back();
-    for (uint64_t left = reader.number(); left > 0; --left) counts.push_back(reader.number());
+    hear(*body);
   }
   return true;
+}
+
+void Opening::hear(const Bytes& body) {
+  BodyReader reader(body);
+  digests_.push_back(reader.text());
+  std::vector<uint64_t>& counts = counts_.emplace_back();
+  for (uint64_t left = reader.number(); left > 0; --left) counts.push_back(reader.number());
 }
 
 Outcome Opening::check() const {

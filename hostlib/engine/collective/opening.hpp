@@ -1,6 +1,7 @@
 // The opening round: every rank tells rank 0 what it has called, and rank 0 gives all one verdict.
 // Where all ranks send to all anyway, there is an *all-to-all check* instead: each tells every
-// other, and so reaches the verdict itself.
+// other, and so reaches the verdict itself. So does each rank where there is an arena, in which the
+// round is one barrier.
 #pragma once
 
 #include "context.hpp"
@@ -21,7 +22,9 @@ class Opening {
   bool needs(int peer) const;
 
  private:
+  std::optional<Outcome> meet_in(Arena& arena);
   bool hear_everyone();
+  void hear(const Bytes& body);
   Outcome check() const;
 
   const Collective& call_;

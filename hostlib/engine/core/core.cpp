@@ -4,9 +4,10 @@
 
 namespace wiresum {
 
-Core::Core(int rank, int size, Time timeout, std::optional<Job> job)
+Core::Core(int rank, int size, Time timeout, std::optional<Job> job, uint8_t* arena)
     : timeout_(timeout), context_(rank, size), persistent_collectives_(context_, job) {
   if (job) stream_.emplace(std::move(*job), context_.outbox, context_.counters);
+  if (arena != nullptr) context_.arena.emplace(arena, rank, size, context_.mailbox);
 }
 
 void Core::submit(uint64_t ticket, Call call, Time now) {
@@ -65,6 +66,7 @@ void Core::receive(Frame frame, Time now) {
     case FrameKind::kPresent:
     case FrameKind::kAbsent: return detector().take_answer(frame, now);
     case FrameKind::kLeaving: detector().leaving(frame.peer, now); return transfers_.end_lost();
+    case FrameKind::kWake: return;
     case FrameKind::kFailed: return hear_of_failure(frame);
   }
   throw std::runtime_error("rank " + std::to_string(frame.peer) + " sent an unknown message");
@@ -129,8 +131,14 @@ void Core::advance(Time now) {
   }
 }
 
+bool Core::send_more() {
+  if (persistent_transfers_.send_more() || (crowded_ && datagrams().empty())) return true;
+  return watched_arena() != nullptr && context_.arena && !context_.arena->sleep();
+}
+
 std::deque<Frame>& Core::frames() {
-  context_.mailbox.reclaim();
+  for (Frame& frame : borrowing_frames()) context_.mailbox.settle(frame);
+  reclaim();
   return borrowing_frames();
 }
 
@@ -148,7 +156,7 @@ void Core::loop_back(Time now) {
     const auto first = std::stable_partition(outgoing.begin(), outgoing.end(), to_others);
     std::vector<Frame> own(std::make_move_iterator(first), std::make_move_iterator(outgoing.end()));
     outgoing.erase(first, outgoing.end());
-    for (Frame& frame : own) frame.own_body();
+    for (Frame& frame : own) context_.mailbox.settle(frame);
     for (Frame& frame : own) receive(std::move(frame), now);
   }
 }

@@ -13,8 +13,9 @@ namespace wiresum {
 
 class Core {
  public:
-  // `timeout` is that of a collective that has none of its own.
-  Core(int rank, int size, Time timeout, std::optional<Job> job);
+  // `timeout` is that of a collective that has none of its own. `arena` is null, or on every rank
+  // the memory of an Arena.
+  Core(int rank, int size, Time timeout, std::optional<Job> job, uint8_t* arena = nullptr);
 
   // `ticket` is the caller's name for the call, and is new each time.
   void submit(uint64_t ticket, Call call, Time now);
@@ -44,15 +45,20 @@ class Core {
   Time deadline() const;
 
   // Once frames and datagrams have been taken: returns whether to advance and ask again.
-  bool send_more() {
-    return persistent_transfers_.send_more() || (crowded_ && datagrams().empty());
+  bool send_more();
+
+  // The arena, if this rank is at one of its barriers. A driver may watch that before it asks
+  // `send_more`, and advance once all have come. That spares it being woken by a frame.
+  const Arena* watched_arena() const {
+    return running_ && context_.arena && context_.arena->watching() ? &*context_.arena : nullptr;
   }
 
-  // The second saves a copy, but a driver must write each frame or call its `own_body` before it
-  // hands out an outcome or calls the core again.
+  // The second saves a copy, but a driver must then call `reclaim` before it hands out an outcome.
   std::deque<Frame>& frames();
   std::deque<Frame>& borrowing_frames() { return context_.mailbox.outgoing(); }
+  void reclaim() { context_.mailbox.reclaim(); }
 
+  BufferPool& pool() { return context_.mailbox.pool(); }
   Outbox& datagrams() { return context_.outbox; }
   Outcomes& outcomes() { return context_.outcomes; }
   Counters& counters() { return context_.counters; }

@@ -28,16 +28,54 @@ size_t extent(const Collective& call, size_t buffer) {
   return deferred_plan->parts * std::accumulate(first, first + ranks, size_t{0});
 }
 
-Collective to_collective(std::string digest, const Compiled& compiled, Dtype dtype,
-                         nb::handle input, nb::handle output, bool copy_input,
-                         std::vector<uint64_t> counts, bool closing_round) {
-  Collective call{std::move(digest),        compiled.schedule, to_tensor(input, dtype),
-                  to_tensor(output, dtype), copy_input,        std::move(counts)};
-  call.closing_round = closing_round;
-  if (call.input.count() < extent(call, kInput) || call.output.count() < extent(call, kOutput)) {
-    throw std::invalid_argument("the schedule reaches beyond a tensor");
+// A collective but for its arrays. Python keeps one for each plan.
+class Prepared {
+ public:
+  Prepared(std::string digest, const Compiled& compiled, Dtype dtype, std::vector<uint64_t> counts,
+           bool closing_round)
+      : digest_(std::move(digest)),
+        schedule_(compiled.schedule),
+        dtype_(dtype),
+        counts_(std::move(counts)),
+        closing_round_(closing_round) {}
+
+  // For a call in place, both may be the address of as many elements as the schedule takes.
+  Collective on(nb::handle input, nb::handle output, bool copy_input) const {
+    Tensor source = PyLong_Check(input.ptr()) ? at_address(input) : to_tensor(input, dtype_);
+    Tensor target = output.is(input) ? source : to_tensor(output, dtype_);
+    Collective call{digest_, schedule_, std::move(source), std::move(target), copy_input, counts_};
+    call.closing_round = closing_round_;
+    if (call.input.count() < extent(call, kInput) || call.output.count() < extent(call, kOutput)) {
+      throw std::invalid_argument("the schedule reaches beyond a tensor");
+    }
+    return call;
   }
-  return call;
+
+ private:
+  Tensor at_address(nb::handle address) const {
+    const Axis axis{schedule_->extents[kInput], ptrdiff_t(size_of(dtype_))};
+    return {PyLong_AsVoidPtr(address.ptr()), dtype_, {axis}};
+  }
+
+  std::string digest_;
+  std::shared_ptr<const Schedule> schedule_;
+  Dtype dtype_;
+  std::vector<uint64_t> counts_;
+  bool closing_round_;
+};
+
+// A call that succeeds in time is struck from `unfinished` here, where no interrupt can prevent it.
+bool run(Engine& engine, const nb::int_& ticket, const Prepared& prepared, nb::handle input,
+         nb::handle output, bool copy_input, Time timeout,
+         const nb::typed<nb::dict, int, nb::any>& unfinished) {
+  Collective call = prepared.on(input, output, copy_input);
+  const auto number = nb::cast<uint64_t>(ticket);
+  {
+    const WithoutGil without_gil;
+    if (!engine.run(number, std::move(call), timeout)) return false;
+  }
+  nb::del(unfinished[ticket]);
+  return true;
 }
 
 // What Python submits itself. The other calls come from queues.
@@ -107,6 +145,10 @@ void bind_vocabulary(nb::module_& module) {
       .value("RECEIVE", Action::kReceive)
       .value("AGREE", Action::kAgree)
       .value("SUMMARIZE", Action::kSummarize)
+      .value("POST", Action::kPost)
+      .value("BARRIER", Action::kBarrier)
+      .value("FETCH", Action::kFetch)
+      .value("REDUCE", Action::kReduce)
       .value("NETWORK_ALLREDUCE", Action::kNetworkAllreduce)
       .value("NETWORK_REDUCE", Action::kNetworkReduce)
       .value("NETWORK_BROADCAST", Action::kNetworkBroadcast);
@@ -126,14 +168,18 @@ void bind_vocabulary(nb::module_& module) {
       .def_ro("ranks", &Outcome::ranks)
       .def_prop_ro("notes", &notes_of);
   bind_schedules(module);
-  nb::class_<Collective>(module, "Collective")
-      .def(nb::new_(&to_collective), "digest"_a, "schedule"_a, "dtype"_a, "input"_a.none(),
-           "output"_a.none(), "copy_input"_a, "counts"_a, "closing_round"_a = false);
+  const nb::class_<Collective> collective(module, "Collective");
+  nb::class_<Prepared>(module, "Prepared")
+      .def(nb::init<std::string, const Compiled&, Dtype, std::vector<uint64_t>, bool>())
+      .def("on", &Prepared::on, "input"_a.none(), "output"_a.none(), "copy_input"_a);
   nb::class_<Transfer>(module, "Transfer").def(nb::new_(&to_transfer));
   module.def("size_of", &size_of);
   bind_lanes(module);
   module.attr("ANY_RANK") = kAnyRank;
   module.attr("HORIZON") = kHorizon;
+  module.attr("ARENA_HALF") = Arena::kHalfBytes;
+  module.attr("MOST_ARENA_RANKS") = Arena::kMostRanks;
+  module.def("arena_bytes", &Arena::bytes_for);
 }
 
 void bind_engine(nb::module_& module) {
@@ -142,8 +188,12 @@ void bind_engine(nb::module_& module) {
       .def(
           "__init__",
           [](Engine* engine, int rank, const std::vector<Link>& links, int datagrams, Time timeout,
-             nb::handle job) { new (engine) Engine(rank, links, datagrams, timeout, to_job(job)); },
-          "rank"_a, "links"_a, "datagrams"_a, "timeout"_a, "job"_a.none())
+             nb::handle job, int arena) {
+            new (engine) Engine(rank, links, datagrams, timeout, to_job(job), arena);
+          },
+          "rank"_a, "links"_a, "datagrams"_a, "timeout"_a, "job"_a.none(), "arena"_a = -1)
+      .def("run", &run, "ticket"_a, "prepared"_a, "input"_a.none(), "output"_a.none(),
+           "copy_input"_a, "timeout"_a, "unfinished"_a)
       .def(
           "submit",
           [](Engine& engine, uint64_t ticket, PlainCall call) {
@@ -154,6 +204,7 @@ void bind_engine(nb::module_& module) {
           without_gil)
       .def("wait", &Engine::wait, without_gil)
       .def("set_timeout", &Engine::set_timeout)
+      .def("override_timeout", &Engine::override_timeout, "timeout"_a.none())
       // Into the caller's dict, since an interrupt could take a returned value away.
       .def("move_outcomes",
            [](Engine& engine, const nb::typed<nb::dict, int, Outcome>& into) {
@@ -179,10 +230,12 @@ void bind_core(nb::module_& module) {
   nb::class_<Core>(module, "Core")
       .def(
           "__init__",
-          [](Core* core, int rank, int size, Time timeout, nb::handle job) {
-            new (core) Core(rank, size, timeout, to_job(job));
+          [](Core* core, int rank, int size, Time timeout, nb::handle job, nb::handle arena) {
+            const Tensor memory = to_tensor(arena, Dtype::kUint8);
+            new (core) Core(rank, size, timeout, to_job(job), Slice{&memory, 0, 0}.address());
           },
-          "rank"_a, "size"_a, "timeout"_a, "job"_a.none())
+          "rank"_a, "size"_a, "timeout"_a, "job"_a.none(), "arena"_a.none() = nb::none(),
+          nb::keep_alive<1, 6>())
       .def("submit", [](Core& core, uint64_t ticket, PlainCall call,
                         int64_t now) { core.submit(ticket, to_call(std::move(call)), Time(now)); })
       .def("receive_frame",

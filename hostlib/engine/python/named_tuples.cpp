@@ -92,6 +92,7 @@ Compiled to_schedule(nb::handle tuple) {
   read<&Schedule::depth>(tuple, "depth", schedule);
   read<&Schedule::all_to_all_check>(tuple, "all_to_all_check", schedule);
   read<&Schedule::encoding>(tuple, "encoding", schedule);
+  read<&Schedule::accumulator>(tuple, "accumulator", schedule);
   schedule.deferred_plan = to_deferred_plan(tuple.attr("deferred_plan"));
   schedule.derive();
   return {std::make_shared<const Schedule>(std::move(schedule))};

@@ -24,6 +24,16 @@ size_t left_to_kernel(const Peers& peers) { return peers.collective ? 64 << 10 :
 
 constexpr size_t kReadBuffer = 16 << 10;
 
+// It holds the scratch of the chunks under way, and as much again in frames.
+constexpr size_t kPooledBytes = 4 << 20;
+
+// A collective in the arena needs no messages. It still stops this often to read any.
+constexpr Time kLongestTurn = 2ms;
+
+// A look at a barrier takes about a nanosecond, and a yield some hundreds. So a rank whose peers
+// run on other cores looks this often before it yields, and if they do not, it has lost little.
+constexpr int kLooks = 1000;
+
 // A longer call starts on the engine's thread, so that an asynchronous one returns at once.
 bool is_short(const Batch::value_type& entry) {
   constexpr size_t kShort = 128 << 10;
@@ -48,21 +58,25 @@ class DefaultArithmetic {
 }  // namespace
 
 Engine::Engine(int rank, const std::vector<Link>& links, int datagrams, Time timeout,
-               std::optional<Job> job)
-    : core_(rank, int(links.size()), timeout, std::move(job)),
+               std::optional<Job> job, int arena)
+    : arena_(arena),
+      core_(rank, int(links.size()), timeout, std::move(job), arena_.data()),
       datagrams_(datagrams),
       poller_(std::make_unique<Poller>(links.size() + 1)),
       wake_(poller_->waker()),
       buffer_(kReadBuffer),
       timeout_(timeout) {
+  core_.pool().add_room(kPooledBytes);
   for (int peer = 0; peer < int(links.size()); ++peer) {
-    connections_.emplace_back(peer, open_channel(links[peer], rank < peer, core_.counters()));
+    connections_.emplace_back(peer, open_channel(links[peer], rank < peer, core_.counters()),
+                              core_.pool());
     busy_.insert(peer);
   }
   send();
-  thread_ = std::thread([this] { run(); });
+  thread_ = std::thread([this] { serve(); });
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): `close` makes only a transition that is in the table
 Engine::~Engine() {
   // A forked child may have inherited the mutex locked. It has no such thread, and one of its own
   // may have the same handle, so that is overwritten without a join or a detach.
@@ -79,13 +93,7 @@ void Engine::submit(Batch batch, const std::optional<Threshold>& ready) {
   const bool here = std::all_of(batch.begin(), batch.end(), is_short);
   {
     const std::lock_guard lock(mutex_);
-    if (state_ != kOpen) throw std::invalid_argument("the communicator is closed");
-    for (auto& [ticket, call] : batch) {
-      const Peers peers = peers_of(call);
-      const bool delivers = ticket < kFirstQueueTicket || std::holds_alternative<Flush>(call);
-      unfinished_.emplace(ticket, Unfinished{peers, timeout_, delivers && peers.sending});
-      if (auto* collective = std::get_if<Collective>(&call)) collective->timeout = timeout_;
-    }
+    for (auto& [ticket, call] : batch) admit(ticket, call);
     if (ready && !ready->reached()) {
       pending_.add(*ready, std::move(batch));
       ready->trigger->call_at(ready->value, wake_);
@@ -93,16 +101,52 @@ void Engine::submit(Batch batch, const std::optional<Threshold>& ready) {
     }
     std::move(batch.begin(), batch.end(), std::back_inserter(submitted_));
   }
-  if (std::unique_lock driving(driving_, std::defer_lock); here && driving.try_lock()) {
-    turn({});
-  } else {
-    wake_();
+  here ? take_turn_or_wake(false) : wake_();
+}
+
+// In the arena no message comes that would wake the thread, so the cost of a takeover is saved.
+bool Engine::run(uint64_t ticket, Call call, Time timeout) {
+  std::optional<Takeover> takeover;
+  if (!has_arena_) takeover.emplace(*this);
+  {
+    const std::lock_guard lock(mutex_);
+    admit(ticket, call);
+    submitted_.emplace_back(ticket, std::move(call));
   }
+  take_turn_or_wake(true);
+  if (!wait(ticket, timeout, Time::zero())) return false;
+  const std::lock_guard lock(mutex_);
+  const bool done = !outcomes_.empty() && outcomes_.back().first == ticket &&
+                    outcomes_.back().second.status == Status::kDone;
+  if (done) outcomes_.pop_back();
+  return done;
+}
+
+// Its caller holds `mutex_`.
+void Engine::admit(uint64_t ticket, Call& call) {
+  if (state_ != kOpen) throw std::invalid_argument("the communicator is closed");
+  const Peers peers = peers_of(call);
+  const bool delivers = ticket < kFirstQueueTicket || std::holds_alternative<Flush>(call);
+  const auto own = overrides_.find(std::this_thread::get_id());
+  const Time timeout = own != overrides_.end() ? own->second : timeout_;
+  unfinished_.emplace(ticket, Unfinished{peers, timeout, delivers && peers.sending});
+  if (auto* collective = std::get_if<Collective>(&call)) collective->timeout = timeout;
+}
+
+void Engine::take_turn_or_wake(bool spins) {
+  const std::unique_lock driving(driving_, std::try_to_lock);
+  driving ? turn({}, spins) : wake_();
 }
 
 void Engine::set_timeout(Time timeout) {
   const std::lock_guard lock(mutex_);
   timeout_ = timeout;
+}
+
+void Engine::override_timeout(std::optional<Time> timeout) {
+  const std::lock_guard lock(mutex_);
+  overrides_.erase(std::this_thread::get_id());
+  if (timeout) overrides_.emplace(std::this_thread::get_id(), *timeout);
 }
 
 Time Engine::timeout() {
@@ -202,7 +246,7 @@ Engine::Snapshot Engine::snapshot() {
   return snapshot_;
 }
 
-void Engine::run() {
+void Engine::serve() {
   sigset_t all;  // signals are the interpreter's
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
@@ -214,16 +258,18 @@ void Engine::run() {
   }
 }
 
-void Engine::turn(const std::vector<size_t>& readable) {
+void Engine::turn(const std::vector<size_t>& readable, bool spins) {
   if (!poller_) return;  // it has shut down
   const DefaultArithmetic arithmetic;
   try {
     take_calls();
     for (const size_t source : readable) receive(source);
-    do {
-      core_.advance(monotonic());
+    const Time began = monotonic();
+    for (Time now = began;; now = monotonic()) {
+      core_.advance(now);
       send();
-    } while (core_.send_more());
+      if (!goes_on(now - began, spins)) break;
+    }
     poller_->wake_at(core_.deadline());
   } catch (const std::exception& error) {
     core_.fail({Status::kBroken, {}, {error.what()}});
@@ -232,6 +278,21 @@ void Engine::turn(const std::vector<size_t>& readable) {
   if (core_.closed()) flush_last_frames();
   // The last two steps may have left more to send, or a failure to report.
   if (!core_.borrowing_frames().empty() || !core_.outcomes().empty()) wake_();
+}
+
+bool Engine::goes_on(Time lasted, bool spins) {
+  const Arena* arena = core_.watched_arena();
+  if (arena != nullptr && lasted > kLongestTurn) {
+    wake_();
+    return false;
+  }
+  if (arena != nullptr && spins) {
+    for (int look = 0; look < kLooks; ++look) {
+      if (arena->all_came()) return true;
+    }
+    if (spinner_.spin([arena] { return arena->all_came(); })) return true;
+  }
+  return core_.send_more();
 }
 
 void Engine::flush_last_frames() {
@@ -258,6 +319,8 @@ bool Engine::may_hang_up() {
 void Engine::shut_down() {
   connections_.clear();
   datagrams_.close();
+  arena_.unmap();
+  core_.pool() = {};
   buffer_ = Bytes();
   const std::lock_guard lock(mutex_);
   poller_.reset();
@@ -272,13 +335,14 @@ void Engine::take_calls() {
   const std::lock_guard lock(mutex_);
   const Time now = monotonic();
   if (failure_) core_.fail(*failure_);
-  start(pending_.take_due(), now);
-  start(std::exchange(submitted_, {}), now);
+  Batch due = pending_.take_due();
+  start(due, now);
+  start(submitted_, now);
   if (state_ != kOpen) core_.close(timeout_, now);
 }
 
-void Engine::start(Batch batch, Time now) {
-  for (auto& [ticket, call] : batch) {
+void Engine::start(Batch& batch, Time now) {
+  for (auto& [ticket, call] : std::exchange(batch, {})) {
     unfinished_.at(ticket).state.move_to(kRunning);
     core_.submit(ticket, std::move(call), now);
   }
@@ -308,7 +372,6 @@ void Engine::send() {
     busy_.insert(peer);
   }
   core_.borrowing_frames().clear();
-  // This comes before anything that can throw, since it ends all borrowing.
   for (const size_t peer : busy_) connections_[peer].flush();
   for (auto peer = busy_.begin(); peer != busy_.end();) {
     const Connection& connection = connections_[*peer];
@@ -321,6 +384,7 @@ void Engine::send() {
 }
 
 void Engine::publish() {
+  if (!core_.outcomes().empty()) core_.reclaim();
   std::unique_lock lock(mutex_);
   snapshot_ = {core_.counters(), core_.window(), core_.detector().active()};
   const size_t before = unfinished_.size();

@@ -15,6 +15,7 @@
 #include "core.hpp"
 #include "datagrams.hpp"
 #include "deliveries.hpp"
+#include "mapping.hpp"
 #include "pending_calls.hpp"
 #include "poller.hpp"
 
@@ -34,18 +35,26 @@ class Engine {
     Engine& engine_;
   };
 
-  // Takes over the descriptors: a link to each rank but this one, and the UDP socket or -1.
+  // Takes over the descriptors: a link to each rank but this one, and the UDP socket and the
+  // arena's file, either of which may be -1.
   Engine(int rank, const std::vector<Link>& links, int datagrams, Time timeout,
-         std::optional<Job> job);
-  ~Engine();
+         std::optional<Job> job, int arena);
+  ~Engine();  // NOLINT(bugprone-exception-escape): see its definition
 
   // The tensors' memory must stay until the calls have finished. With `ready`, it is not touched
   // before that is reached. Plain collectives must become ready in the same order on every rank.
   void submit(Batch batch, const std::optional<Threshold>& ready);
 
+  // Submits a call, and waits up to `timeout` for it. Returns true if it has succeeded, and then
+  // there is no outcome to take.
+  bool run(uint64_t ticket, Call call, Time timeout);
+
   // Of the calls that are submitted from now on.
   void set_timeout(Time timeout);
   Time timeout();
+
+  // The same for the calling thread alone, until it gives none.
+  void override_timeout(std::optional<Time> timeout);
 
   // Waits up to `timeout` for a call to finish, and returns whether it has. A caller that waits
   // in slices gives the time that it has `waited` before, which counts towards the call's own.
@@ -100,14 +109,17 @@ class Engine {
     StateMachine<kCallLife> state{};
   };
 
-  void run();
+  void serve();
+  void admit(uint64_t ticket, Call& call);
+  void take_turn_or_wake(bool spins);
   void drive(uint64_t ticket, Time until);
   bool finished(uint64_t ticket);
   bool may_hang_up();
   void shut_down();
 
   // Whoever calls these holds `driving_`.
-  void turn(const std::vector<size_t>& readable);
+  void turn(const std::vector<size_t>& readable, bool spins = true);
+  bool goes_on(Time lasted, bool spins);
   void take_calls();
   void receive(size_t source);
   void send();
@@ -115,7 +127,7 @@ class Engine {
   void flush_last_frames();
 
   // And these `mutex_` too.
-  void start(Batch batch, Time now);
+  void start(Batch& batch, Time now);
   void hold(uint64_t ticket, Outcome outcome, int peer, size_t slack);
   void release();
   void watch(uint64_t ticket, Time since);
@@ -126,6 +138,9 @@ class Engine {
   std::atomic<uint64_t> next_ticket_ = kFirstQueueTicket;
 
   std::mutex driving_;
+  Mapping arena_;
+  const bool has_arena_ = arena_.data() != nullptr;
+  Spinner spinner_;
   Core core_;
   std::deque<Connection> connections_;
   Deliveries deliveries_{connections_};
@@ -141,6 +156,7 @@ class Engine {
   std::mutex mutex_;  // for all below; never held while taking `driving_`
   std::condition_variable changed_;
   Time timeout_;
+  std::map<std::thread::id, Time> overrides_;
   Batch submitted_;
   PendingCalls pending_;
   std::vector<std::pair<uint64_t, Time>> awaited_;  // and since when

@@ -2,16 +2,14 @@
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <system_error>
 
 #include "descriptor.hpp"
+#include "mapping.hpp"
 
 namespace wiresum {
 namespace {
@@ -78,19 +76,12 @@ struct Ring {
 class SharedChannel : public Channel {
  public:
   SharedChannel(int socket, int memory, bool lower, Counters& counters)
-      : socket_(socket), counters_(counters) {
-    const Descriptor file(memory);
-    struct stat status {};
-    fstat(file.get(), &status);
-    size_ = status.st_size;
-    memory_ = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
-    if (memory_ == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
-    capacity_ = size_ / 2 - sizeof(Ring);
-    out_ = static_cast<Ring*>(memory_);
+      : socket_(socket), counters_(counters), memory_(memory) {
+    capacity_ = memory_.size() / 2 - sizeof(Ring);
+    out_ = reinterpret_cast<Ring*>(memory_.data());
     in_ = reinterpret_cast<Ring*>(out_->bytes() + capacity_);
     if (lower) std::swap(in_, out_);
   }
-  ~SharedChannel() override { munmap(memory_, size_); }
 
   // Each side sets its flag before it looks at the other's count, so no wake-up is lost.
   std::optional<size_t> write(iovec* parts, size_t count) override {
@@ -159,8 +150,7 @@ class SharedChannel : public Channel {
 
   Descriptor socket_;
   Counters& counters_;
-  void* memory_;
-  size_t size_;
+  Mapping memory_;
   size_t capacity_;  // of each ring
   Ring* out_;
   Ring* in_;

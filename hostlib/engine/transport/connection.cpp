@@ -36,16 +36,9 @@ void Connection::enqueue(Frame frame) {
     frame.header.check = uint64_t{check_of(frame.header)} << 32 | check_of_body(frame);
   }
   unsent_.push_back(std::move(frame));
-  ++fresh_;
 }
 
 void Connection::flush() {
-  write();
-  const auto left = ptrdiff_t(std::min(std::exchange(fresh_, 0), unsent_.size()));
-  std::for_each(unsent_.end() - left, unsent_.end(), [](Frame& frame) { frame.own_body(); });
-}
-
-void Connection::write() {
   while (sending()) {
     std::array<iovec, 2 * kFramesAtOnce> parts{};
     const size_t frames = std::min(kFramesAtOnce, unsent_.size());
@@ -60,6 +53,8 @@ void Connection::write() {
     size_t whole = 0;
     for (sent_ += *size; sending() && sent_ >= length_of(unsent_.front()); ++whole) {
       sent_ -= length_of(unsent_.front());
+      Frame& gone = unsent_.front();
+      pool_.give(std::move(gone.loan ? gone.loan->copy : gone.body));
       unsent_.pop_front();
     }
     if (whole < frames) return;
@@ -103,7 +98,7 @@ void Connection::took(size_t size, const std::function<void(Frame)>& deliver) {
   if (received_ == sizeof(FrameHeader)) {
     if (checked && header.check >> 32 != check_of(header)) refuse();
     if (header.size > kMaxFrameBody) refuse();
-    incoming_.body.resize(incoming_.header.size);
+    incoming_.body = pool_.take(header.size);
   }
   if (received_ < length_of(incoming_)) return;
   if (checked && uint32_t(header.check) != check_of_body(incoming_)) refuse();

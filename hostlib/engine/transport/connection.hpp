@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 
+#include "buffer_pool.hpp"
 #include "channel.hpp"
 #include "frame.hpp"
 
@@ -12,8 +13,8 @@ namespace wiresum {
 class Connection {
  public:
   // Without a channel it drops what it is given.
-  Connection(int peer, std::unique_ptr<Channel> channel)
-      : peer_(peer), channel_(std::move(channel)), open_(channel_ != nullptr) {}
+  Connection(int peer, std::unique_ptr<Channel> channel, BufferPool& pool)
+      : peer_(peer), channel_(std::move(channel)), pool_(pool), open_(channel_ != nullptr) {}
 
   pollfd interest() const { return open_ ? channel_->interest(sending()) : pollfd{-1, 0, 0}; }
   bool sending() const { return !unsent_.empty(); }
@@ -29,25 +30,24 @@ class Connection {
 
   void enqueue(Frame frame);
 
-  // Writes what the channel takes. No frame that is left has a borrowed body.
+  // Writes what the channel takes.
   void flush();
 
   // Hands over every whole frame that has arrived. Returns false once the connection has ended.
   bool drain(Bytes& buffer, const std::function<void(Frame)>& deliver);
 
  private:
-  void write();
   iovec missing();
   void took(size_t size, const std::function<void(Frame)>& deliver);
   [[noreturn]] void refuse();
 
   int peer_;
   std::unique_ptr<Channel> channel_;
+  BufferPool& pool_;
   bool open_;
   bool refused_ = false;  // what follows a damaged frame is dropped
   std::deque<Frame> unsent_;
-  size_t fresh_ = 0;  // frames enqueued since the last flush
-  size_t sent_ = 0;   // bytes of the first unsent frame, its header included
+  size_t sent_ = 0;  // bytes of the first unsent frame, its header included
   uint64_t enqueued_ = 0;
   uint64_t written_ = 0;
   Frame incoming_{};

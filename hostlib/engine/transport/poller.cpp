@@ -1,6 +1,5 @@
 #include "poller.hpp"
 
-#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
@@ -63,9 +62,12 @@ const std::vector<size_t>& Poller::wait(Time timeout, bool spins) {
   std::array<epoll_event, 64> events{};
   const auto limit =
       std::chrono::ceil<std::chrono::milliseconds>(std::clamp<Time>(timeout, 0s, 1s));
-  int count = spins ? spin(events.data(), events.size()) : 0;
-  if (count == 0)
-    count = epoll_wait(epoll_.get(), events.data(), events.size(), int(limit.count()));
+  int count = 0;
+  const auto poll = [&](int milliseconds) {
+    count = epoll_wait(epoll_.get(), events.data(), events.size(), milliseconds);
+    return count != 0;
+  };
+  if (!spins || !spinner_.spin([&] { return poll(0); })) poll(int(limit.count()));
   readable_.clear();
   for (int i = 0; i < count; ++i) {
     const uint64_t source = events[i].data.u64;
@@ -78,29 +80,6 @@ const std::vector<size_t>& Poller::wait(Time timeout, bool spins) {
     }
   }
   return readable_;
-}
-
-// Spinning yields, so that a peer or a switch on this core goes first. But a thread that computes
-// then keeps the core for its whole time slice, whereas a sleeper that woke would have displaced
-// it. So after a slow yield spinning rests, and four times as long if it happens again straight
-// away.
-int Poller::spin(epoll_event* events, int most) {
-  constexpr Time kSpin = 100us;
-  constexpr Time kSlowYield = 500us;
-  constexpr Time kLongestRest = 200ms;
-  const Time began = monotonic();
-  for (Time now = began; now >= spin_from_ && now < began + kSpin;) {
-    sched_yield();
-    const Time away = monotonic() - now;
-    now += away;
-    if (away > kSlowYield) {
-      const bool again = now - away < spin_from_ + kSlowYield;
-      rest_ = again ? std::min(4 * rest_, kLongestRest) : kSlowYield;
-      spin_from_ = now + rest_;
-    }
-    if (const int count = epoll_wait(epoll_.get(), events, most, 0); count != 0) return count;
-  }
-  return 0;
 }
 
 std::function<void()> Poller::waker() const {

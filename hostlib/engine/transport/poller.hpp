@@ -7,12 +7,10 @@
 #include <functional>
 #include <memory>
 
-#include "bytes.hpp"
 #include "descriptor.hpp"
+#include "spinner.hpp"
 
 namespace wiresum {
-
-inline Time monotonic() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
 // One thread at a time calls `watch`, `wake_at` and `wait`. Any thread may call the rest.
 class Poller {
@@ -25,8 +23,7 @@ class Poller {
   // It may also wake earlier.
   void wake_at(Time deadline);
 
-  // The sources that can be read, once anything is ready or `timeout` is over. A caller that
-  // `spins` for a moment before it sleeps is often spared the cost of being woken.
+  // The sources that can be read, once anything is ready or `timeout` is over.
   const std::vector<size_t>& wait(Time timeout, bool spins = false);
 
   // A function that ends the current or next `wait`, and is harmless once this is gone.
@@ -37,15 +34,12 @@ class Poller {
   void mute(bool muted) const;
 
  private:
-  int spin(epoll_event* events, int most);
-
   Descriptor epoll_;
   Descriptor standby_;  // an epoll that holds the other
   std::shared_ptr<const Descriptor> wakeup_;
   Descriptor timer_;
   Time armed_ = kNever;
-  Time spin_from_{};
-  Time rest_{};
+  Spinner spinner_;
   std::vector<pollfd> watched_;
   std::vector<size_t> readable_;
 };

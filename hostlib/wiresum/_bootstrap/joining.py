@@ -1,6 +1,7 @@
 """From a rank that knows its rendezvous, to its running engine."""
 
 import contextlib
+import dataclasses
 
 from .._engine import Engine
 from .._errors import Error, MismatchError, name_ranks
@@ -44,14 +45,18 @@ def _join(
             layout, datagrams, job = find_switches(mesh)
         except NoNetworkError as reason:
             no_network = str(reason)
+            layout = Layout(mesh.hosts, rate=mesh.agree_on_rate())
     elif world.size > 1:
         no_network = "all ranks are on one host, so no switch lies between them"
     if datagrams:
         opened.enter_context(datagrams)
     descriptors.require(descriptors.FOR_ENGINE)
     descriptor = datagrams.detach() if datagrams else -1
-    engine = Engine(world.rank, mesh.detach(), descriptor, timeout, job)
-    return engine, Planner(world.rank, layout, tuning, no_network)
+    links, arena = mesh.detach()
+    engine = Engine(world.rank, links, descriptor, timeout, job, arena)
+    return engine, Planner(
+        world.rank, dataclasses.replace(layout, arena=arena >= 0), tuning, no_network
+    )
 
 
 def _require_one_tuning(fingerprints: list[str], world: World) -> None:

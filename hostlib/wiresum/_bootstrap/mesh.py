@@ -11,11 +11,13 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from .._engine import MOST_ARENA_RANKS, arena_bytes
 from .._errors import BadValueError, PeerLostError, TimeoutError, name_ranks
 from .._planning.layout import group_by_host
 from .addresses import Addresses, family_of, listen, source_of, with_port
 from .descriptors import is_shortage
 from .messages import Deadline, receive_message, send_message
+from .rate import absorb_trains, measure_rate
 from .reception import Reception
 from .rendezvous import World, exchange_endpoints
 
@@ -84,6 +86,15 @@ def _dial(
     return connection
 
 
+def _receive_memory(connection: socket.socket) -> int:
+    _, memories, flags, _ = socket.recv_fds(connection, 1, 1)
+    if flags & socket.MSG_CTRUNC:  # the kernel found no free descriptor for it
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+    if not memories:
+        raise ConnectionError("the connection ended")
+    return memories[0]
+
+
 class Mesh:
     """Owns the connections until `detach` hands them to the engine."""
 
@@ -96,7 +107,7 @@ class Mesh:
         self._world = world
         self._timeout = timeout
         self._peers: dict[int, socket.socket] = {}
-        self._memories: dict[int, int] = {}
+        self._memories: dict[int, int] = {}  # by peer; under this rank's own number, the arena
 
     def connect(self) -> None:
         """Each rank calls those before it, and then answers those after it."""
@@ -132,6 +143,8 @@ class Mesh:
                 self._answer(reception, local)
         if distant:
             self.addresses = self.exchange(source_of(self._peers[distant[0]]))
+        elif self.size <= MOST_ARENA_RANKS:
+            self._share_arena()
 
     def exchange(self, value: object) -> list[Any]:
         """Every rank's value, in rank order."""
@@ -149,14 +162,26 @@ class Mesh:
                 send_message(self._peers[peer], values, deadline)
         return values
 
-    def detach(self) -> list[tuple[int, int]]:
-        """For each rank the descriptors of a socket and of shared memory, or -1."""
-        return [
+    def agree_on_rate(self) -> int:
+        """That of the way from rank 0 to the last host. Every rank calls it."""
+        far, rate = self.hosts[-1][0], 0
+        if self.rank == 0:
+            with self._blaming([far]):
+                rate = measure_rate(self._peers[far], self._timeout)
+        elif self.rank == far:
+            with self._blaming([0]):
+                absorb_trains(self._peers[0], self._timeout)
+        return int(self.exchange(rate)[0])
+
+    def detach(self) -> tuple[list[tuple[int, int]], int]:
+        """For each rank the descriptors of a socket and of shared memory, or -1. Then the arena."""
+        links = [
             (self._peers.pop(peer).detach(), self._memories.pop(peer, -1))
             if peer != self.rank
             else (-1, -1)
             for peer in range(self.size)
         ]
+        return links, self._memories.pop(self.rank, -1)
 
     def close(self) -> None:
         for connection in self._peers.values():
@@ -193,12 +218,7 @@ class Mesh:
             connection.settimeout(deadline.left())
             connection.connect(bytes.fromhex(name))
             self._greet(peer, deadline)
-            _, memories, flags, _ = socket.recv_fds(connection, 1, 1)
-            if flags & socket.MSG_CTRUNC:  # the kernel found no free descriptor for it
-                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-            if not memories:
-                raise ConnectionError("the connection ended")
-            self._memories[peer] = memories[0]
+            self._memories[peer] = _receive_memory(connection)
 
     def _greet(self, peer: int, deadline: Deadline) -> None:
         send_message(self._peers[peer], {"rank": self.rank, "to": peer, "job": self.job}, deadline)
@@ -224,11 +244,23 @@ class Mesh:
 
     def _share_memory(self, peer: int, connection: socket.socket, neighbours: int) -> None:
         self._peers[peer] = connection
-        memory = self._memories[peer] = os.memfd_create("wiresum")
         size = min(max(_LEAST_LINK, _SHARED_BYTES // neighbours), _MOST_LINK)
-        os.ftruncate(memory, size - size % _PAGE)
-        with self._blaming([peer]):
-            socket.send_fds(connection, [b"!"], [memory])
+        self._make_memory(peer, size - size % _PAGE, [peer])
+
+    def _share_arena(self) -> None:
+        if self.rank == 0:
+            self._make_memory(0, arena_bytes(self.size), range(1, self.size))
+            return
+        with self._blaming([0]):
+            self._peers[0].settimeout(self._timeout)
+            self._memories[self.rank] = _receive_memory(self._peers[0])
+
+    def _make_memory(self, owner: int, size: int, peers: Sequence[int]) -> None:
+        memory = self._memories[owner] = os.memfd_create("wiresum")
+        os.ftruncate(memory, size)
+        for peer in peers:
+            with self._blaming([peer]):
+                socket.send_fds(self._peers[peer], [b"!"], [memory])
 
     def _adopt(self, peer: int, connection: socket.socket) -> None:
         self._peers[peer] = connection

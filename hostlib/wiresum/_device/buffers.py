@@ -67,6 +67,27 @@ def view_of(buffer: object, writable: bool, persistent: bool = False) -> View:
     return View(parts, element, array.size)
 
 
+def as_plain(buffer: Any) -> tuple[object, int, object] | None:
+    """For a writable array or tensor without gaps: its dtype, its length, and its memory.
+
+    It is far quicker than `view_of`, which must have accepted that dtype before.
+    """
+    if type(buffer) is np.ndarray:
+        return (buffer.dtype, buffer.size, buffer) if buffer.flags.carray else None
+    torch = sys.modules.get("torch")
+    if (
+        torch is not None
+        and type(buffer) is torch.Tensor
+        and buffer.is_cpu
+        and buffer.layout is torch.strided
+        and buffer.is_contiguous()
+        and not (buffer.is_nested or buffer.is_conj() or buffer.is_neg())
+        and (address := buffer.data_ptr())
+    ):
+        return buffer.dtype, buffer.numel(), address
+    return None
+
+
 def address_of(buffer: Any) -> int | None:
     """Where a torch tensor's memory is now. No other buffer's moves while a view of it exists."""
     torch = sys.modules.get("torch")

@@ -9,13 +9,13 @@ from typing import Any
 from .._engine import Engine, Queue
 
 # Python runs signal handlers only between waits, so this is how long Ctrl-C can take.
-_SLICE = 0.05
+SLICE = 0.05
 
 
 def within(timeout: float, wait: Callable[..., bool], *subject: object) -> bool:
     """Repeats `wait(*subject, seconds, seconds waited so far)` until it succeeds or time is up."""
     began, waited = time.monotonic(), 0.0
-    while not wait(*subject, max(0, min(_SLICE, timeout - waited)), waited):
+    while not wait(*subject, max(0, min(SLICE, timeout - waited)), waited):
         if (waited := time.monotonic() - began) >= timeout:
             return False
     return True

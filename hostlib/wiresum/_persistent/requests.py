@@ -1,6 +1,7 @@
 """Persistent requests, and the matching that pairs them once and for all."""
 
 import abc
+import dataclasses
 import itertools
 import math
 import secrets
@@ -143,7 +144,7 @@ class PersistentCollective(Request):
         self._key = np.array([1 + secrets.randbelow(PERSISTENT_KEYS - 1)], np.uint64)
 
     def _begin_match(self) -> list[Ticket]:
-        plan, key = self._of_key._replace(digest=f"match of {self._title}"), self._key
+        plan, key = dataclasses.replace(self._of_key, digest=f"match of {self._title}"), self._key
         return [self._calls.submit(plan.call(key, key), key)]
 
     def _conclude(self) -> _engine.Request:

@@ -18,10 +18,13 @@ from typing import Any, NamedTuple
 from .._errors import BadValueError
 from .algorithms import ALGORITHMS
 
-FORMAT, VERSION = "wiresum tuning", 1
+FORMAT, VERSION = "wiresum tuning", 2
 DEFAULT = Path(__file__).parents[1] / "tuning.json"
 _LONGEST_FILE = 16 << 20
 _LARGEST_NUMBER = 1e12
+
+# Version 1 has one model for each collective, and no rates. This was then the default.
+VERSION_1_RATE = 100_000_000
 
 
 class Case(NamedTuple):
@@ -54,11 +57,12 @@ class Duel(NamedTuple):
 
 
 class Model(NamedTuple):
-    """For one collective."""
+    """For one collective, on links of one rate."""
 
     cases: Sequence[Case]
     scales: Sequence[float]
     duels: Sequence[Duel]
+    rate: int  # as a `Layout` has it
 
     def knows(self, algorithm: str) -> bool:
         return any(algorithm in (duel.first, duel.second) for duel in self.duels)
@@ -80,17 +84,35 @@ class Model(NamedTuple):
         return max(candidates, key=lambda name: (wins[name], margins[name]))
 
 
+Models = Mapping[str, Sequence[Model]]  # by collective
+
+
+def choose(models: Sequence[Model], case: Case, rate: int, candidates: Sequence[str]) -> str | None:
+    """By the model that knows most candidates, and of those by the one of the nearest rate."""
+
+    def fit(model: Model) -> tuple[int, int]:
+        doublings = abs(model.rate.bit_length() - rate.bit_length())
+        return sum(map(model.knows, candidates)), -doublings
+
+    model = max(models, key=fit, default=None)
+    if model and (known := [name for name in candidates if model.knows(name)]):
+        return model.choose(case, known)
+    return None
+
+
 @dataclass(frozen=True)
 class Tuning:
-    models: Mapping[str, Model]
+    models: Models
     fingerprint: str
 
-    def choose(self, collective: str, case: Case, candidates: Sequence[str]) -> str:
+    def knows(self, collective: str, algorithm: str) -> bool:
+        return any(model.knows(algorithm) for model in self.models.get(collective, ()))
+
+    def choose(self, collective: str, case: Case, rate: int, candidates: Sequence[str]) -> str:
         """Among those that this tuning has measured, or where it has none, that the default has."""
         for tuning in (self, _default()):
-            model = tuning.models.get(collective)
-            if model and (known := [name for name in candidates if model.knows(name)]):
-                return model.choose(case, known)
+            if choice := choose(tuning.models.get(collective, ()), case, rate, candidates):
+                return choice
         return candidates[0]
 
 
@@ -127,13 +149,16 @@ def read_tuning(path: Path) -> tuple[Tuning, dict[str, Any]]:
 def _parse(document: Any) -> Tuning:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f'its "format" is not "{FORMAT}"')
-    if document["version"] != VERSION:
+    if document["version"] not in range(1, VERSION + 1):
         raise ValueError(
-            f"it has version {document['version']!r}, and this wiresum reads {VERSION}"
+            f"it has version {document['version']!r}, and this wiresum reads up to {VERSION}"
         )
     if document["fingerprint"] != fingerprint(document["models"]):
         raise ValueError("its models do not match their fingerprint, so it is damaged")
-    models = {name: _model(name, model) for name, model in document["models"].items()}
+    listed = document["models"]
+    if document["version"] == 1:
+        listed = {name: [{**model, "rate": VERSION_1_RATE}] for name, model in listed.items()}
+    models = {name: [_model(name, model) for model in own] for name, own in listed.items()}
     return Tuning(models, document["fingerprint"])
 
 
@@ -142,9 +167,12 @@ def _model(collective: str, fields: Any) -> Model:
         [Case(*case) for case in fields["cases"]],
         fields["scales"],
         [Duel(**duel) for duel in fields["duels"]],
+        fields["rate"],
     )
     sound = (
         collective in ALGORITHMS
+        and isinstance(model.rate, int)
+        and _within([model.rate], 0)
         and model.cases
         and all(_within(case, 1) for case in model.cases)
         and len(model.scales) == len(Case._fields)

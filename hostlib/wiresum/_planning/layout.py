@@ -4,6 +4,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+# The rate that stands for links which are faster than the hosts can fill.
+UNLIMITED = 10**10
+
 
 def group_by_host(hosts: Iterable[Hashable]) -> tuple[tuple[int, ...], ...]:
     """Given each rank's host, the ranks of each host, in the order of their first ones."""
@@ -18,6 +21,8 @@ class Layout:
     hosts: tuple[tuple[int, ...], ...]
     places: Sequence[tuple[int, str]] = ()  # each host's pod and leaf, where switches have told
     block_words: int = 0  # zero where no switch aggregates
+    rate: int = 0  # bits a second of the links between hosts; zero where there is one host
+    arena: bool = False  # all ranks are on one host, and map the same memory
 
     @cached_property
     def size(self) -> int:

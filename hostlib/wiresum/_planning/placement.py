@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..wire import MASK_BYTES, MAX_WORDS, WORD_BYTES, Block
-from .layout import Layout
+from .layout import UNLIMITED, Layout
 
 _IP_AND_UDP_BYTES = 28
 
@@ -97,7 +97,10 @@ class Rails:
         overhead = _IP_AND_UDP_BYTES + len(Block(masks=_masks(len(hosts))))
         words = min(most_words, (min(info.mtu for info in members) - overhead) // WORD_BYTES)
         leaves = tuple((info.pod, info.leaf) for info in self._rails[0])
-        self.layout = Layout(hosts, leaves, words if len(hosts) > 1 else 0)
+        rate = min(UNLIMITED, *(info.rate or UNLIMITED for info in members))
+        self.layout = (
+            Layout(hosts, leaves, words, rate) if len(hosts) > 1 else Layout(hosts, leaves)
+        )
 
     def job_of(self, rank: int) -> Job | None:
         """None for a rank that is on no rail, or where no switch lies between the ranks."""

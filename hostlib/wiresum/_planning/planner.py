@@ -1,15 +1,17 @@
 """From a call's arguments to its digest, its algorithm and this rank's schedule."""
 
 import functools
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from .._device.buffers import Element
-from .._engine import Collective, Compiled, Dtype, Encoding, size_of
+from .._engine import MOST_ARENA_RANKS, Collective, Compiled, Dtype, Encoding, Prepared, size_of
 from .._errors import BadTypeError, Error
 from . import algorithms
 from .algorithms.shape import Shape
 from .dispatcher import Case, Tuning
 from .layout import Layout
+from .schedule import BARRIER
 
 # Up to here a sum rides in the opening round. Fixed, so that its bits are the same everywhere.
 OPENING_BYTES = 1024
@@ -51,6 +53,8 @@ def candidates(shape: Shape) -> list[str]:
         unfit.add("opening")
     if not shape.layout.block_words or algorithms.beyond_switches(shape):
         unfit.add("network")
+    if not shape.layout.arena:
+        unfit.add("shared")
     if len(shape.layout.hosts) in (1, shape.size):
         unfit.update(_TWO_LEVELS)
     if not 1 < len(shape.layout.hosts) <= _MOST_PLANNED_HOSTS:
@@ -58,19 +62,27 @@ def candidates(shape: Shape) -> list[str]:
     return [name for name in algorithms.ALGORITHMS[shape.collective] if name not in unfit]
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True)
+class Plan:
     collective: str
     digest: str
-    algorithm: str  # as `stats` names it
+    algorithm: str  # as `stats` names it; empty for a call that it does not count
     schedule: Compiled
     dtype: Dtype
-    counts: tuple[int, ...]  # for the opening round: to each rank, then from each
-    closing_round: bool  # some rank uses the switches
+    counts: tuple[int, ...] = ()  # for the opening round: to each rank, then from each
+    closing_round: bool = False  # some rank uses the switches
+
+    @functools.cached_property
+    def prepared(self) -> Prepared:
+        return Prepared(self.digest, self.schedule, self.dtype, self.counts, self.closing_round)
 
     def call(self, source: Any, target: Any, overlap: bool = False) -> Collective:
         """The engine's call for these arrays. With `overlap` it works on a copy of the source."""
-        _, digest, _, schedule, dtype, counts, closing = self
-        return Collective(digest, schedule, dtype, source, target, overlap, counts, closing)
+        return self.prepared.on(source, target, overlap)
+
+
+def without_data(digest: str) -> Plan:
+    return Plan("", digest, "", Compiled(BARRIER), Dtype.uint8)
 
 
 class Planner:
@@ -78,6 +90,7 @@ class Planner:
         self.layout = layout
         self._rank = rank
         self._no_network = no_network
+        self._tuning = tuning
         self._choose = functools.lru_cache(maxsize=1024)(tuning.choose)
         kept = min(512, _KEPT_ROWS // layout.size)
         self.plan = functools.lru_cache(maxsize=kept)(self._plan)
@@ -92,6 +105,7 @@ class Planner:
         root: int | None = None,
         counts: tuple[tuple[int, ...], ...] = (),
         precision: str = "full",
+        persistent: bool = False,
     ) -> Plan:
         """`count` is of one row. An alltoallv has `counts` instead: those sent, those received."""
         if op and op not in element.ops:
@@ -99,8 +113,10 @@ class Planner:
                 f"op={op} does not apply to {element.name}; use one of {', '.join(element.ops)}"
             )
         parts = element.parts
+        # A persistent call runs beside others, and so cannot keep in step with them in the arena.
+        layout = replace(self.layout, arena=False) if persistent else self.layout
         shape = Shape(
-            collective, self._rank, self.layout, count * parts, element.dtype, op, root or 0, parts
+            collective, self._rank, layout, count * parts, element.dtype, op, root or 0, parts
         )._replace(precision=precision, accepts_lanes=algorithm == "network")
         if counts:
             sent, received = (tuple(each * parts for each in side) for side in counts)
@@ -125,10 +141,17 @@ class Planner:
         obstacle = self._no_network or algorithms.beyond_switches(shape)
         if algorithm == "network" and obstacle:
             raise Error(f'algorithm="network" cannot be used: {obstacle}')
+        if algorithm == "shared" and not shape.layout.arena and shape.size > 1:
+            raise Error(
+                f'algorithm="shared" cannot be used: it needs all ranks on one host, at most '
+                f"{MOST_ARENA_RANKS} of them, and a call that is not persistent"
+            )
         if algorithm == "hierarchical":
             options = _TWO_LEVELS if obstacle else ["network"]
         else:
             options = candidates(shape) if algorithm == "auto" else [algorithm]
         if len(options) == 1:
             return options[0]
-        return self._choose(shape.collective, case_of(shape), tuple(options))
+        if "shared" in options and not self._tuning.knows(shape.collective, "shared"):
+            return "shared"
+        return self._choose(shape.collective, case_of(shape), self.layout.rate, tuple(options))

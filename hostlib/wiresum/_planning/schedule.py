@@ -6,12 +6,21 @@ scratch arrays, of which each chunk has its own:
 
     COPY               converts, divides and combines a span into another
     SEND               sends a span, and waits only for a peer that is many chunks behind
-    RECEIVE            combines a peer's next elements for this chunk into a span
+    RECEIVE            combines a peer's next elements for this chunk into a span; or, given a
+                       source too, combines them with that, and converts and divides as COPY does
     AGREE              waits for the opening round, as any step that writes the output does
     SUMMARIZE          notes a span's exponents, or its range
     NETWORK_ALLREDUCE  sums a span in the switches, packed as an agreed summary says
     NETWORK_REDUCE     the same, for one host alone
     NETWORK_BROADCAST  has the switches copy one host's span to the others
+
+Where all ranks are on one host, there is also an *arena* of shared memory, and these steps:
+
+    POST               copies a span into this rank's part of the arena
+    BARRIER            waits until all ranks have come to theirs; the first is the opening round
+    FETCH              copies out what a peer posted before the latest barrier
+    REDUCE             combines a span with what the others posted before it, at the place that
+                       `summary` names, into the output or a new post
 
 A chunk's steps in the switches start together, and in the same order on every host.
 
@@ -26,16 +35,19 @@ from typing import NamedTuple
 
 from .._engine import Action, Combine, Dtype, Encoding
 
-INPUT, OUTPUT, SPARSE, SCRATCH = range(4)
+INPUT, OUTPUT, ARENA, SPARSE, SCRATCH = range(5)
 
 
 class Span(NamedTuple):
-    buffer: int  # INPUT, OUTPUT, SPARSE, or SCRATCH and up
+    buffer: int  # INPUT, OUTPUT, ARENA, SPARSE, or SCRATCH and up
     offset: int
     length: int
 
     def part(self, start: int, length: int) -> "Span":
         return Span(self.buffer, self.offset + start, min(length, self.length - start))
+
+    def adjoins(self, later: "Span") -> bool:
+        return (self.buffer, self.offset + self.length) == (later.buffer, later.offset)
 
     def divide(self, lengths: Iterable[int]) -> list["Span"]:
         parts, offset = [], self.offset
@@ -82,6 +94,7 @@ class Schedule(NamedTuple):
     all_to_all_check: bool = False  # in the opening round, each rank tells all, not just rank 0
     deferred_plan: DeferredPlan | None = None
     encoding: Encoding = Encoding.LANES  # of sums in the switches
+    accumulator: Dtype = Dtype.float32  # of reductions in the arena
 
 
 BARRIER = Schedule((), (), 1)
@@ -172,6 +185,25 @@ class Chunk:
     def receive(self, peer: int, *spans: Span, combine: Combine = Combine.REPLACE) -> None:
         for span in _joined(spans):
             self.step(Action.RECEIVE, peer, target=span, combine=combine)
+
+    def receive_onto(
+        self,
+        peer: int,
+        terms: Iterable[Span],
+        targets: Iterable[Span],
+        combine: Combine,
+        divisor: int = 1,
+    ) -> None:
+        """Combines the peer's elements with the terms, which stay as they are."""
+        pairs: list[tuple[Span, Span]] = []
+        for term, target in zip(terms, targets, strict=True):
+            if pairs and pairs[-1][0].adjoins(term) and pairs[-1][1].adjoins(target):
+                first, second = (s._replace(length=s.length + term.length) for s in pairs.pop())
+                pairs.append((first, second))
+            elif term.length:
+                pairs.append((term, target))
+        for term, target in pairs:
+            self.step(Action.RECEIVE, peer, term, target, combine=combine, divisor=divisor)
 
     def copy(
         self, source: Span, target: Span, combine: Combine = Combine.REPLACE, divisor: int = 1

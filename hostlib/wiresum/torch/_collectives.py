@@ -63,6 +63,7 @@ class Collectives:
         self._comm = membership.comm
         self._algorithms = membership.options._algorithms()
         self._precision = membership.options.precision
+        self._finished = self._work([], [])
 
     # Collectives in place
 
@@ -73,7 +74,12 @@ class Collectives:
         if tensor.is_sparse:
             calls, deliver = start_sparse_sum(self._membership, tensor, _op_in(opts, tensor))
             return self._membership.delivering(calls, [tensor], deliver)
-        return self._work([self._reduction("allreduce", opts, tensor)], [tensor])
+        if getattr(opts, "asyncOp", True):
+            return self._work([self._reduction("allreduce", opts, tensor)], [tensor])
+        # torch would only wait for the work, and making one takes longer than a short call.
+        op, algorithm = _op_in(opts, tensor), self._algorithms["allreduce"]
+        self._comm.allreduce(dense(tensor), op, algorithm, precision=self._precision)
+        return self._finished
 
     @_timed
     def allreduce_coalesced(self, tensors: Tensors, opts: Opts = dist.ReduceOp.SUM) -> Work:

@@ -1,7 +1,6 @@
 """This rank's part in one process group, from joining it to leaving it."""
 
 import atexit
-import threading
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
@@ -30,27 +29,23 @@ class Membership:
         with rendezvous_store(self.store, rank, self.global_ranks, seconds) as store:
             self.comm = from_store(store, rank, size, seconds, self.global_ranks)
         self.resolver = Resolver()
-        self._submitting = threading.RLock()  # so that no other thread's call gets a call's timeout
         self._undelivered: dict[Call, Work] = {}
         atexit.register(self._leave)
 
     def set_timeout(self, timeout: timedelta) -> None:
         """For the calls that are made from here on."""
-        with self._submitting:
-            self.comm._set_timeout(_seconds(timeout))
-            self.timeout = timeout
+        self.comm._set_timeout(_seconds(timeout))
+        self.timeout = timeout
 
     def submit(self, start: Callable[[], Work], timeout: timedelta | None) -> Work:
         """Runs `start`, whose calls get this timeout, or with None the group's."""
-        with self._submitting:
-            if timeout is None:
-                return start()
-            usual = self.timeout
-            try:
-                self.set_timeout(timeout)
-                return start()
-            finally:
-                self.set_timeout(usual)
+        if timeout is None:
+            return start()
+        try:
+            self.comm._override_timeout(_seconds(timeout))
+            return start()
+        finally:
+            self.comm._override_timeout(None)
 
     def delivering(self, calls: Sequence[Call], outputs: Sequence[Tensor], deliver: Task) -> Work:
         """Work whose results reach `outputs` only through `deliver`."""

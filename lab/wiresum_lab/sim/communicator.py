@@ -1,5 +1,6 @@
 """A simulated communicator. Its ranks are placed, and their calls planned, as a worker's are."""
 
+import dataclasses
 import random
 from collections.abc import Sequence
 
@@ -104,7 +105,8 @@ class Communicator:
             plan = self._plan(Planner(rank, rails.layout, tuning, no_network), rank)
             self.algorithm = plan.algorithm
             # The closing round is not simulated.
-            self._calls.append(plan._replace(closing_round=False).call(*self.buffers.arrays[rank]))
+            unclosed = dataclasses.replace(plan, closing_round=False)
+            self._calls.append(unclosed.call(*self.buffers.arrays[rank]))
             job = rails.job_of(rank) if plan.algorithm in ("network", "hierarchical") else None
             self.cores.append(Core(rank, len(self._nics), _TIMEOUT, job))
             network.nics[nic].set_noise(chance=chance, delay=network.slow_time(delay))

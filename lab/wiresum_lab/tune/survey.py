@@ -7,7 +7,7 @@ import statistics
 from pathlib import Path
 
 from wiresum._planning.algorithms import ALGORITHMS
-from wiresum._planning.dispatcher import Model
+from wiresum._planning.dispatcher import Models
 from wiresum_topologies.units import InputError, within
 
 from .. import python_module
@@ -15,7 +15,8 @@ from ..bench.stopwatch import BATCH_BYTES
 from ..emulator.fabric import Fabric
 from ..emulator.launch import run_workers
 from ..emulator.workers import Workers
-from ..model.options import FabricOptions, require_memory
+from ..model.memory import require_memory
+from ..model.options import FabricOptions
 from ..terminal import console, say, table
 from .training import Sample, mean_regret, read_samples, regrets, train, write_tuning
 from .worker import Survey
@@ -55,7 +56,7 @@ def _surveys(
     ]
 
 
-def _print_regrets(models: dict[str, Model], samples: list[Sample]) -> None:
+def _print_regrets(models: Models, samples: list[Sample]) -> None:
     if not (found := regrets(models, samples)):
         return
     rows = [

@@ -16,9 +16,12 @@ from wiresum._planning.algorithms import ALGORITHMS
 from wiresum._planning.dispatcher import (
     FORMAT,
     VERSION,
+    VERSION_1_RATE,
     Case,
     Duel,
     Model,
+    Models,
+    choose,
     fingerprint,
     kernel,
     read_tuning,
@@ -39,23 +42,28 @@ class Sample(NamedTuple):
     case: Case
     seconds: dict[str, float]  # by algorithm
     held_out: bool  # it only tests the machines
+    rate: int = VERSION_1_RATE
 
     @classmethod
     def from_json(cls, fields: Any) -> "Sample":
         sample = cls(**{**fields, "case": Case(*fields["case"])})
         numbers = [*sample.case, *sample.seconds.values()]
         known = sample.seconds.keys() <= ALGORITHMS[sample.collective].keys()
+        known &= isinstance(sample.rate, int) and 0 <= sample.rate < 1e12
         if not known or len(sample.seconds) < 2 or not all(0 < n < 1e12 for n in numbers):
             raise ValueError(fields)
         return sample
 
 
-def train(samples: Sequence[Sample]) -> dict[str, Model]:
-    by_collective = defaultdict(list)
+def train(samples: Sequence[Sample]) -> Models:
+    groups = defaultdict(list)
     for sample in samples:
         if not sample.held_out:
-            by_collective[sample.collective].append(sample)
-    return {collective: _model(own) for collective, own in by_collective.items()}
+            groups[sample.collective, sample.rate].append(sample)
+    models = defaultdict(list)
+    for (collective, _), own in groups.items():
+        models[collective].append(_model(own))
+    return dict(models)
 
 
 def _model(samples: Sequence[Sample]) -> Model:
@@ -63,7 +71,8 @@ def _model(samples: Sequence[Sample]) -> Model:
     gram = np.array([[kernel(_SCALES, a, b) for b in points] for a in points])
     names = sorted({name for sample in samples for name in sample.seconds})
     duels = (_duel(*pair, samples, gram) for pair in itertools.combinations(names, 2))
-    return Model([sample.case for sample in samples], _SCALES, [duel for duel in duels if duel])
+    cases = [sample.case for sample in samples]
+    return Model(cases, _SCALES, [duel for duel in duels if duel], samples[0].rate)
 
 
 def _duel(first: str, second: str, samples: Sequence[Sample], gram: Any) -> Duel | None:
@@ -86,12 +95,11 @@ def _duel(first: str, second: str, samples: Sequence[Sample], gram: Any) -> Duel
     return Duel(first, second, bias, rows[machine.support_].tolist(), weights)
 
 
-def regrets(models: dict[str, Model], samples: Sequence[Sample]) -> dict[str, list[float]]:
+def regrets(models: Models, samples: Sequence[Sample]) -> dict[str, list[float]]:
     """By collective: how much longer the choice took than the best, in each held-out sample."""
     found = defaultdict(list)
-    for collective, case, seconds, held_out in samples:
-        if held_out and collective in models:
-            choice = models[collective].choose(case, list(seconds))
+    for collective, case, seconds, held_out, rate in samples:
+        if held_out and (choice := choose(models.get(collective, ()), case, rate, list(seconds))):
             found[collective].append(seconds[choice] / min(seconds.values()) - 1)
     return found
 
@@ -100,11 +108,13 @@ def mean_regret(by_collective: dict[str, list[float]]) -> float:
     return statistics.mean(itertools.chain.from_iterable(by_collective.values()))
 
 
-def write_tuning(path: Path, models: dict[str, Model], samples: Sequence[Sample]) -> None:
-    """A line for each model and each sample, so that two files can be compared."""
+def write_tuning(path: Path, models: Models, samples: Sequence[Sample]) -> None:
+    """A line for each collective and each sample, so that two files can be compared."""
     plain = {
-        collective: {**model._asdict(), "duels": [duel._asdict() for duel in model.duels]}
-        for collective, model in models.items()
+        collective: [
+            {**model._asdict(), "duels": [duel._asdict() for duel in model.duels]} for model in own
+        ]
+        for collective, own in models.items()
     }
     head = {"format": FORMAT, "version": VERSION, "fingerprint": fingerprint(plain)}
     lines = [

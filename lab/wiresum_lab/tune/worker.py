@@ -3,12 +3,13 @@
 import json
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import wiresum
 from wiresum._device.buffers import DTYPES
 from wiresum._planning.algorithms.shape import Shape
+from wiresum._planning.layout import Layout
 from wiresum._planning.planner import candidates, case_of
 
 from ..bench.libraries import Wiresum
@@ -32,7 +33,9 @@ class Survey:
     seed: int
 
 
-def _samples(group: wiresum.Communicator, survey: Survey) -> Iterator[Sample]:
+def _samples(group: wiresum.Communicator, survey: Survey, whole: Layout) -> Iterator[Sample]:
+    """One host of several has too few ranks to speak for the arena, so there that is left out."""
+    layout = replace(group._planner.layout, arena=whole.arena)
     for name in survey.collectives:
         collective = COLLECTIVES[name]
         # Narrow elements are widened, by the hosts or for the switches.
@@ -42,7 +45,7 @@ def _samples(group: wiresum.Communicator, survey: Survey) -> Iterator[Sample]:
             for size in survey.sizes:
                 case = Case(collective, size, data, group.rank)
                 count, op = 0 if name == "alltoallv" else case.count, "sum" * collective.reduces
-                shape = Shape(name, group.rank, group._planner.layout, count, DTYPES[dtype], op)
+                shape = Shape(name, group.rank, layout, count, DTYPES[dtype], op)
                 if len(names := candidates(shape)) == 1:
                     continue
                 libraries = [Wiresum(group, algorithm) for algorithm in names]
@@ -51,14 +54,14 @@ def _samples(group: wiresum.Communicator, survey: Survey) -> Iterator[Sample]:
                 if wrong := [algorithm for algorithm, result in results.items() if result.wrong]:
                     raise wiresum.Error(f"{name} by {wrong[0]} gave a wrong result")
                 seconds = {name: float(f"{result.seconds:.4g}") for name, result in results.items()}
-                yield Sample(name, case_of(shape), seconds, survey.held_out)
+                yield Sample(name, case_of(shape), seconds, survey.held_out, whole.rate)
 
 
 def run_surveys(comm: wiresum.Communicator, surveys: list[Survey]) -> None:
     for survey in surveys:
         if group := comm.split(0 if comm.rank < survey.ranks else None):
             with group:
-                for sample in _samples(group, survey):
+                for sample in _samples(group, survey, comm._planner.layout):
                     if comm.rank == 0:
                         print(json.dumps(sample._asdict()), flush=True)
     comm.barrier()

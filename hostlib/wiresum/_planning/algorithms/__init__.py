@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ..._engine import Dtype, Encoding
 from ..schedule import BARRIER, Chunk, Draft, Schedule
-from . import alltoall, flat, hierarchical, pipelines, trees
+from . import alltoall, flat, hierarchical, pipelines, shared, trees
 from .exchanges import Direct, Exchange, Recursive, Ring
 from .opening import through_rank_zero
 from .pipelines import Pipeline
@@ -59,11 +59,24 @@ def _all_to_all(write: Callable[[Shape, Draft, int], None], shape: Shape) -> Sch
     return draft.schedule(depth)._replace(all_to_all_check=shape.size <= _MOST_ALL_TO_ALL_CHECK)
 
 
+def _shared(shape: Shape) -> Schedule:
+    steps = _chunked(shared.WRITERS[shape.collective], pipelines.in_arena, shape)
+    return steps._replace(accumulator=shape.accumulator)
+
+
+def _opening(shape: Shape) -> Schedule:
+    """The data goes the way of the digests, and floats are added in float64."""
+    if shape.layout.arena:
+        return _shared(shape)._replace(accumulator=shape.widest_accumulator)
+    return _chunked(through_rank_zero, pipelines.at_one_rank, shape)
+
+
 def _symmetric(
     one_level: Callable[[Exchange], None], two_levels: Callable[[Exchange], None]
 ) -> dict[str, Algorithm]:
     return {
-        "opening": _OPENING,
+        "opening": _opening,
+        "shared": _shared,
         "direct": _exchanging(one_level, Direct),
         "ring": _exchanging(one_level, Ring),
         "recursive": _exchanging(one_level, Recursive),
@@ -75,14 +88,14 @@ def _symmetric(
 
 def _rooted(write: Callable[[trees.Form, Shape, Chunk], None]) -> dict[str, Algorithm]:
     return {
-        "opening": _OPENING,
+        "opening": _opening,
+        "shared": _shared,
         "ring": _along(write, trees.chain),
         "tree": _along(write, trees.binary),
         "recursive": _along(write, trees.binomial),
     }
 
 
-_OPENING = partial(_chunked, through_rank_zero, pipelines.at_one_rank)
 _ALLTOALL: dict[str, Algorithm] = {
     "direct": partial(_all_to_all, alltoall.direct),
     "pairwise": partial(_all_to_all, alltoall.pairwise),
@@ -108,7 +121,7 @@ ALGORITHMS: dict[str, dict[str, Algorithm]] = {
     },
     "gather": {**_rooted(trees.gather), "direct": _along(trees.gather, trees.star)},
     "scatter": {**_rooted(trees.scatter), "direct": _along(trees.scatter, trees.star)},
-    "alltoall": {"opening": _OPENING, **_ALLTOALL},
+    "alltoall": {"opening": _opening, "shared": _shared, **_ALLTOALL},
     "alltoallv": _ALLTOALL,
 }
 
@@ -129,4 +142,4 @@ def schedule(algorithm: str, shape: Shape) -> Schedule:
         return _ALLTOALL[algorithm](shape)
     if shape.elements == 0:
         return BARRIER
-    return (_OPENING if shape.size == 1 else ALGORITHMS[shape.collective][algorithm])(shape)
+    return (_opening if shape.size == 1 else ALGORITHMS[shape.collective][algorithm])(shape)

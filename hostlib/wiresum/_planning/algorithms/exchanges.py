@@ -4,8 +4,8 @@ Each member owns one *piece* of the data, and lists of pieces are in the order o
 """
 
 import abc
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..._engine import Combine
 from ..schedule import Chunk, Span
@@ -70,10 +70,17 @@ class Direct(Exchange):
         turns = others(group, shape.rank)
         for index in turns:
             chunk.send(group[index], pieces[index])
+        own, peers = pieces[group.index(shape.rank)], [group[index] for index in reversed(turns)]
         total = chunk.scratch(shape.accumulator, target.length)
-        chunk.copy(pieces[group.index(shape.rank)], total)
-        absorb(shape, chunk, [group[index] for index in reversed(turns)], total)
-        chunk.copy(total, target, divisor=shape.divisor)
+        if peers and shape.accumulator is shape.dtype:
+            for peer in peers[:-1]:
+                chunk.receive_onto(peer, [own], [total], shape.combine)
+                own = total
+            chunk.receive_onto(peers[-1], [own], [target], shape.combine, shape.divisor)
+        else:
+            chunk.copy(own, total)
+            absorb(shape, chunk, peers, total)
+            chunk.copy(total, target, divisor=shape.divisor)
 
     def allgather(self, group: Group, pieces: Pieces) -> None:
         turns, own = others(group, self.shape.rank), pieces[group.index(self.shape.rank)]
@@ -83,35 +90,63 @@ class Direct(Exchange):
             self.chunk.receive(group[index], pieces[index])
 
 
+class Round(NamedTuple):
+    """This rank sends some pieces to one peer, and receives some from another."""
+
+    ahead: int
+    behind: int
+    sent: Sequence[int]  # indices into the group
+    received: Sequence[int]
+
+    def run(self, chunk: Chunk, pieces: Pieces, how: Combine = Combine.REPLACE) -> None:
+        chunk.send(self.ahead, *(pieces[index] for index in self.sent))
+        chunk.receive(self.behind, *(pieces[index] for index in self.received), combine=how)
+
+
 class Relay(Exchange):
     """Partial results travel from rank to rank, in accumulators."""
 
     @abc.abstractmethod
+    def _rounds(self, group: Group) -> list[Round]:
+        """Those that combine. The last receives just this rank's piece, and completes it."""
+
     def combine(self, group: Group, partials: Pieces, how: Combine) -> None:
-        """Leaves this rank's piece complete."""
+        """In place. It leaves this rank's piece complete."""
+        for each in self._rounds(group):
+            each.run(self.chunk, partials, how)
 
     def reduce_scatter(self, group: Group, pieces: Pieces, target: Span) -> None:
-        shape, chunk = self.shape, self.chunk
+        """A piece is read from where it lies, until something has been combined with it."""
+        shape, chunk, rounds = self.shape, self.chunk, self._rounds(group)
         lengths = [piece.length for piece in pieces]
         whole = chunk.scratch(shape.accumulator, sum(lengths))
-        chunk.collect(pieces, whole)
-        partials = whole.divide(lengths)
-        self.combine(group, partials, shape.combine)
-        chunk.copy(partials[group.index(shape.rank)], target, divisor=shape.divisor)
+        partials, held = whole.divide(lengths), list(pieces)
+        if any(p.length and chunk.dtype_of(p) is not shape.accumulator for p in pieces):
+            chunk.collect(pieces, whole)
+            held = list(partials)
+        if not rounds:
+            chunk.copy(held[0], target, divisor=shape.divisor)
+        for number, (ahead, behind, sent, received) in enumerate(rounds, 1):
+            chunk.send(ahead, *(held[index] for index in sent))
+            terms = [held[index] for index in received]
+            if number == len(rounds):
+                chunk.receive_onto(behind, terms, [target], shape.combine, shape.divisor)
+                break
+            for index in received:
+                held[index] = partials[index]
+            chunk.receive_onto(behind, terms, (held[index] for index in received), shape.combine)
 
 
 class Ring(Relay):
-    def combine(self, group: Group, partials: Pieces, how: Combine) -> None:
-        self._circulate(group, partials, how, lag=1)
-
     def allgather(self, group: Group, pieces: Pieces) -> None:
-        self._circulate(group, pieces, Combine.REPLACE, lag=0)
+        for each in self._rounds(group, lag=0):
+            each.run(self.chunk, pieces)
 
-    def _circulate(self, group: Group, pieces: Pieces, how: Combine, lag: int) -> None:
+    def _rounds(self, group: Group, lag: int = 1) -> list[Round]:
         size, own = len(group), group.index(self.shape.rank)
-        for turn in range(lag, lag + size - 1):
-            self.chunk.send(group[(own + 1) % size], pieces[own - turn])
-            self.chunk.receive(group[own - 1], pieces[own - turn - 1], combine=how)
+        ahead, behind = group[(own + 1) % size], group[own - 1]
+        turns = range(lag, lag + size - 1)
+        return [Round(ahead, behind, [own - turn], [own - turn - 1]) for turn in turns]
 
 
 def _spread(size: int) -> list[int]:
@@ -137,23 +172,17 @@ class Recursive(Relay):
         order = self.shape.layout.order
         return [order[index] for index in _spread(len(order))]
 
-    def combine(self, group: Group, partials: Pieces, how: Combine) -> None:
-        for ahead, behind, far, near in self._rounds(group, partials):
-            self.chunk.send(ahead, *far)
-            self.chunk.receive(behind, *near, combine=how)
-
     def allgather(self, group: Group, pieces: Pieces) -> None:
-        for ahead, behind, far, near in reversed(list(self._rounds(group, pieces))):
-            self.chunk.send(behind, *near)
-            self.chunk.receive(ahead, *far)
+        for ahead, behind, far, near in reversed(self._rounds(group)):
+            Round(behind, ahead, near, far).run(self.chunk, pieces)
 
-    def _rounds(self, group: Group, pieces: Pieces) -> Iterator[tuple[int, int, Pieces, Pieces]]:
-        """Two peers, and the pieces that this rank shares with each, as the distance halves."""
+    def _rounds(self, group: Group) -> list[Round]:
+        """The distance to the two peers halves with each."""
         size, own = len(group), group.index(self.shape.rank)
-        onward = list(itertools.chain(pieces[own:], pieces[:own]))
-        held = size
+        onward, held, rounds = [*range(own, size), *range(own)], size, []
         while held > 1:
             distance = (held + 1) // 2
             ahead, behind = group[(own + distance) % size], group[own - distance]
-            yield ahead, behind, onward[distance:held], onward[: held - distance]
+            rounds.append(Round(ahead, behind, onward[distance:held], onward[: held - distance]))
             held = distance
+        return rounds

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ..._engine import Action, Dtype
+from ..._engine import Action
 from ..schedule import Chunk, Span
 from .exchanges import absorb
 from .shape import Shape
@@ -24,8 +24,7 @@ def _rows_taken(shape: Shape, rank: int) -> int:
 
 def _reduce(shape: Shape, chunk: Chunk, own: Sequence[Span]) -> Callable[[int], Sequence[Span]]:
     """In rank order, and floats in float64."""
-    inexact = "float" in shape.dtype.name and shape.op in ("sum", "avg", "product")
-    total = chunk.scratch(Dtype.float64 if inexact else shape.accumulator, len(own) * chunk.length)
+    total = chunk.scratch(shape.widest_accumulator, len(own) * chunk.length)
     chunk.collect(own, total)
     absorb(shape, chunk, range(1, shape.size), total)
     result = chunk.scratch(shape.dtype, total.length)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ..._engine import Encoding, size_of
+from ..._engine import ARENA_HALF, Encoding, size_of
 from .shape import Shape
 from .switches import block_elements
 
@@ -17,6 +17,8 @@ _LEAST_MESSAGE = 8 << 10
 # Summaries run far ahead of the data, so that TCP can lose one without stalling the sum.
 _SEGMENT_ELEMENTS = 1 << 18
 _SEGMENTS_AHEAD = 16
+
+_POSTED_FOR_A_RANK = 32 << 10  # bytes of a chunk in the arena
 
 
 class Pipeline(NamedTuple):
@@ -48,6 +50,13 @@ def hop_by_hop(shape: Shape) -> Pipeline:
 def at_one_rank(shape: Shape) -> Pipeline:
     """For when one rank holds a chunk from every other."""
     return Pipeline(_stride(shape, max(16 << 10, _CHUNK_BYTES // shape.size)), 2)
+
+
+def in_arena(shape: Shape) -> Pipeline:
+    """Short chunks stay in the cores' caches. More ranks make each barrier dearer."""
+    rows = 1 if shape.collective in ("allgather", "gather") else shape.rows
+    posted = min(ARENA_HALF, shape.size * _POSTED_FOR_A_RANK)
+    return Pipeline(posted // (rows * size_of(shape.dtype)), 1)
 
 
 def in_blocks(shape: Shape) -> Pipeline:

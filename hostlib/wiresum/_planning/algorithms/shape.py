@@ -71,6 +71,11 @@ class Shape(NamedTuple):
         return Encoding.GUARDED_LANES if guarded else Encoding.LANES
 
     @property
+    def widest_accumulator(self) -> Dtype:
+        inexact = "float" in self.dtype.name and self.op in ("sum", "avg", "product")
+        return Dtype.float64 if inexact else self.accumulator
+
+    @property
     def accumulator(self) -> Dtype:
         """The dtype of partial results on the hosts."""
         if self.op in ("sum", "avg", "product") and self.dtype in (Dtype.float16, Dtype.bfloat16):
