@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from wiresum_topologies.units import InputError
+
 
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
@@ -33,3 +35,11 @@ def write_file(path: Path, contents: str | bytes) -> None:
         file.write(data)
         if regular:
             file.truncate()
+
+
+def require_writable(path: Path | None) -> None:
+    """Before a run, so that no measurement is lost to a typing mistake."""
+    if path and (path.is_dir() or not path.parent.is_dir()):
+        raise InputError(f"{path} is a folder, or is in a folder that does not exist")
+    if path and not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"{path} cannot be written")

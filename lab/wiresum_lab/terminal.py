@@ -3,12 +3,12 @@
 import contextlib
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+# rich is loaded where it is used, since `bench --no-fabric` must do without it.
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
 
 
 def say(message: str) -> None:
@@ -17,8 +17,12 @@ def say(message: str) -> None:
         print(f"wiresum: {message}", file=sys.stderr, flush=True)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> "Table":
     """Numbers go to the right. Everything else is shown as text, never as markup."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
     rows = list(rows)
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, heading in enumerate(headings):
@@ -37,6 +41,8 @@ def _cell(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def console() -> Console:
+def console() -> "Console":
     """In a pipe, lines are as long as they need to be."""
+    from rich.console import Console
+
     return Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 10_000)

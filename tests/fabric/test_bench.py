@@ -1,16 +1,19 @@
 """`wiresum bench` on a real fabric. What it times is checked, but never how long that took."""
 
 import json
+import subprocess
 
 import pytest
 
-from tests.commands import needs_mpi, wiresum
+from tests.collectives import ROOTED
+from tests.commands import WIRESUM, needs_mpi, wiresum
+from wiresum_lab.emulator.mpi import find_mpirun
 from wiresum_lab.model.workloads import COLLECTIVES
 
 
-def bench(line, tmp_path):
+def bench(line, tmp_path, switch="embedded"):
     report = tmp_path / "bench.json"
-    lines = wiresum(f"bench {line} --switch embedded --report {report}").stdout.splitlines()
+    lines = wiresum(f"bench {line} --switch {switch} --report {report}").stdout.splitlines()
     rows = json.loads(report.read_text())["results"]
     assert sum(line[0] != "#" for line in lines) == len(rows)
     assert not any(row["wrong"] for row in rows)
@@ -32,7 +35,7 @@ def test_every_collective_beside_gloo_and_mpi(tmp_path):
     for own, *peers in zip(rows[::3], rows[1::3], rows[2::3], strict=True):
         assert own["speed_up"] == min(peer["seconds"] for peer in peers) / own["seconds"]
         assert (own["choice"] is None) == (own["collective"] in ("barrier", "sendrecv"))
-        agrees = own["bytes"] == 12 and own["collective"] != "sendrecv"
+        agrees = own["bytes"] == 12 and own["collective"] in ROOTED
         assert [row["with_barrier"] for row in (own, *peers)] == [False, agrees, agrees]
     # A peer that went round the fabric would send next to nothing.
     assert all(row["sent_ratio"] > 0.3 for row in rows if row["bytes"])
@@ -76,3 +79,46 @@ def test_loops_in_a_queue_and_in_plain_calls(tmp_path):
         for size in sizes
         for way in [*(("wiresum", mode) for mode in modes), *plain]
     ]
+
+
+def test_every_host_algorithm_on_a_bridge(tmp_path):
+    fabric = "--topology leaf-spine:leaves=2,hosts=1 --ranks-per-host 2 --nics-per-host 2"
+    rows, _ = bench(f"allreduce {fabric} --algorithm all -b 1M -e 1M -n 1", tmp_path, "bridge")
+    algorithms = {row["algorithm"] for row in rows}
+    assert {"auto", "ring", "direct", "hierarchical"} <= algorithms
+    assert not algorithms & {"network", "shared"}
+    report = json.loads((tmp_path / "bench.json").read_text())
+    assert (report["fabric"]["link_bits_per_second"], report["switches"]) == (None, [])
+    assert [nic["bytes_received"] > 1 << 20 for nic in report["interfaces"]] == [True] * 4
+
+
+@pytest.mark.wide
+def test_through_torch_on_a_lossy_bridge(tmp_path):
+    pytest.importorskip("torch", reason="torch is not installed")
+    fabric = "--topology star:hosts=3 --mtu 1500 --fault loss:h1:1%"
+    rows, _ = bench(f"all {fabric} --torch --against gloo -b 96K -e 96K -n 1", tmp_path, "bridge")
+    assert [row["library"] for row in rows] == ["wiresum", "gloo"] * len(COLLECTIVES)
+    assert rows[0]["choice"] in ("ring", "recursive", "direct", "tree")
+    assert json.loads((tmp_path / "bench.json").read_text())["faults"][0]["packets"] > 0
+
+
+@pytest.mark.wide
+@needs_mpi
+def test_without_a_fabric_under_mpirun(tmp_path):
+    pytest.importorskip("torch", reason="torch is not installed")
+    mpirun = [find_mpirun().path, "--allow-run-as-root", "--oversubscribe", "-n", "2"]
+    words = "bench allreduce,alltoallv --no-fabric -b 1M -e 1M -n 2 --against gloo,mpi --report"
+    subprocess.run([*mpirun, WIRESUM, *words.split(), tmp_path / "r.json"], check=True, timeout=200)
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert (report["fabric"], report["ranks"], report["hosts"]) == (None, 2, 1)
+    found = [(row["library"], row["wrong"], row["drops"]) for row in report["results"]]
+    assert found == [(name, 0, None) for name in ("wiresum", "gloo", "mpi")] * 2
+    assert report["results"][0]["choice"] == "shared"
+
+
+@pytest.mark.wide
+def test_without_a_fabric_on_hosts_that_another_command_has_made():
+    bench = [WIRESUM, "bench", "broadcast", "--no-fabric", "-b", "1K", "-e", "1K", "-n", "1"]
+    lines = wiresum("run --switch bridge --topology star:hosts=2 --", *bench).stdout.splitlines()
+    assert lines[0] == "[0] # 2 ranks on 2 hosts"
+    assert lines[-1].split()[:3] == ["[0]", "1024", "256"]

@@ -100,6 +100,12 @@ def test_the_plain_install_keeps_protobuf_and_names_the_extra(plain):
     assert "the command needs the lab extra" in plain.run("wiresum", "demo", status=1)
 
 
+def test_the_plain_install_can_bench_without_a_fabric(plain, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    assert "# 1 rank on 1 host" in plain.run("wiresum", "bench", "halo", "--no-fabric", "-e", "1K")
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="this processor is no x86")
 @pytest.mark.parametrize("processor", ["Nehalem", "Haswell"])
 def test_a_processor_without_avx_512_gives_the_same_bits(plain, processor):

@@ -37,6 +37,8 @@ def refusal(monkeypatch, capfd):
         ({"link_rate": "fast"}, "--link-rate: 'fast' is not a rate"),
         ({"mtu": 100}, "--mtu: 100 must be from 1,280 to 9,000"),
         ({"switch": "ovs"}, "--switch: 'ovs' is not one of auto, bmv2, embedded"),
+        ({"switch": "bridge", "fault": ["kill:leaf0"]}, "--fault: kill:leaf0: a kernel bridge has"),
+        ({"switch": "bridge", "topology": "fat-tree:k=8"}, "128 ports, more than 64"),
         ({"slots": 0}, "--slots: 0 must be from 1 to 4,096"),
         ({"workers": "h0,h8"}, "--workers: 'h8' is not one of h0, h1"),
         ({"workers": "h0,h0"}, "--workers: h0 is there twice"),

@@ -80,6 +80,11 @@ def test_a_batch_lasts_until_the_last_rank_has_finished(clock):
     assert measure(FirstOfTwo(lag=3), [Idler(clock, 1)], CASE, Effort())[0].seconds == 4
 
 
+def test_clocks_that_differ_do_not_lengthen_a_batch():
+    starts, ends = np.array([0.0, 1000.0]), np.array([2.0, 1003.0])
+    assert stopwatch.span(starts, ends, one_clock=False) == 3
+
+
 @pytest.mark.parametrize("name", [name for name in COLLECTIVES if name != "barrier"])
 def test_a_call_that_does_nothing_is_wrong_on_some_rank(name):
     cases = [Case(COLLECTIVES[name], 1200, Data(3), rank) for rank in range(3)]

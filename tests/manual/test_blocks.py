@@ -30,7 +30,8 @@ SHORTER = {
     r"^wiresum bench (pingpong|halo)": "-b 1K -e 1K -n 20",
     r"^wiresum sim .*leaves=32": "--size 16KiB",
     r"^wiresum tune": "--collectives allreduce -b 32K -e 128K --budget 0s --workers h0,h1,h8",
-    r"^torchrun": "--steps 2",
+    r"^torchrun(?!.* bench )": "--steps 2",
+    r"^(torchrun|mpirun) .* bench ": "-b 64K -e 64K -n 1",
 }
 
 # What the fragment in queues.md takes for granted.

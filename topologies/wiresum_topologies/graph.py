@@ -91,6 +91,12 @@ class Topology:
         ]
         return dataclasses.replace(self, links=(*self.links, *further), nics_per_host=count)
 
+    def on_one_switch(self) -> Self:
+        """The same hosts and their links, all on the first switch."""
+        only = self.switches[0]
+        links = (Link(nic, only, rate) for nic, _, rate in self.graph.edges(self.nics, data="rate"))
+        return dataclasses.replace(self, switches=(only,), links=tuple(links))
+
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in dataclasses.asdict(self).items() if value}
 

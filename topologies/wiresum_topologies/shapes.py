@@ -6,8 +6,9 @@ from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 
-from .files import is_file, read_topology
+from .files import read_topology
 from .graph import MAX_HOSTS, MAX_PORTS, Link, Topology
+from .text import is_file
 from .units import InputError, within
 
 

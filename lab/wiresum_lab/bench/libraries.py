@@ -40,6 +40,8 @@ class Wiresum:
             return self._comm.barrier
         if collective == "sendrecv":
             return partial(self._sendrecv, operands)
+        if (collective, self._precision) == ("allreduce", "full"):  # keywords would cost time
+            return partial(self._comm.allreduce, x, op, self._algorithm)
         call = partial(getattr(self._comm, collective), algorithm=self._algorithm)
         reduction = partial(call, op=op, precision=self._precision)
         return {

@@ -2,17 +2,21 @@
 
 import abc
 import itertools
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+import wiresum
+from wiresum_topologies.units import InputError
+
 from ..model.workloads import COLLECTIVES, ROOT, Array, Operands
 from .libraries import Call
 
-# Every collective of wiresum's checks that the ranks agree, and so is a barrier too. Below so many
-# bytes that shows in the time.
+# Every collective of wiresum's checks that the ranks agree, and so is a barrier too. A peer's is
+# not where it has a root. Below so many bytes that shows in the time.
 BARRIER_BELOW = 64 << 10
 
 # Up to here Open MPI's Reduce_scatter_block is the faster. Later it takes twice as long.
@@ -21,15 +25,15 @@ _BLOCK_FORM_BYTES = 16 << 10
 
 def needs_barrier(collective: str, size: int) -> bool:
     """Whether a peer's call is like ours only with a barrier after it."""
-    return size < BARRIER_BELOW and collective not in ("barrier", "sendrecv")
+    return size < BARRIER_BELOW and collective in ("reduce", "broadcast", "gather", "scatter")
 
 
 class Peer(abc.ABC):
     name: str
     lacks: tuple[str, ...]  # dtypes
 
-    def __init__(self, rank: int, ranks: int) -> None:
-        self._rank, self._ranks = rank, ranks
+    def __init__(self, comm: wiresum.Communicator) -> None:
+        self._rank, self._ranks = rank, ranks = comm.rank, comm.size
         self._next, self._previous = (rank + 1) % ranks, (rank - 1) % ranks
         self.with_barrier = False
 
@@ -42,9 +46,9 @@ class Peer(abc.ABC):
             steps.append(partial(divide, operands.out, self._ranks, out=operands.out))
         if self.with_barrier:
             steps.append(self._native("barrier", operands))
-        return lambda: [step() for step in steps]
+        return steps[0] if len(steps) == 1 else lambda: [step() for step in steps]
 
-    def choice(self, collective: str) -> None:
+    def choice(self, collective: str) -> str | None:
         return None
 
     @abc.abstractmethod
@@ -57,17 +61,36 @@ class Peer(abc.ABC):
     def _native(self, collective: str, operands: Operands) -> Call: ...
 
 
+def _store(comm: wiresum.Communicator) -> Any:
+    """One of its own, since only torchrun gives torch what it needs to make one."""
+    from torch.distributed import TCPStore
+
+    host = comm._world.master[0]
+    store = TCPStore(host, 0, is_master=True, wait_for_workers=False) if comm.rank == 0 else None
+    (port,) = comm.broadcast(np.array([store.port if store else 0])).tolist()
+    return store or TCPStore(host, port)
+
+
+def leave_torch() -> None:
+    if (dist := sys.modules.get("torch.distributed")) and dist.is_initialized():
+        dist.destroy_process_group()
+
+
 class Gloo(Peer):
     name = "gloo"
     lacks = ("int16", "uint16", "uint32", "uint64")
 
-    def __init__(self, rank: int, ranks: int) -> None:
+    def __init__(self, comm: wiresum.Communicator) -> None:
         import torch
-        import torch.distributed
+        import torch.distributed as dist
 
-        super().__init__(rank, ranks)
-        self._torch, self._dist = torch, torch.distributed
-        self._dist.init_process_group("gloo")
+        super().__init__(comm)
+        self._torch, self._dist = torch, dist
+        self._group: Any = None  # the default one
+        if not dist.is_initialized():
+            dist.init_process_group(
+                "gloo", store=_store(comm), rank=comm.rank, world_size=comm.size
+            )
 
     def transfer(self, array: Array, sending: bool, peer: int, tag: int) -> Call:
         call = self._dist.send if sending else self._dist.recv
@@ -81,31 +104,32 @@ class Gloo(Peer):
         """It has threads of its own."""
 
     def close(self) -> None:
-        self._dist.destroy_process_group()
+        """`leave_torch` ends all groups."""
 
     def _native(self, collective: str, operands: Operands) -> Call:
         dist, out, x = self._dist, self._tensor(operands.out), self._tensor(operands.x)
         op = getattr(dist.ReduceOp, operands.op.replace("avg", "sum").upper())
+        if collective == "sendrecv":
+            return partial(self._sendrecv, out, x)
         if collective == "gather":
-            return partial(dist.gather, x, self._pieces(out), ROOT)
+            return partial(dist.gather, x, self._pieces(out), ROOT, group=self._group)
         if collective == "scatter":
-            return partial(dist.scatter, out, self._pieces(x), ROOT)
+            return partial(dist.scatter, out, self._pieces(x), ROOT, group=self._group)
         # torch 2.13 renamed these two, and warns of the old names at every call.
         allgather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
         reduce_scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
         counts = operands.recv_counts, operands.send_counts
-        calls: dict[str, Call] = {
-            "allreduce": partial(dist.all_reduce, x, op),
-            "reduce": partial(dist.reduce, x, ROOT, op),
-            "broadcast": partial(dist.broadcast, x, ROOT),
-            "allgather": partial(allgather, out, x),
-            "reduce_scatter": partial(reduce_scatter, out, x, op),
-            "alltoall": partial(dist.all_to_all_single, out, x),
-            "alltoallv": partial(dist.all_to_all_single, out, x, *counts),
-            "barrier": dist.barrier,
-            "sendrecv": partial(self._sendrecv, out, x),
-        }
-        return calls[collective]
+        function, *arguments = {
+            "allreduce": (dist.all_reduce, x, op),
+            "reduce": (dist.reduce, x, ROOT, op),
+            "broadcast": (dist.broadcast, x, ROOT),
+            "allgather": (allgather, out, x),
+            "reduce_scatter": (reduce_scatter, out, x, op),
+            "alltoall": (dist.all_to_all_single, out, x),
+            "alltoallv": (dist.all_to_all_single, out, x, *counts),
+            "barrier": (dist.barrier,),
+        }[collective]
+        return partial(function, *arguments, group=self._group)
 
     def _tensor(self, array: Array | None) -> Any:
         if array is None:
@@ -117,9 +141,26 @@ class Gloo(Peer):
         return None if tensor is None else list(tensor.chunk(self._ranks))
 
     def _sendrecv(self, out: Any, x: Any) -> None:
-        arrival = self._dist.irecv(out, self._previous)
-        self._dist.send(x, self._next)
+        arrival = self._dist.irecv(out, self._previous, self._group)
+        self._dist.send(x, self._next, self._group)
         arrival.wait()
+
+
+class ThroughTorch(Gloo):
+    """No peer, but wiresum itself, called just as gloo is."""
+
+    name = "wiresum"
+
+    def __init__(self, comm: wiresum.Communicator, algorithm: str, precision: str) -> None:
+        from wiresum.torch import Options
+
+        super().__init__(comm)
+        options = Options(algorithm=algorithm, precision=precision)
+        self._group = self._dist.new_group(backend="wiresum", pg_options=options)
+
+    def choice(self, collective: str) -> str | None:
+        choices: dict[str, str] = self._group.stats()["choices"]
+        return choices.get("alltoallv" if collective == "alltoall" else collective)
 
 
 class Mpi(Peer):
@@ -128,16 +169,19 @@ class Mpi(Peer):
     name = "mpi"
     lacks = ("float16", "bfloat16")
 
-    def __init__(self, rank: int, ranks: int) -> None:
+    def __init__(self, comm: wiresum.Communicator) -> None:
         import mpi4py
 
         # Without locks it is faster. And a rank that fails must not wait for the others to end.
         mpi4py.rc(thread_level="funneled", finalize=False)
         from mpi4py import MPI
 
-        super().__init__(rank, ranks)
+        super().__init__(comm)
         self._mpi: Any = MPI
         self._world: Any = MPI.COMM_WORLD
+        rank, ranks = comm.rank, comm.size
+        if (self._world.rank, self._world.size) != (rank, ranks):
+            raise InputError("--against: MPI does not know these ranks; start them with mpirun")
         # It connects two ranks when they first talk, which no timed call should pay for.
         for turn in range(1, ranks):
             to, source = (rank + turn) % ranks, (rank - turn) % ranks

@@ -1,45 +1,79 @@
-"""`wiresum bench pingpong` and `halo`: a loop in a queue, beside the same loop in plain calls."""
+"""Times `pingpong` and `halo` on one rank: a loop in a queue, beside the same in plain calls."""
 
+import statistics
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from importlib.resources import files
-from pathlib import Path
+from typing import Any, NamedTuple
 
-from wiresum_topologies.units import InputError, within
+import numpy as np
 
-from ..emulator.fabric import Fabric
-from ..model.options import FabricOptions, require_memory
-from .collectives import check_effort, check_peers, run_workers
+import wiresum
+
+from .libraries import Wiresum
+from .loops import LOOPS, Loop, Messenger, Run
+from .stopwatch import Effort, span, time_calls
 from .sweep import Sweep
-from .table import Row
 
-_COLUMNS = "{:>12}  {:<18} {:>12} {:>8} {:>9}"
-
-
-def _check(sweep: Sweep, ranks: int) -> None:
-    if ranks == 1 and "pingpong" in sweep.collectives:
-        raise InputError("COLLECTIVE: pingpong needs at least two ranks")
-    if (sweep.dtype, sweep.op, sweep.algorithms) != ("float32", "sum", ["auto"]):
-        raise InputError("-d, -o and --algorithm do not apply to pingpong and halo")
-    check_effort(sweep)
-    with within("-e"):
-        # Each rank of a halo plays the whole torus too, to check its tile.
-        require_memory(ranks * 4 * sweep.sizes[-1] * (ranks if "halo" in sweep.collectives else 1))
-    with within("--against"):
-        check_peers(sweep)
+# The ways take turns, a batch each in every round, so that noise strikes them alike.
+_ROUNDS = 7
+_TRIAL_STEPS, _MOST_STEPS = 4, 2000
 
 
-def _show(rows: list[Row], first: bool) -> list[Row]:
-    if first:
-        print(f"# {rows[0]['collective']}")
-        print("#" + _COLUMNS.format("size (B)", "library", "time (us)", "#wrong", "/ queued")[1:])
-    for row in rows:
-        label = " ".join(filter(None, [row["library"], row["mode"]]))
-        figures = f"{1e6 * row['seconds']:.1f}", row["wrong"]
-        ratio = row["seconds"] / rows[0]["seconds"]
-        print(_COLUMNS.format(row["bytes"], label, *figures, f"{ratio:.2f}"), flush=True)
-    return rows
+class Way(NamedTuple):
+    messenger: Messenger
+    mode: str | None
+    prepare: Callable[[int], Run]
 
 
-def run_loops(options: FabricOptions, sweep: Sweep, report: Path | None) -> int:
-    _check(sweep, options.ranks)
-    worker = ["wiresum_lab.bench.loops_worker", str(files("wiresum_lab") / "liblife.so")]
-    return run_workers(Fabric(options), worker, sweep, _show, report)
+def _batch(
+    comm: wiresum.Communicator, loop: Loop, way: Way, steps: int, effort: Effort
+) -> tuple[float, int]:
+    """The seconds of a step, and what was wrong."""
+    started, ended = time_calls(comm, [way.prepare(steps)])
+    comm.barrier()  # before `settle`, in which Open MPI would spin beside ranks that still work
+    way.messenger.settle()
+    own = np.array([started, ended, loop.wrong(steps)])
+    starts, ends, wrong = comm.allgather(np.empty((comm.size, 3)), own).T
+    return span(starts, ends, effort.one_clock) / steps, int(wrong.sum())
+
+
+def _rows(
+    comm: wiresum.Communicator, loop: Loop, peers: Sequence[Messenger], effort: Effort
+) -> list[dict[str, Any]]:
+    own = Wiresum(comm)
+    ways = [Way(own, mode, partial(loop.queued, mode)) for mode in loop.queued_modes]
+    ways.append(Way(own, "blocking", partial(loop.plain, own)))
+    ways += [Way(peer, None, partial(loop.plain, peer)) for peer in peers]
+
+    trials = [_batch(comm, loop, way, effort.warmup or _TRIAL_STEPS, effort) for way in ways]
+    typical = statistics.median(seconds for seconds, _ in trials)
+    steps = effort.calls or max(1, min(_MOST_STEPS, int(effort.budget / _ROUNDS / typical)))
+    batches: list[list[tuple[float, int]]] = [[] for _ in ways]
+    order = deque(range(len(ways)))
+    for _ in range(_ROUNDS):
+        order.rotate(-1)
+        for index in order:
+            batches[index].append(_batch(comm, loop, ways[index], steps, effort))
+    return [
+        {
+            "library": way.messenger.name,
+            "mode": way.mode,
+            "calls": steps * _ROUNDS,
+            "seconds": statistics.median(seconds for seconds, _ in timed) / loop.laps,
+            "wrong": trial[1] + sum(wrong for _, wrong in timed),
+        }
+        for way, trial, timed in zip(ways, trials, batches, strict=True)
+    ]
+
+
+def time_loops(
+    comm: wiresum.Communicator, peers: Sequence[Messenger], sweep: Sweep, effort: Effort
+) -> Iterator[list[dict[str, Any]]]:
+    """The rows of each loop and size."""
+    kernels = str(files("wiresum_lab") / "liblife.so")
+    for name in sweep.collectives:
+        for size in dict.fromkeys(map(LOOPS[name].rounded, sweep.sizes)):
+            rows = _rows(comm, LOOPS[name](comm, size, sweep.seed, kernels), peers, effort)
+            yield [{"collective": name, "bytes": size, **row} for row in rows]

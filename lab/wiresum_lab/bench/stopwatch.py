@@ -1,7 +1,8 @@
 """Times one case in several libraries, or algorithms, side by side.
 
 A batch is some calls in a row. It lasts from when the first rank starts until the last has
-finished, so a sender that returns early gains nothing. The hosts of a fabric share one clock.
+finished, so a sender that returns early gains nothing. Separate machines share no clock, so there
+it lasts as long as it did on the slowest rank.
 """
 
 import gc
@@ -16,7 +17,7 @@ import numpy as np
 
 import wiresum
 
-from ..emulator.network import interface_counts
+from ..emulator.counts import interface_counts
 from ..model.workloads import Array, Case
 from .libraries import Call, Library
 
@@ -39,6 +40,7 @@ class Effort:
     calls: int | None = None  # timed ones, in place of what the budget allows
     warmup: int | None = None  # calls before those; by default one, unless that spends the budget
     drops: Callable[[], int] = int  # tells how many frames the whole fabric has lost so far
+    one_clock: bool = True  # all ranks are on one machine, as those of a fabric are
 
 
 class Measurement(NamedTuple):
@@ -99,6 +101,11 @@ def time_calls(comm: wiresum.Communicator, calls: Sequence[Call]) -> tuple[float
         gc.enable()
 
 
+def span(starts: Array, ends: Array, one_clock: bool) -> float:
+    """Of a batch, from each rank's times."""
+    return float(ends.max() - starts.min() if one_clock else (ends - starts).max())
+
+
 def _split(calls: int, most: int) -> list[int]:
     return [min(most, calls - done) for done in range(0, calls, most)]
 
@@ -144,7 +151,7 @@ def _batch(
     rows = np.zeros((comm.size, 6))
     rows[comm.rank] = started, ended, *moved, case.wrong(operands), drops() - dropped
     starts, ends, sent, received, wrong, lost = comm.allreduce(rows, algorithm="recursive").T
-    seconds = float(ends.max() - starts.min()) / calls
+    seconds = span(starts, ends, effort.one_clock) / calls
     return Measurement(
         seconds, calls, sent.max(), received.max(), int(wrong.sum()), choice, lost[0] / calls
     )

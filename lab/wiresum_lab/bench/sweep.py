@@ -22,6 +22,7 @@ class Sweep:
     seed: int
     traffic: str
     precision: str = "full"
+    torch: bool = False  # wiresum is called through it
 
     def data(self, ranks: int) -> Data:
         return Data(ranks, self.dtype, self.op, self.seed, self.traffic)

@@ -15,6 +15,7 @@ _HEADINGS = (
     "(B) (elements) _ _ _ (us) (MB/s) (MB/s) _ (%) (x) (x) (x)",
 )
 _UNEVEN_COLUMNS, _UNEVEN_HEADINGS = " {:>7} {:>8}", ("bound drops", "(x) (pkts)")
+_LOOP_COLUMNS = "{:>12}  {:<18} {:>12} {:>8} {:>9}"
 
 
 def _number(value: float | None, digits: int, scale: float = 1) -> str:
@@ -68,11 +69,24 @@ def print_rows(rows: Sequence[Row], sweep: Sweep, ranks: int) -> None:
     print("\n".join(_line(row, sweep, ranks) for row in rows), flush=True)
 
 
+def print_loop_rows(rows: Sequence[Row], first: bool) -> None:
+    if first:
+        print(f"# {rows[0]['collective']}")
+        print(
+            "#" + _LOOP_COLUMNS.format("size (B)", "library", "time (us)", "#wrong", "/ queued")[1:]
+        )
+    for row in rows:
+        label = " ".join(filter(None, [row["library"], row["mode"]]))
+        figures = f"{1e6 * row['seconds']:.1f}", row["wrong"]
+        ratio = row["seconds"] / rows[0]["seconds"]
+        print(_LOOP_COLUMNS.format(row["bytes"], label, *figures, f"{ratio:.2f}"), flush=True)
+
+
 def print_verdict(rows: Sequence[Row]) -> None:
     """For each algorithm, where it did worst against the better peer."""
     if any(row["with_barrier"] for row in rows):
         print(
-            f"# +barrier: below {BARRIER_BELOW >> 10} KiB a peer's call is followed by its "
+            f"# +barrier: below {BARRIER_BELOW >> 10} KiB a peer's rooted call is followed by its "
             "barrier, since wiresum's checks that the ranks agree"
         )
     compared = [row for row in rows if row["speed_up"] is not None]

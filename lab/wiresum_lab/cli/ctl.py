@@ -14,6 +14,7 @@ from typer import Argument, Option
 from wiresum_controller.questions import ControllerError, ask
 from wiresum_topologies.units import require_one_of
 
+from .. import LabError
 from ..emulator import registry
 from ..emulator.registry import Home
 from ..terminal import console, table
@@ -61,7 +62,10 @@ def command(
     watch: Annotated[bool, Option("--watch", help="Ask again until the fabric ends.")] = False,
 ) -> None:
     require_one_of(TOPICS, topic)
-    answers = _answers(registry.find(fabric), topic, switch, watch)
+    home = registry.find(fabric)
+    if home.bridge_mark.exists():
+        raise LabError(f"{home.name} has a kernel bridge, and so no controller to ask")
+    answers = _answers(home, topic, switch, watch)
     if as_json:
         for rows in answers:
             print(json.dumps(rows), flush=True)

@@ -90,4 +90,5 @@ def _show(options: FabricOptions, results: dict[str, Any], switches: list[dict[s
     print(f"  goodput             {format_rate(round(goodput, -5) or goodput)}{share}\n")
     keys = ["switch", "packets_in", "packets_out", "additions", "stragglers", "collisions"]
     rows = [[switch[key] for key in keys] for switch in switches]
-    console().print(table([key.replace("_", " ") for key in keys], rows))
+    if rows:
+        console().print(table([key.replace("_", " ") for key in keys], rows))

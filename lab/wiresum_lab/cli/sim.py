@@ -9,10 +9,10 @@ from ..model.options import SIMULATED, FabricOptions
 from ..model.scenarios import checked_run
 from ..model.simulation import parse_settings
 from ..sim.command import run_sim
-from .flags import Report, takes_fabric_options
+from .flags import Report, flags_of, takes_fabric_options
 
 
-@partial(takes_fabric_options, switch=SIMULATED, more=parse_settings)
+@partial(takes_fabric_options, switch=SIMULATED, more=flags_of(parse_settings))
 def command(
     options: FabricOptions,
     size: Annotated[str, Option(metavar="BYTES", help="Of a rank's largest buffer.")] = "4MiB",

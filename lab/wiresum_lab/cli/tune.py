@@ -7,9 +7,10 @@ from typer import Option
 
 from wiresum_topologies.units import parse_duration, parse_names, within
 
+from ..bench.flags import parse_sizes
 from ..model.options import FabricOptions
 from ..tune.survey import TUNED, run_tune
-from .flags import StepFactor, parse_sizes, require_writable, takes_fabric_options
+from .flags import require_writable, takes_fabric_options
 
 
 @takes_fabric_options
@@ -24,7 +25,9 @@ def command(
     collectives: Annotated[str, Option(help=f"{', '.join(TUNED)}; several; or all.")] = "all",
     minbytes: Annotated[str, Option("-b", "--minbytes", metavar="SIZE")] = "64",
     maxbytes: Annotated[str, Option("-e", "--maxbytes", metavar="SIZE")] = "1M",
-    stepfactor: StepFactor = 4,
+    stepfactor: Annotated[
+        int, Option("-f", "--stepfactor", metavar="N", help="From one size to the next.")
+    ] = 4,
     budget: Annotated[str, Option(metavar="TIME", help="For each case and algorithm.")] = "0.1s",
 ) -> int:
     with within("--collectives"):

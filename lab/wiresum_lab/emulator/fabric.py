@@ -25,9 +25,10 @@ from .._cables import Cables
 from ..files import write_file
 from ..model import captures
 from ..model.faults import CONTROLLER, Hop
-from ..model.options import FabricOptions
+from ..model.options import BRIDGE, FabricOptions
 from ..terminal import say
 from . import kernel, network, own_nic, sandbox
+from .counts import interface_counts
 from .limits import allow_open_files
 from .losses import Losses, Lost
 from .switches import TARGETS, start_switch
@@ -49,7 +50,8 @@ class Fabric:
         """With `splice_all` every link can suffer faults, not only those that the options name."""
         self.options = options
         self.topology = topology = options.topology
-        self._patched = TARGETS[options.switch].needs_patch_cables
+        self._bridged = options.switch == BRIDGE
+        self._patched = not self._bridged and TARGETS[options.switch].needs_patch_cables
         self._may_corrupt = splice_all or any(fault.kind == "corrupt" for fault in options.faults)
         if options.pcap is not None:
             with within("--pcap"):
@@ -71,19 +73,13 @@ class Fabric:
 
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._killed: set[str] = set()  # by faults
-        # These two load while the network is built. Both wait for what is not there yet.
-        period = str(Timing.of(topology, options.policy.flush_timeout).tick)
-        generators = (f"{switch}-gen" for switch in topology.switches)
-        self._start_service(_CLOCK, "wiresum_softswitch.clock", period, *generators)
-        self._start_controller()
-        self._build_network(spliced)
-        self._await_service(_CLOCK)
-        for switch in topology.switches:
-            network.add_cable(f"{switch}-clk", f"{switch}-gen")
-            self._start_switch(switch)
-        self._await_service(CONTROLLER)
-        for switch in topology.switches:
-            self._await_switch(switch)
+        if self._bridged:
+            kernel.BRIDGE.require()
+            self._build_network(spliced)
+            network.add_bridge(self.net, topology, options.mtu, spliced)
+            self.home.bridge_mark.touch()
+        else:
+            self._build_with_switches(spliced)
         if options.pcap is not None:
             captures.prepare(options.pcap, topology)
             self._start_service(_CAPTURE, "wiresum_lab.emulator.capture", str(options.pcap))
@@ -124,6 +120,8 @@ class Fabric:
 
     def counters(self) -> list[dict[str, Any]]:
         """Of the switches that are alive. For the end of a run: it revives a killed controller."""
+        if self._bridged:
+            return []
         if CONTROLLER in self._killed:
             self.revive(CONTROLLER)
         self.await_all_switches()
@@ -146,7 +144,7 @@ class Fabric:
 
     def traffic(self) -> dict[Hop, tuple[int, int]]:
         """The packets and bytes so far in each direction of each link, as the kernel counts."""
-        counts = network.interface_counts()
+        counts = interface_counts()
         traffic = {}
         for switch in self.topology.switches:
             for peer in self.topology.ports[switch]:
@@ -212,6 +210,22 @@ class Fabric:
                 if shutil.disk_usage(self.home.path).free == 0:
                     log = f"{self.home.path}: No space left on device. {log}".strip()
                 raise LabError(f"{name} ended with status {process.returncode}: {log}")
+
+    def _build_with_switches(self, spliced: list[Link]) -> None:
+        topology, options = self.topology, self.options
+        # These two load while the network is built. Both wait for what is not there yet.
+        period = str(Timing.of(topology, options.policy.flush_timeout).tick)
+        generators = (f"{switch}-gen" for switch in topology.switches)
+        self._start_service(_CLOCK, "wiresum_softswitch.clock", period, *generators)
+        self._start_controller()
+        self._build_network(spliced)
+        self._await_service(_CLOCK)
+        for switch in topology.switches:
+            network.add_cable(f"{switch}-clk", f"{switch}-gen")
+            self._start_switch(switch)
+        self._await_service(CONTROLLER)
+        for switch in topology.switches:
+            self._await_switch(switch)
 
     def _build_network(self, spliced: list[Link]) -> None:
         topology = self.topology

@@ -39,6 +39,7 @@ class Module(NamedTuple):
 
 
 VETH = Module("veth", "ip link add name near type veth peer name far", "makes the links")
+BRIDGE = Module("bridge", "ip link add name trial type bridge", "--switch bridge needs")
 TBF = Module(
     "sch_tbf",
     network.shaping("lo", 1_000_000, 1500),

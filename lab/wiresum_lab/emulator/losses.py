@@ -21,7 +21,7 @@ from wiresum_topologies.graph import Topology
 
 from .._cables import Cables
 from ..model.faults import Hop
-from . import network
+from . import counts, network
 
 _PIDFD_GETFD = 438  # the system call's number, on every architecture
 _SOL_PACKET, _PACKET_STATISTICS = 263, 6
@@ -84,12 +84,12 @@ class Losses:
         unsent: Counter[str] = Counter()
         for node in (None, *(self._net[host] for host in topology.hosts)):
             unqueued.update({name: each["drops"] for name, each in network.queues(node).items()})
-            unsent.update(network.veth_drops(node))
+            unsent.update(counts.veth_drops(node))
         for cables in self._cables:
             unread.update(cables.overruns())
         for host in topology.hosts:  # the kernel does not tell its NICs apart
             first = topology.interface(host, topology.leaf_of(host))
-            unread[first] += network.udp_drops(self._net[host])
+            unread[first] += counts.udp_drops(self._net[host])
 
         def lost(node: str, peer: str) -> Lost:
             overruns = sum(unsent[name] for name in self._exits(node, peer))

@@ -7,7 +7,6 @@ import json
 import shlex
 import subprocess
 from collections.abc import Collection, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from wiresum_topologies.graph import GATEWAY, QUEUE_BYTES, ROUTER_MAC, Link, Topology, owner
@@ -15,6 +14,7 @@ from wiresum_topologies.graph import GATEWAY, QUEUE_BYTES, ROUTER_MAC, Link, Top
 from .. import LabError
 
 _ETHERNET_BYTES = 14
+_HOSTS = "10.0.0.0/8"
 _FIRST_TABLE = 100  # of the routing tables, one for each NIC
 
 # The node that holds the inner ends of spliced links. No topology can have a name this long.
@@ -22,6 +22,7 @@ _CABLES = "faulty_cables"
 
 # A switch in user space forwards frames as they are, so they must be whole and checksummed.
 _OFFLOADS_OFF = "rx off tx off sg off tso off gso off gro off"
+_OFFLOADS_ON = "rx on tx on sg on tso on gso on"
 
 # With IPv6, every interface would greet its neighbours, and the switches would count that.
 NO_IPV6 = "f=/proc/sys/net/ipv6/conf; [ ! -d $f ] || echo 1 | tee $f/{all,default}/disable_ipv6"
@@ -37,31 +38,6 @@ def shell(script: Iterable[str], node: Any = None) -> str:
     if result.returncode != 0:
         raise LabError(f"cannot set up the fabric: {result.stderr.strip()}")
     return result.stdout
-
-
-def _statistics(node: Any, name: str) -> list[str]:
-    return Path(f"/proc/{'self' if node is None else node.pid}/net", name).read_text().splitlines()
-
-
-def _devices(node: Any = None) -> dict[str, list[int]]:
-    rows = (line.partition(":") for line in _statistics(node, "dev")[2:])
-    return {name.strip(): [int(number) for number in text.split()] for name, _, text in rows}
-
-
-def interface_counts() -> dict[str, tuple[tuple[int, int], tuple[int, int]]]:
-    """For each interface of this namespace: packets and bytes sent, and the same received."""
-    return {name: ((row[9], row[8]), (row[1], row[0])) for name, row in _devices().items()}
-
-
-def veth_drops(node: Any = None) -> dict[str, int]:
-    """For each interface of a Mininet host, or else of the switches: packets its peer refused."""
-    return {name: row[11] for name, row in _devices(node).items()}
-
-
-def udp_drops(host: Any) -> int:
-    """The datagrams that found a socket of this Mininet host full."""
-    names, numbers = (line.split() for line in _statistics(host, "snmp") if line[:4] == "Udp:")
-    return int(numbers[names.index("RcvbufErrors")])
 
 
 def queues(node: Any = None) -> dict[str, dict[str, Any]]:
@@ -122,6 +98,12 @@ def _interfaces(topology: Topology, node: str, mtu: int) -> Iterator[str]:
             yield shaping(interface, rate, mtu)
 
 
+def _tables(topology: Topology, host: str) -> Iterator[tuple[str, int | str]]:
+    """Each NIC of the host, with its routing table."""
+    for table, nic in enumerate(topology.nics_of(host), _FIRST_TABLE):
+        yield nic, "main" if nic == host else table
+
+
 def _host(topology: Topology, host: str, mtu: int) -> Iterator[str]:
     """A packet leaves by the NIC whose source address it has, and otherwise by the first.
 
@@ -129,16 +111,13 @@ def _host(topology: Topology, host: str, mtu: int) -> Iterator[str]:
     """
     yield NO_IPV6
     yield "ip link set lo up"
-    for table, nic in enumerate(topology.nics_of(host), _FIRST_TABLE):
+    for nic, table in _tables(topology, host):
         interface, address = topology.interface(nic, topology.leaf_of(nic)), topology.address[nic]
-        route = f"ip route add 10.0.0.0/8 via {GATEWAY} dev {interface} onlink"
         yield from _interfaces(topology, nic, mtu)
         yield f"ip address add {address}/32 dev {interface}"
         yield f"ip neighbour add {GATEWAY} lladdr {ROUTER_MAC} dev {interface}"
-        if nic == host:
-            yield route
-        else:
-            yield f"{route} table {table}"
+        yield f"ip route add {_HOSTS} via {GATEWAY} dev {interface} onlink table {table}"
+        if nic != host:
             yield f"ip rule add from {address} table {table}"
 
 
@@ -194,3 +173,21 @@ def build(topology: Topology, mtu: int, spliced: Collection[Link] = ()) -> Any:
         net[host].defaultIntf().ip = topology.address[host]
     shell(line for switch in topology.switches for line in _interfaces(topology, switch, mtu))
     return net
+
+
+def add_bridge(net: Any, topology: Topology, mtu: int, spliced: Collection[Link]) -> None:
+    """Makes the only switch a kernel bridge, and the hosts its plain Ethernet neighbours."""
+    (switch,) = topology.switches
+    name, cut = f"{switch}-br", {end for link in spliced for end in link[:2]}
+    script = [f"ip link add name {name} mtu {mtu} up type bridge"]
+    for host in topology.hosts:
+        own = ["echo 1 > /proc/sys/net/ipv4/conf/all/arp_ignore"]  # each NIC answers for itself
+        for nic, table in _tables(topology, host):
+            near, far = topology.interface(nic, switch), topology.interface(switch, nic)
+            script.append(f"ip link set dev {far} master {name}")
+            own.append(f"ip route replace {_HOSTS} dev {near} table {table}")
+            if nic not in cut:  # a cable is in user space too
+                script.append(f"ethtool -K {far} {_OFFLOADS_ON}")
+                own.append(f"ethtool -K {near} {_OFFLOADS_ON}")
+        shell(own, net[host])
+    shell(script)

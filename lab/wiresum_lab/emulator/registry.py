@@ -31,6 +31,11 @@ class Home:
         return self.path.name
 
     @property
+    def bridge_mark(self) -> Path:
+        """It exists where a kernel bridge stands in for the switches and their controller."""
+        return self.path / "bridge"
+
+    @property
     def control_socket(self) -> Path:
         return self.path / "controller.sock"
 

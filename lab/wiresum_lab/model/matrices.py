@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-from wiresum_topologies.files import is_file, read_text
+from wiresum_topologies.text import is_file, read_text
 from wiresum_topologies.units import InputError, within
 
 Counts = npt.NDArray[np.int64]

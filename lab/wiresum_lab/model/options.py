@@ -1,8 +1,8 @@
 """The options that describe a fabric: parsed and checked once, then passed whole."""
 
-import os
 import random
 import shutil
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +14,7 @@ from wiresum_controller.routes import Policy
 from wiresum_topologies.graph import MAX_HOSTS, MAX_PORTS, Topology
 from wiresum_topologies.shapes import parse_topology
 from wiresum_topologies.units import (
+    UNSHAPED,
     InputError,
     format_rate,
     parse_duration,
@@ -28,6 +29,7 @@ from .faults import Fault, parse_fault
 from .flows import Flow, parse_flows
 
 BMV2 = "simple_switch_grpc"
+BRIDGE = "bridge"
 SIMULATED = "simulated"
 
 # What each target fills on two cores with up to so many links. More links get less in proportion.
@@ -65,8 +67,9 @@ class FabricOptions:
     def describe(self) -> str:
         ranks, nics = self.ranks_per_host, self.topology.nics_per_host
         layout = f" ({ranks} a host, on {nics} NIC{'s' * (nics > 1)})" if ranks * nics > 1 else ""
+        switches = "one kernel bridge" if self.switch == BRIDGE else f"{self.switch} switches"
         return (
-            f"{self.name}, {self.ranks} workers{layout}, {self.switch} switches, "
+            f"{self.name}, {self.ranks} workers{layout}, {switches}, "
             f"{format_rate(self.topology.host_rate())} links, MTU {self.mtu}"
         )
 
@@ -90,7 +93,10 @@ def parse_options(
     ] = None,
     mtu: Annotated[int, _flag("BYTES", "Of every link.")] = _JUMBO_MTU,
     switch: Annotated[
-        str, _flag("TARGET", "bmv2, embedded, or auto: BMv2 if it is on PATH.")
+        str,
+        _flag(
+            "TARGET", "bmv2, embedded, bridge (it does not sum), or auto: BMv2 if it is on PATH."
+        ),
     ] = "auto",
     routing: Annotated[str, _flag("HOW", "adaptive, or static trees.")] = "adaptive",
     trees: Annotated[int | None, _flag("N", "Static trees in rotation. By default 1.")] = None,
@@ -121,6 +127,8 @@ def parse_options(
         graph = graph.with_nics(nics_per_host)
     with within("--switch"):
         target = _target(switch)
+        if target == BRIDGE:
+            graph = graph.on_one_switch()
     with within("--link-rate"):
         rate = _default_rate(target, graph) if link_rate is None else parse_rate(link_rate)
     with within("--mtu"):
@@ -141,6 +149,8 @@ def parse_options(
         timeout = None if flush_timeout is None else _flush_timeout(flush_timeout, target)
     with within("--fault"):
         faults = tuple(parse_fault(text, graph, hosts) for text in fault or ())
+        if target == BRIDGE:
+            _require_no_switch_in(faults, hosts)
     with within("--background"):
         flows = tuple(flow for text in background or () for flow in parse_flows(text, graph, hosts))
     pins = tuple(sorted({(flow.destinations[0], flow.via) for flow in flows if flow.via}))
@@ -148,11 +158,6 @@ def parse_options(
     return FabricOptions(
         topology, graph, target, mtu, policy, hosts, ranks_per_host, seed, faults, flows, pcap
     )
-
-
-def require_memory(needed: int) -> None:
-    if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
-        raise InputError(f"the workers would need about {needed >> 30} GiB of memory")
 
 
 def _trees(routing: str, trees: int | None) -> int:
@@ -175,14 +180,25 @@ def _flush_timeout(text: str, target: str) -> float:
 
 
 def _target(switch: str) -> str:
-    require_one_of(("auto", "bmv2", "embedded", SIMULATED), switch)
+    require_one_of(("auto", "bmv2", "embedded", BRIDGE, SIMULATED), switch)
     installed = shutil.which(BMV2) is not None
     if switch == "bmv2" and not installed:
         raise InputError(f"{BMV2} is not on PATH; see docs/switches.md, or use --switch embedded")
     return switch if switch != "auto" else "bmv2" if installed else "embedded"
 
 
+def _require_no_switch_in(faults: Iterable[Fault], workers: Collection[str]) -> None:
+    for fault in faults:
+        if not fault.hops and fault.target not in workers:
+            raise InputError(
+                f"{fault.text}: a kernel bridge has no process, clock or controller; "
+                "strike its links, or use --switch embedded"
+            )
+
+
 def _default_rate(target: str, topology: Topology) -> int:
+    if target == BRIDGE:
+        return UNSHAPED
     if target == SIMULATED:
         return _DEFAULT_RATES["embedded"]
     share = min(1, _LINKS_FILLED[target] / len(topology.links))

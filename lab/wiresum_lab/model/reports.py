@@ -1,18 +1,22 @@
 """The JSON that a run leaves behind, emulated or simulated. docs/commands.md lists its keys."""
 
+from __future__ import annotations
+
 import itertools
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..files import write_file
-from .faults import Hop
-from .flows import Flow
-from .options import FabricOptions
+
+if TYPE_CHECKING:  # they load the lab extra, which `bench --no-fabric` must do without
+    from .faults import Hop
+    from .flows import Flow
+    from .options import FabricOptions
 
 VERSION = 1
 
@@ -21,8 +25,6 @@ JOB_COUNTS = ("blocks", "repairs", "requests", "queries", "collisions", "restora
 
 
 def write_report(path: Path | None, options: FabricOptions, **results: object) -> None:
-    if path is None:
-        return
     fabric = {
         "topology": options.name,
         "switch": options.switch,
@@ -36,7 +38,13 @@ def write_report(path: Path | None, options: FabricOptions, **results: object) -
         "nics_per_host": options.topology.nics_per_host,
         "seed": options.seed,
     }
-    write_file(path, json.dumps({"version": VERSION, "fabric": fabric, **results}, indent=2) + "\n")
+    write_results(path, fabric, **results)
+
+
+def write_results(path: Path | None, fabric: object, **results: object) -> None:
+    if path is not None:
+        report = {"version": VERSION, "fabric": fabric, **results}
+        write_file(path, json.dumps(report, indent=2) + "\n")
 
 
 def fabric_report(

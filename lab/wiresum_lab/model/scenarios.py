@@ -7,7 +7,8 @@ from typing import Any
 from wiresum_topologies.files import read_toml, require_keys
 from wiresum_topologies.units import InputError, parse_size, require_between, within
 
-from .options import SIMULATED, FabricOptions, parse_options, require_memory
+from .memory import require_memory
+from .options import SIMULATED, FabricOptions, parse_options
 from .simulation import KEYS, Settings, parse_settings
 
 VERSION = 1
