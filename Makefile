@@ -34,6 +34,8 @@ test-all: setup
 
 # How near the data path comes to the machine's limit; ARGS names some of the measures.
 bench: torch
+	@scripts/system-packages mpirun:openmpi-bin
+	@$(BIN)/pip install --quiet mpi4py
 	$(BIN)/python benchmarks/datapath.py $(ARGS)
 
 # torch's own test suite, on the backend "wiresum"; ARGS names some of its tests.
@@ -56,6 +58,8 @@ schedules: setup
 
 # Measures the dispatcher's default, on a machine that does nothing else.
 TUNE := $(BIN)/wiresum tune --switch embedded --link-rate 100Mbit --out build/tuning.json
+ON_BRIDGE := $(BIN)/wiresum tune --switch bridge --mtu 1500 -b 2K -e 8M -f 8 --budget 0.03s \
+    --extend build/tuning.json --out build/tuning.json
 tuning: setup
 	$(TUNE)
 	$(TUNE) --extend build/tuning.json --workers h0,h2,h4,h6 --ranks-per-host 2 -b 256 -f 16
@@ -66,6 +70,9 @@ tuning: setup
 	    --topology star:hosts=4 --ranks-per-host 4
 	$(TUNE) --extend build/tuning.json --collectives alltoall,alltoallv -b 4K -e 1M -f 16 \
 	    --topology star:hosts=4 --ranks-per-host 4 --nics-per-host 4
+	$(ON_BRIDGE) --topology star:hosts=6
+	$(ON_BRIDGE) --topology star:hosts=3 --ranks-per-host 2 \
+	    --collectives allreduce,reduce_scatter,allgather
 	cp build/tuning.json hostlib/wiresum/tuning.json
 
 experiments: setup

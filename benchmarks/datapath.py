@@ -3,6 +3,7 @@
 import argparse
 import ctypes
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -19,9 +20,11 @@ from wiresum._engine import Packer
 
 HERE = Path(__file__).parent
 LAB = "-m", "wiresum_lab"
-MIB = 1 << 20
+KIB, MIB = 1 << 10, 1 << 20
+MPIRUN = "mpirun --allow-run-as-root -n 2"
 
-Figures = Iterator[tuple[str, float, str]]  # what it is, the ratio, and what that comes from
+Figure = tuple[str, float, str]  # what it is, the ratio, and what that comes from
+Figures = Iterator[Figure]
 
 
 def last_line(*arguments: object) -> Any:
@@ -35,13 +38,52 @@ def on_fabric(rate: str, worker: str, *arguments: object, shape: str = "leaf-spi
     return last_line(*LAB, *fabric, sys.executable, HERE / worker, *arguments)
 
 
-def bench(size: int, flags: str) -> list[dict[str, Any]]:
+def rows_of(line: str, launcher: str = "") -> list[dict[str, Any]]:
+    """What `wiresum bench` reports for these words."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
-        words = f"bench allreduce --switch embedded -b {size} -e {size} {flags}".split()
-        command = [sys.executable, *LAB, *words, "--report", str(report)]
-        subprocess.run(command, check=True, stdout=sys.stderr)
+        command = [*launcher.split(), sys.executable, *LAB, "bench", *line.split()]
+        subprocess.run([*command, "--report", str(report)], check=True, stdout=sys.stderr)
         return list(json.loads(report.read_text())["results"])
+
+
+def bench(size: int, flags: str) -> list[dict[str, Any]]:
+    return rows_of(f"allreduce --switch embedded -b {size} -e {size} {flags}")
+
+
+def worst(what: str, rows: list[dict[str, Any]], least: int = 0, most: float = math.inf) -> Figure:
+    """The peer's time over ours, at the size in this range where that is least."""
+    own = [row for row in rows if row["speed_up"] and least <= row["bytes"] <= most]
+    row, best = min(own, key=lambda row: row["speed_up"]), max(row["speed_up"] for row in own)
+    source = f"ours {1e6 * row['seconds']:,.1f} µs for {row['bytes']:,} B; at best {best:.2f}"
+    return what, row["speed_up"], source
+
+
+def machine() -> Figures:
+    """Two ranks on this machine, with no fabric."""
+    sweep = "allreduce --no-fabric -b 8 -e 64M -f 2 --budget 0.1s"
+    rows = rows_of(f"{sweep} --against mpi", MPIRUN)
+    yield worst("one machine, Open MPI, 8 B", rows, 8, 8)
+    yield worst("one machine, Open MPI, 16 B to 16 KiB", rows, 16, 16 * KIB)
+    yield worst("one machine, Open MPI, 32 to 512 KiB", rows, 32 * KIB, 512 * KIB)
+    yield worst("one machine, Open MPI, 1 to 64 MiB", rows, MIB)
+    # gloo has threads, which must not be held to their rank's core.
+    rows = rows_of(f"{sweep} --torch --against gloo", f"{MPIRUN} --bind-to none")
+    yield worst("one machine, gloo, 8 B to 512 KiB", rows, 8, 512 * KIB)
+    yield worst("one machine, gloo, 1 to 8 MiB", rows, MIB, 8 * MIB)
+    yield worst("one machine, gloo, 16 to 64 MiB", rows, 16 * MIB)
+
+
+def bridge() -> Figures:
+    """Ordinary Ethernet, where no switch sums."""
+    network = "--switch bridge --mtu 1500 --torch --against gloo"
+    sweep = f"{network} --topology star:hosts=4 -b 16 -e 64M --budget 0.2s"
+    for what in "allreduce", "allreduce -d bfloat16", "broadcast":
+        rows = rows_of(f"{what} {sweep}")
+        yield worst(f"bridge, {what}, to 1 MiB", rows, 0, MIB)
+        yield worst(f"bridge, {what}, 4 to 64 MiB", rows, 4 * MIB)
+    rows = rows_of(f"allreduce {network} --link-rate 100Mbit -b 16M -e 16M -n 3 -w 1")
+    yield worst("bridge, 8 hosts at 100 Mbit/s, 16 MiB", rows)
 
 
 def switch() -> Figures:
@@ -63,28 +105,17 @@ def unshaped() -> Figures:
     ours, gloo = (
         row["seconds"] for row in bench(64 * MIB, "--link-rate unshaped -n 5 -w 1 --against gloo")
     )
-    _, bridged = last_line(HERE / "bridged.py", 64 * MIB, 9000)
-    for name, theirs in ("", gloo), (" on a bridge", bridged):
+    _, bridged = rows_of("allreduce --switch bridge -b 64M -e 64M -n 5 -w 1 --against gloo")
+    for name, theirs in ("", gloo), (" on a bridge", bridged["seconds"]):
         source = f"{theirs:.3f} and {ours:.3f} s for 64 MiB"
         yield f"unshaped: gloo's time{name} over ours", theirs / ours, source
 
 
-def ordinary() -> Figures:
-    """Where no switch sums: on ordinary Ethernet, and inside one machine."""
-    for mib in 1, 16, 64:
-        ours, gloo = last_line(HERE / "bridged.py", mib * MIB, 1500)
-        source = f"{1e3 * gloo:.1f} and {1e3 * ours:.1f} ms"
-        yield f"{mib} MiB on a bridge: gloo's time over ours", gloo / ours, source
-    for kib in 64, 1024, 16384:
-        rows = bench(kib << 10, "--workers h0 --ranks-per-host 2 --against mpi")
-        ours, mpi = (row["seconds"] for row in rows)
-        source = f"{1e6 * mpi:.0f} and {1e6 * ours:.0f} µs"
-        yield f"{kib} KiB in one host: Open MPI's time over ours", mpi / ours, source
-
-
 def latency() -> Figures:
-    ours, gloo = on_fabric("unshaped", "latency_worker.py")
-    yield "8 bytes: our time over gloo's", ours / gloo, f"{1e6 * ours:.0f} and {1e6 * gloo:.0f} µs"
+    yield worst(
+        "unshaped, 8 B through torch: gloo's time over ours",
+        bench(8, "--link-rate unshaped --torch --against gloo --budget 2s"),
+    )
 
 
 def precision() -> Figures:
@@ -142,11 +173,12 @@ def outstanding() -> Figures:
 MEASURES = {
     measure.__name__: measure
     for measure in (
-        switch,
-        shaped,
+        machine,
+        bridge,
         unshaped,
-        ordinary,
         latency,
+        shaped,
+        switch,
         precision,
         ranges,
         packing,
