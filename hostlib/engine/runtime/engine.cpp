@@ -20,7 +20,13 @@ constexpr Time kFlushingTick = 5ms;
 // cost a short call a round trip. They are lost only if the process ends, and the peer writes to
 // it before they have arrived. A peer that waits in a collective writes nothing but a late probe.
 // One that receives may write at any time, so a send leaves only what TCP's first window carries.
-size_t left_to_kernel(const Peers& peers) { return peers.collective ? 64 << 10 : 12 << 10; }
+// A longer send has to wait for a round trip anyway, and leaves nothing.
+size_t left_to_kernel(const Call& call) {
+  constexpr size_t kFirstWindow = 12 << 10;
+  if (peers_of(call).collective) return 64 << 10;
+  const auto* transfer = std::get_if<Transfer>(&call);
+  return transfer != nullptr && transfer->tensor.bytes() > kFirstWindow ? 0 : kFirstWindow;
+}
 
 constexpr size_t kReadBuffer = 16 << 10;
 
@@ -129,7 +135,8 @@ void Engine::admit(uint64_t ticket, Call& call) {
   const bool delivers = ticket < kFirstQueueTicket || std::holds_alternative<Flush>(call);
   const auto own = overrides_.find(std::this_thread::get_id());
   const Time timeout = own != overrides_.end() ? own->second : timeout_;
-  unfinished_.emplace(ticket, Unfinished{peers, timeout, delivers && peers.sending});
+  unfinished_.emplace(ticket,
+                      Unfinished{peers, timeout, delivers && peers.sending, left_to_kernel(call)});
   if (auto* collective = std::get_if<Collective>(&call)) collective->timeout = timeout;
 }
 
@@ -302,9 +309,9 @@ void Engine::flush_last_frames() {
     state_.move_to(kFlushing);
     flushing_since_ = now;
     for (int peer = 0; peer < int(connections_.size()); ++peer) deliveries_.sent_to(peer);
-    Unfinished& flush = unfinished_[kLastFrames] = {peers_of(Flush{}), timeout_, true};
+    Unfinished& flush = unfinished_[kLastFrames] = {peers_of(Flush{}), timeout_, true, 0};
     flush.state.move_to(kRunning);
-    hold(kLastFrames, {}, kAnyRank, 0);
+    hold(kLastFrames, {});
   }
   watch(kLastFrames, flushing_since_);
   if (core_.failure() && !linger_until_) linger_until_ = now + kLinger;
@@ -389,8 +396,8 @@ void Engine::publish() {
   snapshot_ = {core_.counters(), core_.window(), core_.detector().active()};
   const size_t before = unfinished_.size();
   for (auto& [ticket, outcome] : std::exchange(core_.outcomes(), {})) {
-    if (const Unfinished& call = unfinished_.at(ticket); call.delivers && !core_.failure()) {
-      hold(ticket, std::move(outcome), call.peers.rank, left_to_kernel(call.peers));
+    if (unfinished_.at(ticket).delivers && !core_.failure()) {
+      hold(ticket, std::move(outcome));
     } else {
       conclude(ticket, std::move(outcome));
     }
@@ -402,12 +409,15 @@ void Engine::publish() {
   changed_.notify_all();
 }
 
-void Engine::hold(uint64_t ticket, Outcome outcome, int peer, size_t slack) {
+void Engine::hold(uint64_t ticket, Outcome outcome) {
+  Unfinished& call = unfinished_.at(ticket);
   // The peer's kernel may delay its acknowledgement by 40 ms, but an answer to a ping carries it.
-  for (const int each : deliveries_.hold(ticket, peer, slack)) core_.ping(each, monotonic());
+  for (const int peer : deliveries_.hold(ticket, call.peers.rank, call.slack)) {
+    core_.ping(peer, monotonic());
+  }
   if (deliveries_.awaited_peer(ticket)) {
     held_.emplace(ticket, std::move(outcome));
-    unfinished_.at(ticket).state.move_to(kDelivering);
+    call.state.move_to(kDelivering);
   } else {
     conclude(ticket, std::move(outcome));
   }

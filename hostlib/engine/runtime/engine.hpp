@@ -106,6 +106,7 @@ class Engine {
     Peers peers;
     Time timeout;
     bool delivers;  // it may have to pass through kDelivering
+    size_t slack;   // the bytes for each peer that may still be unacknowledged when it ends
     StateMachine<kCallLife> state{};
   };
 
@@ -128,7 +129,7 @@ class Engine {
 
   // And these `mutex_` too.
   void start(Batch& batch, Time now);
-  void hold(uint64_t ticket, Outcome outcome, int peer, size_t slack);
+  void hold(uint64_t ticket, Outcome outcome);
   void release();
   void watch(uint64_t ticket, Time since);
   void conclude(uint64_t ticket, Outcome outcome);
