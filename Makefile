@@ -70,6 +70,7 @@ tuning: setup
 	    --topology star:hosts=4 --ranks-per-host 4
 	$(TUNE) --extend build/tuning.json --collectives alltoall,alltoallv -b 4K -e 1M -f 16 \
 	    --topology star:hosts=4 --ranks-per-host 4 --nics-per-host 4
+	$(ON_BRIDGE) --link-rate 100Mbit --collectives allreduce -b 1M -e 4M -f 4 --budget 0s
 	$(ON_BRIDGE) --topology star:hosts=6
 	$(ON_BRIDGE) --topology star:hosts=3 --ranks-per-host 2 \
 	    --collectives allreduce,reduce_scatter,allgather
