@@ -240,6 +240,9 @@ class Calls:
                     ticket.outcome, ticket.memory = outcome, None
                     self._unfinished.pop(number, None)
                 self._arrived.pop(number, None)
+            if not self._arrived:
+                # An emptied dict keeps its table, and every later pass would scan all of that.
+                self._arrived.clear()
 
     def require_usable(self) -> None:
         if self._closed or _this_process != self._process:

@@ -1,5 +1,6 @@
 """send and recv."""
 
+import sys
 import threading
 import time
 
@@ -49,6 +50,18 @@ def test_one_tag_keeps_its_order_and_others_overtake(on_ranks):
         )
 
     assert on_ranks(2, work) == [True, True]
+
+
+def test_a_burst_of_outcomes_leaves_no_table_for_later_calls_to_scan(on_ranks):
+    def work(comm):
+        rows = np.zeros((500, 1))
+        receives = [comm.recv(row, 0, async_op=True) for row in rows]
+        for value in range(500):
+            comm.send(np.array([float(value)]), 0)
+        receives[-1].wait()
+        return rows.sum(), sys.getsizeof(comm._calls._arrived)
+
+    assert on_ranks(1, work) == [(sum(range(500)), sys.getsizeof({}))]
 
 
 def test_short_sends_never_wait_while_they_are_received(on_ranks):
