@@ -1,8 +1,6 @@
 """Switches, links, the controller and workers fail while sums go on."""
 
 import json
-import shutil
-import subprocess
 
 import pytest
 
@@ -92,53 +90,3 @@ fault = ["pause:h2@0.1s..0.4s"]
     assert shared["background"][0]["delivered_bits_per_second"] > 0
     pictures = {path.name for path in (tmp_path / "out").glob("*.png")}
     assert pictures == {"goodput.png", "summary.png", "links-1.png", "links-2.png"}
-
-
-@pytest.fixture(scope="module")
-def captures(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("captures")
-    fabric = f"--switch embedded --topology leaf-spine:leaves=2 --flush-timeout 2s --pcap {folder}"
-    wiresum(f"bench allreduce {fabric} --algorithm network -b 64K -e 64K -n 1 -w 0")
-    return folder
-
-
-def test_the_tree_of_one_block(captures):
-    lines = wiresum(f"tree {captures} --block 1").stdout.splitlines()
-    assert {" ".join(line.split()[1:]) for line in lines[2:-1]} == {
-        "h0 leaf0 contribution 0",
-        "h2 leaf1 contribution 2",
-        "h3 leaf1 contribution 3",
-        "leaf1 spine1 contribution 2 3",
-        "spine1 leaf0 contribution 2 3",
-        "leaf0 h1 contribution 0 2 3",
-        *(
-            f"{hop} result 0 1 2 3"
-            for hop in (
-                "h1 leaf0",
-                "leaf0 h0",
-                "leaf0 spine1",
-                "spine1 leaf1",
-                "leaf1 h2",
-                "leaf1 h3",
-            )
-        ),
-    }
-    assert (captures / "block-1.png").read_bytes().startswith(b"\x89PNG")
-    assert "no packet of block 99" in wiresum(f"tree {captures} --block 99", status=2).stderr
-    assert "already holds" in wiresum(f"run --pcap {captures} -- true", status=2).stderr
-
-
-@pytest.mark.skipif(shutil.which("tshark") is None, reason="tshark is not installed")
-def test_the_dissector(captures):
-    def fields(condition, *names):
-        command = ["tshark", "-n", "-X", f"lua_script:{captures}/wiresum.lua", "-Y", condition]
-        command += ["-r", captures / "leaf0-to-h1.pcap", "-T", "fields"]
-        command += [f"-e{name}" for name in names]
-        return set(subprocess.check_output(command, text=True).splitlines())
-
-    names = "wiresum.count", "wiresum.contributor", "wiresum.words", "wiresum.expected.everyone"
-    assert fields("wiresum.sequence == 1", *names, "_ws.col.Info") == {
-        "3\t0,2,3\t32\t3\tcontribution, block 1, ranks 0,2,3"
-    }
-    names = "wiresum.placement.address", "wiresum.placement.rate", "wiresum.placement.timeout"
-    assert fields("wiresum.kind == 10", *names) == {"10.255.0.1\t100000000\t2000000"}

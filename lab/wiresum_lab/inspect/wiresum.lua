@@ -82,3 +82,19 @@ local function dissect(buffer, info, root)
 end
 
 wiresum:register_heuristic("udp", dissect)
+
+-- The kernel gives a job any port of this range. Wireshark has other protocols on a few of them, and
+-- asks those before any heuristic. So take such ports over, and pass on what is not wiresum's.
+local FIRST_PORT, LAST_PORT = 32768, 60999
+local ports, owners = DissectorTable.get("udp.port"), {}
+
+function wiresum.dissector(buffer, info, root)
+    if dissect(buffer, info, root) then return buffer:len() end
+    local owner = owners[info.match_uint]
+    return owner and owner:call(buffer, info, root) or 0
+end
+
+for port = FIRST_PORT, LAST_PORT do
+    owners[port] = ports:get_dissector(port)
+    if owners[port] then ports:add(port, wiresum) end
+end
