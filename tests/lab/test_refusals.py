@@ -117,6 +117,9 @@ def test_a_share_of_workers_follows_the_seed():
         ("up --fault kill:h0", "starts no workers"),
         ("tree docs", "docs is not a folder that --pcap wrote"),
         ("demo --steps 0", "--steps"),
+        ("demo --switch bridge", "the demo needs switches that sum"),
+        ("soak --switch bridge", "the soak needs switches that sum"),
+        ("experiment experiments/switch-failure.toml --switch bridge", "a scenario needs switches"),
         ("ctl jobs", "'jobs' is not one of slots"),
     ],
 )

@@ -49,6 +49,7 @@ def command(
 ) -> int:
     with within("--steps"):
         require_between(1, steps, 100_000)
+    options.require_aggregation("the demo")
     fabric = Fabric(options)
     digits = fabric.home.path / "digits.npz"
     with naming(digits):

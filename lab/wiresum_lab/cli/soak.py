@@ -4,10 +4,10 @@ from typing import Annotated
 
 from typer import Option
 
-from wiresum_topologies.units import InputError, require_between, within
+from wiresum_topologies.units import require_between, within
 
 from ..experiments.soak import run_soak
-from ..model.options import BRIDGE, FabricOptions
+from ..model.options import FabricOptions
 from .flags import Report, takes_fabric_options
 
 
@@ -19,6 +19,5 @@ def command(
 ) -> int:
     with within("--collectives"):
         require_between(1, collectives, 1_000_000)
-    if options.switch == BRIDGE:
-        raise InputError("--switch: the soak strikes switches that sum, and a bridge is none")
+    options.require_aggregation("the soak")
     return run_soak(options, collectives, report)

@@ -64,6 +64,14 @@ class FabricOptions:
         """The host of each rank."""
         return tuple(host for host in self.workers for _ in range(self.ranks_per_host))
 
+    def require_aggregation(self, user: str) -> None:
+        """Refuses a fabric that cannot sum, for `user`, which always sums in the switches."""
+        if self.switch == BRIDGE:
+            raise InputError(
+                f"{user} needs switches that sum, and a kernel bridge does not; "
+                "use --switch embedded"
+            )
+
     def describe(self) -> str:
         ranks, nics = self.ranks_per_host, self.topology.nics_per_host
         layout = f" ({ranks} a host, on {nics} NIC{'s' * (nics > 1)})" if ranks * nics > 1 else ""

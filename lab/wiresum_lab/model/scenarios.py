@@ -98,6 +98,7 @@ def _run(settings: dict[str, Any], folder: Path) -> Run:
 def checked_run(
     name: str, options: FabricOptions, size: str, calls: int, jobs: int, simulated: dict[str, Any]
 ) -> Run:
+    options.require_aggregation("a scenario")
     simulation = parse_settings(options, **simulated) if options.switch == SIMULATED else None
     if simulated and not simulation:
         raise InputError(f"{next(iter(simulated))}: only a simulated run has this")
