@@ -17,7 +17,7 @@ PARALLEL := -n 3 --dist loadgroup
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-wide test-all bench setup torch paper conformance ddp-step skewed schedules
-.PHONY: tuning experiments soak lint lint-python lint-cpp p4 traces clean
+.PHONY: gpu tuning experiments soak lint lint-python lint-cpp p4 traces clean
 
 run: setup
 	$(BIN)/wiresum demo --switch $(SWITCH) $(ARGS)
@@ -37,6 +37,12 @@ bench: torch
 	@scripts/system-packages mpirun:openmpi-bin
 	@$(BIN)/pip install --quiet mpi4py
 	$(BIN)/python benchmarks/datapath.py $(ARGS)
+
+# The tests and benchmarks that need a GPU. It installs nothing, and uses the torch that PYTHON has.
+# ARGS names some of the parts.
+gpu: PYTHON ?= python3
+gpu:
+	@$(PYTHON) benchmarks/gpu.py $(ARGS)
 
 # torch's own test suite, on the backend "wiresum"; ARGS names some of its tests.
 conformance: torch

@@ -26,12 +26,18 @@ class Trainer:
         )
         self._optimizer = torch.optim.SGD(self.model.parameters(), lr=0.1)
 
+    def step(self, batch: torch.Tensor) -> torch.Tensor:
+        """Returns the loss."""
+        self._optimizer.zero_grad()
+        loss = nn.functional.mse_loss(self.model(batch), batch)
+        loss.backward()
+        self._optimizer.step()
+        return loss.detach()
+
     def timed_step(self, batch: torch.Tensor) -> float:
         dist.barrier()
         started = time.perf_counter()
-        self._optimizer.zero_grad()
-        nn.functional.mse_loss(self.model(batch), batch).backward()
-        self._optimizer.step()
+        self.step(batch)
         return time.perf_counter() - started
 
     def gradients(self) -> torch.Tensor:

@@ -20,4 +20,5 @@ add_engine_folder(p2p call)
 add_engine_folder(core collective p2p)
 
 add_engine_folder(transport call)
-add_engine_folder(runtime core transport)
+add_engine_folder(device call)
+add_engine_folder(runtime core transport device)

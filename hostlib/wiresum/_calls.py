@@ -195,6 +195,8 @@ class Calls:
                     self._abandon(state)
                 elif not state.drain(until - time.monotonic()):
                     return False
+                elif not state.queue.stream_has_passed():
+                    self._abandon(state)
             self._stop_queues()
             self._engine.close()
             if not within(until - time.monotonic(), lambda each, _: self._engine.wait_closed(each)):
@@ -222,7 +224,7 @@ class Calls:
                 state.queue.stop()
 
     def _abandon(self, state: QueueState) -> None:
-        """For when a compute step is still running, and cannot be waited for."""
+        """For when a compute step, or a failed queue's stream, runs on and cannot be waited for."""
         keep_for_ever(state)
         self.release(state)
 

@@ -15,12 +15,13 @@ from ._arguments import reduction
 from ._bootstrap.joining import join
 from ._bootstrap.rendezvous import World
 from ._calls import Calls
-from ._device.buffers import ELEMENTS, OPS, View, as_plain, is_row, view_of
+from ._device.buffers import ELEMENTS, OPS, View, as_plain, is_row, may_share_memory, view_of
 from ._engine import ANY_RANK, Transfer
 from ._errors import OBJECTION, BadCountsError, BadValueError
 from ._persistent.halo import strips
 from ._persistent.queue import Queue, Requests
 from ._persistent.requests import TAGS, Matching, PersistentCollective, PersistentTransfer, Request
+from ._persistent.stream_queue import StreamQueue
 from ._planning import algorithms
 from ._planning.dispatcher import Tuning, load_tuning
 from ._planning.planner import Plan, algorithms_of, without_data
@@ -194,7 +195,7 @@ class Communicator:
             )
         _arguments.rows(target, "out", self.size, length)
         plan = self._plan("alltoall", source._replace(length=length), algorithm)
-        overlap = np.may_share_memory(source.array, target.array)
+        overlap = may_share_memory(source, target)
         return self._start(plan, source.array, target.array, out, async_op, overlap)
 
     def alltoallv(
@@ -220,7 +221,7 @@ class Communicator:
         plan = self._plan(
             "alltoallv", source._replace(length=0), algorithm, counts=(sent, received)
         )
-        overlap = np.may_share_memory(source.array, target.array)
+        overlap = may_share_memory(source, target)
         return self._start(plan, source.array, target.array, out, async_op, overlap)
 
     @overload
@@ -294,9 +295,14 @@ class Communicator:
         work = Matching(self, self._calls, requests)
         return work if async_op else work.wait()
 
-    def queue(self) -> Queue:
-        """A new queue, with a thread of its own, for this communicator's requests."""
-        return Queue(self, self._calls)
+    def queue(self, stream: object = None) -> Queue:
+        """A new queue, with a thread of its own, for this communicator's requests.
+
+        With a CUDA `stream`, its steps run in order with that stream's kernels.
+        """
+        return (
+            Queue(self, self._calls) if stream is None else StreamQueue(self, self._calls, stream)
+        )
 
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
         """A communicator of the ranks that give this color, ordered by key and then by rank.
@@ -365,7 +371,7 @@ class Communicator:
         whole = view_of(buffer, writable=name == "out")
         _arguments.same_dtype(*((whole, row) if name == "out" else (row, whole)))
         _arguments.rows(whole, name, self.size, row.length)
-        shared = np.may_share_memory(whole.array, row.array)
+        shared = may_share_memory(whole, row)
         return whole.array, shared and not is_row(row, whole, self.rank)
 
     def _plan(self, collective: str, row: View, algorithm: str, **details: Any) -> Plan:
@@ -407,11 +413,11 @@ class Communicator:
     def _share(self, note: object) -> list[Any]:
         """Every rank's note, for `split`."""
         own = view_of(json.dumps(note).encode().ljust(_NOTE_BYTES), writable=False)
-        notes = view_of(np.empty((self.size, _NOTE_BYTES), np.uint8), writable=True)
+        notes = np.empty((self.size, _NOTE_BYTES), np.uint8)
         plan = self._plan("allgather", own, "recursive")
         plan = dataclasses.replace(plan, digest="split", algorithm="")
-        self._start(plan, own.array, notes.array, None, False)
-        return [json.loads(row.tobytes()) for row in notes.array]
+        self._start(plan, own.array, notes, None, False)
+        return [json.loads(row.tobytes()) for row in notes]
 
 
 def init(timeout: float = 30.0) -> Communicator:

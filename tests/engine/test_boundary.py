@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-WITH_IO = {"transport", "runtime", "python"}
+WITH_IO = {"transport", "device", "runtime", "python"}
 FOLDERS = {path.name for path in (ROOT / "hostlib/engine").iterdir() if path.is_dir()}
 
 HARMLESS = re.compile(

@@ -26,7 +26,9 @@ reduce_scatter_single = getattr(dist, "reduce_scatter_single", None) or dist.red
 
 def data(seed, *shape):
     """Whole numbers, whose sums are exact."""
-    return torch.randint(-99, 99, shape, generator=torch.Generator().manual_seed(seed)).float()
+    generator = torch.Generator().manual_seed(seed)
+    values = torch.randint(-99, 99, shape, generator=generator, device="cpu")
+    return values.float().to(torch.get_default_device())
 
 
 def total(*shape):
@@ -191,7 +193,8 @@ def a_wait_that_times_out_leaves_the_call_running(rank):
 
 
 def meshes_and_functional_collectives(rank):
-    mesh = init_device_mesh("cpu", (SIZE, 1), mesh_dim_names=("rows", "columns"))["rows"]
+    device = torch.get_default_device().type
+    mesh = init_device_mesh(device, (SIZE, 1), mesh_dim_names=("rows", "columns"))["rows"]
     assert dist.get_backend(mesh.get_group()) == "wiresum"
     partial = DTensor.from_local(data(rank, 6, 3), mesh, [Partial()])
     sharded = partial.redistribute(placements=[Shard(0)])
@@ -220,7 +223,7 @@ def mismatches(rank):
 def refusals(rank):
     x, meta = torch.ones(4), torch.ones(4, device="meta")
     refused = {
-        "on the CPU, and this one is on meta": lambda: dist.all_reduce(meta),
+        "on the CPU or a CUDA GPU, and this one is on meta": lambda: dist.all_reduce(meta),
         "this one is on meta": lambda: dist.all_gather([meta] * SIZE, x),
         "is on meta": lambda: dist.isend(meta, (rank + 1) % SIZE),
         "dense tensors, and this one is torch.sparse_coo": lambda: dist.reduce(x.to_sparse(), 0),

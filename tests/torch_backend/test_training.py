@@ -35,19 +35,21 @@ def ddp_in_halves(group=None):
     return model
 
 
-def fsdp2(group=None):
-    model, mesh = network(), DeviceMesh.from_group(group or dist.group.WORLD, "cpu")
+def fsdp2(group=None, **options):
+    model = network()
+    mesh = DeviceMesh.from_group(group or dist.group.WORLD, torch.get_default_device().type)
     for layer in model[::2]:
-        fully_shard(layer, mesh=mesh)
-    return fully_shard(model, mesh=mesh)
+        fully_shard(layer, mesh=mesh, **options)
+    return fully_shard(model, mesh=mesh, **options)
 
 
 with_ddp_and_fsdp2 = pytest.mark.parametrize("parallel", [ddp, fsdp2])
 
 
 def loss_of(model, rank):
-    x = torch.randn(16, 13, generator=torch.Generator().manual_seed(rank))
-    return nn.functional.mse_loss(model(x), x.sin().sum(1, keepdim=True))
+    generator = torch.Generator(torch.get_default_device()).manual_seed(rank)
+    x = torch.randn(16, 13, generator=generator)
+    return nn.functional.mse_loss(model(x).float(), x.sin().sum(1, keepdim=True))
 
 
 def train(model, rank, steps):

@@ -18,18 +18,22 @@ Tensor::Tensor(void* data, Dtype dtype, const std::vector<Axis>& axes, Memory me
   if (axes_.empty()) axes_.push_back({1, ptrdiff_t(element_)});
 }
 
+uint8_t* Tensor::address_of(size_t index) const {
+  uint8_t* address = data_;
+  for (const Axis& axis : axes_) {
+    address += ptrdiff_t(index % axis.length) * axis.stride;
+    index /= axis.length;
+  }
+  return address;
+}
+
 // Calls visit(address, position in the range, a value of the element's type).
 template <typename Visit>
 void Tensor::each_element(size_t first, size_t count, Visit visit) const {
   with_element(dtype_, [&](auto element) {
     const Axis inner = axes_[0];
     for (size_t done = 0; done < count;) {
-      uint8_t* address = data_;
-      size_t index = first + done;
-      for (const Axis& axis : axes_) {
-        address += ptrdiff_t(index % axis.length) * axis.stride;
-        index /= axis.length;
-      }
+      uint8_t* address = address_of(first + done);
       const size_t run = std::min(count - done, inner.length - (first + done) % inner.length);
       for (size_t i = 0; i < run; ++i)
         visit(address + ptrdiff_t(i) * inner.stride, done + i, element);

@@ -1,6 +1,8 @@
 // A caller's array, addressed by flat C-order index whatever its strides.
 #pragma once
 
+#include <memory>
+
 #include "dtype.hpp"
 
 namespace wiresum {
@@ -16,17 +18,32 @@ enum class Memory : uint8_t {
   kEngine,  // the engine's. Any later step may free it, so what is sent from it is copied
 };
 
+class DeviceMemory;
+
 class Tensor {
  public:
   Tensor(void* data, Dtype dtype, const std::vector<Axis>& axes, Memory memory = Memory::kHost);
   Tensor(Bytes& bytes, Dtype dtype, Memory memory = Memory::kEngine)
-      : Tensor(bytes.data(), dtype, {{bytes.size() / size_of(dtype), ptrdiff_t(size_of(dtype))}},
-               memory) {}
+      : Tensor(flat(bytes.data(), dtype, bytes.size() / size_of(dtype), memory)) {}
+
+  static Tensor flat(void* data, Dtype dtype, size_t count, Memory memory = Memory::kHost) {
+    return {data, dtype, {{count, ptrdiff_t(size_of(dtype))}}, memory};
+  }
+
+  // One on a GPU has no address, and only a Copier can reach its elements.
+  static Tensor on_device(std::shared_ptr<DeviceMemory> device, Dtype dtype, size_t count) {
+    Tensor tensor = flat(nullptr, dtype, count);
+    tensor.device_ = std::move(device);
+    return tensor;
+  }
 
   Dtype dtype() const { return dtype_; }
   Memory memory() const { return memory_; }
   size_t count() const { return count_; }
   size_t bytes() const { return count_ * element_; }
+  const std::shared_ptr<DeviceMemory>& device() const { return device_; }  // null on the host
+  const std::vector<Axis>& axes() const { return axes_; }
+  uint8_t* address_of(size_t index) const;
 
  private:
   friend struct Slice;
@@ -41,6 +58,7 @@ class Tensor {
   size_t element_;  // bytes
   size_t count_ = 1;
   std::vector<Axis> axes_;  // innermost first, merged where they continue each other
+  std::shared_ptr<DeviceMemory> device_;
 };
 
 // Elements of a tensor that follow each other.

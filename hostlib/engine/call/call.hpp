@@ -90,6 +90,20 @@ inline Peers peers_of(const Call& call) {
   return {kAnyRank, true, !std::holds_alternative<Flush>(call), start ? start->request->key : 0};
 }
 
+// The memory on GPUs that the engine itself copies for a call. A queue's stream copies a start's.
+inline std::vector<std::shared_ptr<DeviceMemory>> device_memory_of(const Call& call) {
+  std::vector<std::shared_ptr<DeviceMemory>> found;
+  const auto add = [&](const Tensor& tensor) {
+    if (tensor.device()) found.push_back(tensor.device());
+  };
+  if (const auto* transfer = std::get_if<Transfer>(&call)) add(transfer->tensor);
+  if (const auto* collective = std::get_if<Collective>(&call)) {
+    add(collective->input);
+    add(collective->output);
+  }
+  return found;
+}
+
 enum class Status : uint8_t {
   kDone,
   kMismatch,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arena.hpp"
+#include "copier.hpp"
 #include "detector.hpp"
 #include "outbox.hpp"
 
@@ -26,6 +27,7 @@ struct Context {
   Mailbox mailbox;
   Detector detector;
   std::optional<Arena> arena;
+  Copier* copier = nullptr;  // only a driver that has one is given tensors on a GPU
   Outbox outbox;
   Counters counters;
   std::map<uint64_t, Peers> unfinished;  // every call, from its submission until its outcome

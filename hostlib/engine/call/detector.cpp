@@ -25,6 +25,11 @@ std::string in_seconds(Time time) {
 
 }  // namespace
 
+std::string late_stream(Time timeout) {
+  return "its CUDA stream did not reach the call within the timeout of " + in_seconds(timeout) +
+         " s";
+}
+
 std::optional<Outcome> TriggerWatch::check(uint64_t value, Time active, Time timeout, Time now) {
   moved_ = std::exchange(seen_, value) != value ? now : std::max(moved_, active);
   if (now < moved_ + timeout) return {};

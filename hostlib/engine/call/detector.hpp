@@ -36,6 +36,9 @@ struct Running {
   std::function<bool(int)> needs;  // whether it is stuck until that rank sends more
 };
 
+// Why a rank gives up on a call that still waits for the work before it on a GPU.
+std::string late_stream(Time timeout);
+
 // A queue's wait for a trigger. Whoever is to raise that may itself be waiting for a call, so it
 // times out only if neither the trigger nor any data moves.
 class TriggerWatch {

@@ -50,6 +50,13 @@ struct Step {
   size_t stride;  // elements by which spans of the input and output move on with each
 
   bool runs_in(size_t chunk) const { return chunk >= first && chunk - first < repeat; }
+
+  // One of its spans, where that lies for a chunk that it runs in.
+  Span in_chunk(Span span, size_t chunk) const {
+    if (span.buffer <= kOutput) span.offset += (chunk - first) * stride;
+    return span;
+  }
+
   bool in_arena() const { return action >= Action::kPost && action <= Action::kReduce; }
   bool in_network() const { return action >= Action::kNetworkAllreduce; }
 };
@@ -72,6 +79,8 @@ struct DeferredPlan {
 struct Schedule {
   // Fills in what follows from the fields. Throws if they make no sense together.
   void derive();
+
+  bool reads_input() const { return extents[kInput] > 0 || deferred_plan; }
 
   std::vector<Step> steps;
   std::vector<Scratch> scratches;

@@ -21,6 +21,9 @@ Execution::Execution(Collective call, uint64_t number, Context& context, Stream*
       closing_(number, context) {
   if (call_.matched) state_.move_to(kAgreed);
   if (schedule_.uses_arena) arena_steps_.emplace(call_, context);
+  if (call_.input.device() || call_.output.device()) {
+    staging_ = std::make_unique<Staging>(call_, context);
+  }
   if (!call_.copy_input) return;
   const uint8_t* values = Slice{&call_.input, 0, call_.input.count()}.read(gathered_);
   input_copy_.assign(values, values + call_.input.bytes());
@@ -53,7 +56,7 @@ bool Execution::advance(Time now) {
 bool Execution::run_states() {
   bool progressed = state_ == kOpening && !schedule_.uses_arena && hear_verdict();
   if (state_ == kOpening || state_ == kAgreed) progressed |= run_chunks();
-  if (state_ == kAgreed && chunks_.empty()) {
+  if (state_ == kAgreed && chunks_.empty() && (!staging_ || staging_->is_settled())) {
     state_.move_to(call_.closing_round ? kClosing : kOver);
     if (state_ == kClosing) closing_.begin();
   }
@@ -79,13 +82,15 @@ bool Execution::hear_verdict() {
 
 bool Execution::run_chunks() {
   bool progressed = false;
+  bool retired = false;  // which makes room to stage more
   do {
     while (has_room()) begin_chunk();
-    for (Chunk& chunk : chunks_) progressed |= run_steps(chunk);
-    while (!chunks_.empty() && chunks_.front().step == steps_of(chunks_.front()).size()) {
+    stage_ahead();
+    for (Chunk& chunk : chunks_) progressed |= is_on_host(chunk) && run_steps(chunk);
+    for (retired = false; !chunks_.empty() && is_over(chunks_.front()); retired = true) {
       retire_chunk();
     }
-  } while (has_room());
+  } while (has_room() || (retired && staging_));
   return progressed;
 }
 
@@ -102,7 +107,8 @@ bool Execution::needs(int peer) const {
   if (schedule_.uses_arena && context_.arena) return context_.arena->awaits(peer);
   return std::any_of(chunks_.begin(), chunks_.end(), [&](const Chunk& chunk) {
     const std::vector<Step>& steps = steps_of(chunk);
-    return chunk.step < steps.size() && steps[chunk.step].peer == peer;  // only messages wait
+    // Once it is on the host, only its messages wait.
+    return is_on_host(chunk) && chunk.step < steps.size() && steps[chunk.step].peer == peer;
   });
 }
 
@@ -112,8 +118,16 @@ std::vector<Step> Execution::plan(size_t index) const {
   return planner_->steps(index - schedule_.chunks, index);
 }
 
-const std::vector<Step>& Execution::steps_of(const Chunk& chunk) const {
-  return chunk.index < schedule_.chunks ? schedule_.steps : chunk.planned;
+const std::vector<Step>& Execution::steps_of(size_t index, const std::vector<Step>& planned) const {
+  return index < schedule_.chunks ? schedule_.steps : planned;
+}
+
+void Execution::stage_ahead() {
+  while (staging_ && staging_->has_room() && staging_->next_chunk() < chunk_count()) {
+    const size_t index = staging_->next_chunk();
+    const std::vector<Step> planned = plan(index);
+    staging_->add_chunk(steps_of(index, planned), index + 1 == chunk_count());
+  }
 }
 
 // Chunks that begin together share the links, so the first ends no sooner than the last. Beginning
@@ -143,6 +157,7 @@ void Execution::begin_chunk() {
 void Execution::retire_chunk() {
   const size_t wanted = chunks_.front().index + lead();
   chunks_.front().segments.clear();
+  if (staging_) staging_->retire(chunks_.front().index);
   retired_.splice(retired_.end(), chunks_, chunks_.begin());
   if (wanted < chunk_count()) give_credit(wanted);
 }
@@ -150,7 +165,7 @@ void Execution::retire_chunk() {
 void Execution::give_credit(size_t index) {
   const std::vector<Step> planned = plan(index);
   std::vector<int> senders;
-  for (const Step& step : index < schedule_.chunks ? schedule_.steps : planned) {
+  for (const Step& step : steps_of(index, planned)) {
     if (step.action == Action::kReceive && step.runs_in(index)) senders.push_back(step.peer);
   }
   std::sort(senders.begin(), senders.end());
@@ -325,8 +340,9 @@ Slice Execution::slice(const Span& span, const Step& step, const Chunk& chunk) c
   if (span.buffer >= kScratch) {
     return {&chunk.scratches.at(span.buffer - kScratch), span.offset, span.count};
   }
-  return {span.buffer == kInput ? &call_.input : &call_.output,
-          span.offset + (chunk.index - step.first) * step.stride, span.count};
+  const Span moved = step.in_chunk(span, chunk.index);
+  if (staging_) return staging_->slice(moved, chunk.index);
+  return {span.buffer == kInput ? &call_.input : &call_.output, moved.offset, span.count};
 }
 
 }  // namespace wiresum

@@ -13,6 +13,7 @@
 #include "arena_steps.hpp"
 #include "closing.hpp"
 #include "opening.hpp"
+#include "staging.hpp"
 #include "state_machine.hpp"
 #include "stream.hpp"
 
@@ -67,8 +68,17 @@ class Execution {
 
   size_t chunk_count() const { return schedule_.chunks + (planner_ ? planner_->chunks() : 0); }
   std::vector<Step> plan(size_t index) const;
-  const std::vector<Step>& steps_of(const Chunk& chunk) const;
+  const std::vector<Step>& steps_of(size_t index, const std::vector<Step>& planned) const;
+  const std::vector<Step>& steps_of(const Chunk& chunk) const {
+    return steps_of(chunk.index, chunk.planned);
+  }
   void give_credit(size_t index);
+
+  void stage_ahead();
+  bool is_on_host(const Chunk& chunk) const { return !staging_ || staging_->holds(chunk.index); }
+  bool is_over(const Chunk& chunk) const {
+    return chunk.step == steps_of(chunk).size() && is_on_host(chunk);
+  }
 
   bool has_room() const;
   void begin_chunk();
@@ -104,6 +114,7 @@ class Execution {
   Closing closing_;
   std::optional<FastPlanner> planner_;  // of a deferred plan
   std::optional<ArenaSteps> arena_steps_;
+  std::unique_ptr<Staging> staging_;  // of tensors on a GPU
 
   std::list<Chunk> chunks_;   // under way, oldest first
   std::list<Chunk> retired_;  // kept for their memory

@@ -17,6 +17,13 @@ class Core {
   // the memory of an Arena.
   Core(int rank, int size, Time timeout, std::optional<Job> job, uint8_t* arena = nullptr);
 
+  // Lets it take tensors on a GPU. A call's outcome can come while `copier` still has copies of
+  // them: after a failure, and for a receive. The driver then holds the outcome back.
+  void copy_with(Copier& copier) { context_.copier = &copier; }
+  void copied(const Copy& copy) {
+    if (!failure_) copy.then();
+  }
+
   // `ticket` is the caller's name for the call, and is new each time.
   void submit(uint64_t ticket, Call call, Time now);
 

@@ -17,6 +17,10 @@ size_t elements_in(size_t bytes, const Transfer& call) {
   return bytes / size_of(call.tensor.dtype());
 }
 
+size_t eager_elements(const Transfer& call) {
+  return std::min(call.tensor.count(), elements_in(kEager, call));
+}
+
 // The oldest entry with exactly this tag and sender, or the end.
 template <typename Waiting>
 auto oldest(Waiting& waiting, uint64_t tag, int sender) {
@@ -39,7 +43,10 @@ bool is_all_eager(const Transfer& call, size_t charge) {
 }  // namespace
 
 void Transfers::submit(uint64_t ticket, Transfer call) {
-  if (call.sending) return offer(ticket, std::move(call));
+  if (call.sending) {
+    const bool waits = call.tensor.device() || lined_up_.count({call.peer, call.tag}) > 0;
+    return waits ? line_up(ticket, std::move(call)) : offer(ticket, call, call.tensor);
+  }
   if (const auto found = oldest_offer(call.tag, call.peer); found != unexpected_.end()) {
     pair_up({ticket, std::move(call)}, found->second);
     unexpected_.erase(found);
@@ -95,8 +102,31 @@ std::optional<Peers> Transfers::any_receive() const {
   return Peers{receive.call.peer, false};
 }
 
-void Transfers::offer(uint64_t ticket, Transfer call) {
-  const size_t eager = std::min(call.tensor.count(), elements_in(kEager, call));
+void Transfers::line_up(uint64_t ticket, Transfer call) {
+  const Line line{call.peer, call.tag};
+  LinedUp& send = lined_up_[line].emplace_back(LinedUp{ticket, std::move(call)});
+  if (!send.call.tensor.device()) return void(send.head = send.call.tensor);
+  // It stays in the line, and so at its address, until it has its head.
+  context_.copier->download({&send.call.tensor, 0, eager_elements(send.call)},
+                            [this, line, &send](const Tensor& head, const StagingMemory& memory) {
+                              send.head = head;
+                              send.memory = memory;
+                              offer_lined_up(line);
+                            });
+}
+
+void Transfers::offer_lined_up(Line line) {
+  std::deque<LinedUp>& sends = lined_up_.at(line);
+  for (; !sends.empty(); sends.pop_front()) {
+    const auto& [ticket, call, head, memory] = sends.front();
+    if (!head) return;
+    offer(ticket, call, *head);
+  }
+  lined_up_.erase(line);
+}
+
+void Transfers::offer(uint64_t ticket, const Transfer& call, const Tensor& head) {
+  const size_t eager = eager_elements(call);
   size_t charge = kOfferCharge + eager * size_of(call.tensor.dtype());
   size_t& held = accounts_.at(call.peer).held;
   if (held + charge > kMostEager) charge = 0;
@@ -106,8 +136,9 @@ void Transfers::offer(uint64_t ticket, Transfer call) {
   append_text(body, call.digest);
   append_number(body, charge);
   context_.mailbox.send(call.peer, FrameKind::kOffer, ticket, call.tag, std::move(body));
-  Send send{ticket, std::move(call)};
-  if (charge > 0) send_until(send, eager);
+  Send send{ticket, call};
+  if (charge > 0) send_pieces(send, {&head, 0, eager});
+  send.requested = send.sent;
   if (is_all_eager(send.call, charge)) {
     context_.finish(ticket);
   } else if (auto loss = context_.detector.obstacle(send.call.peer, true)) {
@@ -117,20 +148,39 @@ void Transfers::offer(uint64_t ticket, Transfer call) {
   }
 }
 
-void Transfers::send_until(Send& send, size_t end) {
-  while (send.sent < end) {
-    const Slice piece{&send.call.tensor, send.sent,
-                      std::min(end - send.sent, elements_in(kPiece, send.call))};
+// `source` has the send's next elements, on the host.
+void Transfers::send_pieces(Send& send, const Slice& source) {
+  const size_t most = elements_in(kPiece, send.call);
+  for (size_t done = 0; done < source.count; done += most) {
+    const Slice piece = source.part(done, std::min(most, source.count - done));
     context_.mailbox.send_elements(send.call.peer, FrameKind::kPiece, send.ticket, 0, piece);
-    send.sent += piece.count;
   }
+  send.sent += source.count;
 }
 
 void Transfers::take_grant(uint64_t ticket, size_t end) {
   const auto found = offered_.find(ticket);
   if (found == offered_.end()) return;
   Send& send = found->second;
-  send_until(send, std::min(end, send.call.tensor.count()));
+  const Tensor& tensor = send.call.tensor;
+  end = std::clamp(end, send.requested, tensor.count());
+  const size_t first = std::exchange(send.requested, end);
+  const Slice granted{&tensor, first, end - first};
+  if (!tensor.device()) return send_granted(ticket, granted);
+  const size_t most = elements_in(kCopyBytes, send.call);
+  for (size_t done = 0; done < granted.count; done += most) {
+    context_.copier->download(granted.part(done, std::min(most, granted.count - done)),
+                              [this, ticket](const Tensor& copy, const StagingMemory& /*memory*/) {
+                                send_granted(ticket, {&copy, 0, copy.count()});
+                              });
+  }
+}
+
+void Transfers::send_granted(uint64_t ticket, const Slice& source) {
+  const auto found = offered_.find(ticket);
+  if (found == offered_.end()) return;
+  Send& send = found->second;
+  send_pieces(send, source);
   if (send.sent < send.call.tensor.count()) return;
   context_.finish(ticket);
   offered_.erase(found);
@@ -186,7 +236,7 @@ void Transfers::free_eager(int peer, size_t charge) {
 }
 
 void Transfers::grant(Id id, Receive& receive) {
-  receive.granted = receive.received + elements_in(kGrant, receive.call);
+  receive.granted = receive.placed + elements_in(kGrant, receive.call);
   context_.mailbox.send(id.first, FrameKind::kGrant, id.second, receive.granted);
 }
 
@@ -205,16 +255,28 @@ void Transfers::take_piece(Id id, Bytes piece) {
   const Slice target{&receive.call.tensor, receive.received,
                      elements_in(piece.size(), receive.call)};
   if (target.count > count - receive.received) throw std::runtime_error("a peer sent too much");
-  context_.mailbox.overwrite(target,
-                             [&](uint8_t* to) { std::copy_n(piece.data(), target.bytes(), to); });
-  receive.received += target.count;
-  if (receive.received == count) {
-    context_.finish(receive.ticket, {Status::kDone, {id.first}, {}});
-    receiving_.erase(found);
-  } else if (receive.granted <
-             std::min(count, receive.received + elements_in(kGrant / 2, receive.call))) {
-    grant(id, receive);
+  if (!receive.call.tensor.device()) {
+    context_.mailbox.overwrite(target,
+                               [&](uint8_t* to) { std::copy_n(piece.data(), target.bytes(), to); });
+    place(id, target.count);
+  } else if (target.count > 0) {
+    context_.copier->upload(piece.data(), target,
+                            [this, id, placed = target.count] { place(id, placed); });
   }
+  receive.received += target.count;
+  if (receive.received < count) return;
+  context_.finish(receive.ticket, {Status::kDone, {id.first}, {}});
+  receiving_.erase(found);
+}
+
+// So many more elements are in the tensor, which makes room for as many.
+void Transfers::place(Id id, size_t count) {
+  const auto found = receiving_.find(id);
+  if (found == receiving_.end()) return;
+  Receive& receive = found->second;
+  receive.placed += count;
+  const size_t wanted = receive.placed + elements_in(kGrant / 2, receive.call);
+  if (receive.granted < std::min(receive.call.tensor.count(), wanted)) grant(id, receive);
 }
 
 }  // namespace wiresum

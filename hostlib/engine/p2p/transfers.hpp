@@ -6,6 +6,8 @@
 // little of that kind. A transfer's state is the table that holds it:
 //
 //   from      to         when
+//   (a send)  lined up   it is on a GPU, or an earlier send with its peer and tag is lined up
+//   lined up  (a send)   its eager part is on the host, and those before it have gone on
 //   (a send)  done       it is all eager
 //   (a send)  offered    it is not
 //   offered   done       its last piece is granted and sent, or its receive refuses it
@@ -41,13 +43,23 @@ class Transfers {
   struct Send {
     uint64_t ticket;
     Transfer call;
-    size_t sent = 0;  // elements
+    size_t sent = 0;       // elements
+    size_t requested = 0;  // those that are sent, or on their way from a GPU
   };
+
+  struct LinedUp {
+    uint64_t ticket;
+    Transfer call;
+    std::optional<Tensor> head = std::nullopt;  // on the host, and with the eager part at least
+    StagingMemory memory = nullptr;             // of that
+  };
+  using Line = std::pair<int, uint64_t>;  // a peer and a tag
 
   struct Receive {
     uint64_t ticket;
     Transfer call;
     size_t received = 0;  // elements
+    size_t placed = 0;    // those that are in the tensor; the others are on their way to a GPU
     size_t granted = 0;
   };
 
@@ -66,17 +78,22 @@ class Transfers {
   };
 
   std::map<Place, Offer>::iterator oldest_offer(uint64_t tag, int sender);
-  void offer(uint64_t ticket, Transfer call);
-  void send_until(Send& send, size_t end);
+  void line_up(uint64_t ticket, Transfer call);
+  void offer_lined_up(Line line);
+  void offer(uint64_t ticket, const Transfer& call, const Tensor& head);
+  void send_pieces(Send& send, const Slice& source);
+  void send_granted(uint64_t ticket, const Slice& source);
   void pair_up(Receive receive, const Offer& offer);
   void free_eager(int peer, size_t charge);
   void take_offer(const Frame& frame);
   void take_piece(Id id, Bytes piece);
+  void place(Id id, size_t count);
   void take_grant(uint64_t ticket, size_t end);
   void grant(Id id, Receive& receive);
 
   Context& context_;
   std::vector<Account> accounts_;
+  std::map<Line, std::deque<LinedUp>> lined_up_;
   std::map<uint64_t, Send> offered_;   // by ticket
   std::map<Place, Receive> posted_;    // no offer fits these yet
   std::map<Place, Offer> unexpected_;  // no receive fits these yet

@@ -13,6 +13,7 @@
 
 #include "job.hpp"
 #include "schedule.hpp"
+#include "tensor.hpp"
 
 namespace wiresum {
 
@@ -58,6 +59,11 @@ std::optional<Job> to_job(nb::handle tuple);
 std::optional<DeferredPlan> to_deferred_plan(nb::handle tuple);
 Compiled to_schedule(nb::handle tuple);
 
+// `array` is None, or a NumPy array or DeviceArray of any dtype as wide as `dtype`. The caller
+// keeps it alive.
+Tensor to_tensor(nb::handle array, Dtype dtype);
+
+void bind_gpus(nb::module_& module);
 void bind_lanes(nb::module_& module);
 void bind_schedules(nb::module_& module);
 void bind_queues(nb::module_& module);

@@ -7,19 +7,6 @@
 namespace wiresum {
 namespace {
 
-// `array` is None, or a NumPy array of any dtype as wide as `dtype`. The caller keeps it alive.
-Tensor to_tensor(nb::handle array, Dtype dtype) {
-  if (array.is_none()) return {nullptr, dtype, {{0, ptrdiff_t(size_of(dtype))}}};
-  Py_buffer view;
-  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_STRIDES) != 0) throw nb::python_error();
-  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&view, PyBuffer_Release);
-  if (size_t(view.itemsize) != size_of(dtype)) throw std::invalid_argument("not of this dtype");
-  std::vector<Axis> axes;
-  axes.reserve(view.ndim);
-  for (int i = 0; i < view.ndim; ++i) axes.push_back({size_t(view.shape[i]), view.strides[i]});
-  return {view.buf, dtype, axes};
-}
-
 size_t extent(const Collective& call, size_t buffer) {
   const std::optional<DeferredPlan>& deferred_plan = call.schedule->deferred_plan;
   if (!deferred_plan) return call.schedule->extents.at(buffer);
@@ -53,8 +40,7 @@ class Prepared {
 
  private:
   Tensor at_address(nb::handle address) const {
-    const Axis axis{schedule_->extents[kInput], ptrdiff_t(size_of(dtype_))};
-    return {PyLong_AsVoidPtr(address.ptr()), dtype_, {axis}};
+    return Tensor::flat(PyLong_AsVoidPtr(address.ptr()), dtype_, schedule_->extents[kInput]);
   }
 
   std::string digest_;
@@ -286,6 +272,7 @@ NB_MODULE(_engine, module) {
   nanobind::set_leak_warnings(false);
   wiresum::bind_vocabulary(module);
   wiresum::bind_engine(module);
+  wiresum::bind_gpus(module);
   wiresum::bind_queues(module);
   wiresum::bind_core(module);
 }

@@ -65,7 +65,8 @@ class DefaultArithmetic {
 
 Engine::Engine(int rank, const std::vector<Link>& links, int datagrams, Time timeout,
                std::optional<Job> job, int arena)
-    : arena_(arena),
+    : rank_(rank),
+      arena_(arena),
       core_(rank, int(links.size()), timeout, std::move(job), arena_.data()),
       datagrams_(datagrams),
       poller_(std::make_unique<Poller>(links.size() + 1)),
@@ -73,6 +74,7 @@ Engine::Engine(int rank, const std::vector<Link>& links, int datagrams, Time tim
       buffer_(kReadBuffer),
       timeout_(timeout) {
   core_.pool().add_room(kPooledBytes);
+  core_.copy_with(*copier_);
   for (int peer = 0; peer < int(links.size()); ++peer) {
     connections_.emplace_back(peer, open_channel(links[peer], rank < peer, core_.counters()),
                               core_.pool());
@@ -88,6 +90,7 @@ Engine::~Engine() {
   // may have the same handle, so that is overwritten without a join or a detach.
   if (getpid() != process_) {
     new (&thread_) std::thread;
+    new (&copier_) std::unique_ptr<CopyThread>;
     return;
   }
   fail({Status::kBroken, {}, {"a rank dropped its communicator"}});
@@ -135,8 +138,10 @@ void Engine::admit(uint64_t ticket, Call& call) {
   const bool delivers = ticket < kFirstQueueTicket || std::holds_alternative<Flush>(call);
   const auto own = overrides_.find(std::this_thread::get_id());
   const Time timeout = own != overrides_.end() ? own->second : timeout_;
-  unfinished_.emplace(ticket,
-                      Unfinished{peers, timeout, delivers && peers.sending, left_to_kernel(call)});
+  Unfinished unfinished{peers, timeout, delivers && peers.sending, left_to_kernel(call),
+                        device_memory_of(call)};
+  for (const auto& memory : unfinished.on_device) memory->timeout = timeout;
+  unfinished_.emplace(ticket, std::move(unfinished));
   if (auto* collective = std::get_if<Collective>(&call)) collective->timeout = timeout;
 }
 
@@ -273,6 +278,7 @@ void Engine::turn(const std::vector<size_t>& readable, bool spins) {
     for (const size_t source : readable) receive(source);
     const Time began = monotonic();
     for (Time now = began;; now = monotonic()) {
+      collect_copies();
       core_.advance(now);
       send();
       if (!goes_on(now - began, spins)) break;
@@ -315,15 +321,17 @@ void Engine::flush_last_frames() {
   }
   watch(kLastFrames, flushing_since_);
   if (core_.failure() && !linger_until_) linger_until_ = now + kLinger;
-  poller_->wake_at(held_.empty() ? now : now + kFlushingTick);
+  poller_->wake_at(held_.empty() && copying_.empty() ? now : now + kFlushingTick);
 }
 
 bool Engine::may_hang_up() {
   const std::lock_guard lock(mutex_);
+  if (!copying_.empty()) return false;
   return state_ == kFlushing && (held_.empty() || (linger_until_ && monotonic() >= *linger_until_));
 }
 
 void Engine::shut_down() {
+  copier_->stop();
   connections_.clear();
   datagrams_.close();
   arena_.unmap();
@@ -352,6 +360,12 @@ void Engine::start(Batch& batch, Time now) {
   for (auto& [ticket, call] : std::exchange(batch, {})) {
     unfinished_.at(ticket).state.move_to(kRunning);
     core_.submit(ticket, std::move(call), now);
+  }
+}
+
+void Engine::collect_copies() {
+  if (auto failure = copier_->collect([this](const Copy& copy) { core_.copied(copy); })) {
+    core_.fail(loss_of_this_rank(std::move(*failure)));
   }
 }
 
@@ -395,8 +409,13 @@ void Engine::publish() {
   std::unique_lock lock(mutex_);
   snapshot_ = {core_.counters(), core_.window(), core_.detector().active()};
   const size_t before = unfinished_.size();
-  for (auto& [ticket, outcome] : std::exchange(core_.outcomes(), {})) {
-    if (unfinished_.at(ticket).delivers && !core_.failure()) {
+  Outcomes ended = std::exchange(core_.outcomes(), {});
+  ended.insert(ended.begin(), copying_.begin(), copying_.end());
+  copying_.clear();
+  for (auto& [ticket, outcome] : ended) {
+    if (still_copies(ticket, outcome)) {
+      copying_.emplace_back(ticket, std::move(outcome));
+    } else if (unfinished_.at(ticket).delivers && !core_.failure()) {
       hold(ticket, std::move(outcome));
     } else {
       conclude(ticket, std::move(outcome));
@@ -407,6 +426,20 @@ void Engine::publish() {
   if (unfinished_.size() == before) return;
   lock.unlock();
   changed_.notify_all();
+}
+
+// A receive succeeds in the core once its data has come, and fails here if that misses its tensor.
+bool Engine::still_copies(uint64_t ticket, Outcome& outcome) {
+  Unfinished& call = unfinished_.at(ticket);
+  const std::optional<Outcome>& failure = core_.failure();
+  bool copies = false;
+  for (const auto& memory : call.on_device) {
+    if (failure && memory->incomplete && outcome.status == Status::kDone) outcome = *failure;
+    if (failure || outcome.status != Status::kDone) memory->cancelled = true;
+    copies |= memory->copies > 0;
+  }
+  if (copies && call.state == kRunning) call.state.move_to(kCopying);
+  return copies;
 }
 
 void Engine::hold(uint64_t ticket, Outcome outcome) {
@@ -447,7 +480,8 @@ void Engine::watch(uint64_t ticket, Time since) {
   }
   release();
   const auto found = unfinished_.find(ticket);
-  if (found == unfinished_.end() || found->second.state == kPending) return;
+  if (found == unfinished_.end()) return;
+  if (found->second.state == kPending || found->second.state == kCopying) return;
   const std::optional<int> peer = deliveries_.awaited_peer(ticket);
   const Peers peers = peer ? Peers{*peer, true} : found->second.peers;
   core_.watch(peers, {since, found->second.timeout}, now);

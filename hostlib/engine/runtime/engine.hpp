@@ -12,6 +12,7 @@
 #include <set>
 #include <thread>
 
+#include "copy_thread.hpp"
 #include "core.hpp"
 #include "datagrams.hpp"
 #include "deliveries.hpp"
@@ -71,6 +72,10 @@ class Engine {
   // Ends the communicator with the outcome that every unfinished and later call will have.
   void fail(Outcome failure);
 
+  Outcome loss_of_this_rank(std::string why) const {
+    return {Status::kPeerLost, {rank_}, {std::move(why)}};
+  }
+
   // Starts to close, once the calls have finished. Then it holds no thread and no descriptor.
   void close();
   bool wait_closed(Time timeout);
@@ -96,10 +101,12 @@ class Engine {
   };
 
   // A call leaves `unfinished_` from any of these. Core and Execution tell what kRunning holds.
-  enum CallState : uint8_t { kPending, kRunning, kDelivering };
+  enum CallState : uint8_t { kPending, kRunning, kCopying, kDelivering };
   static constexpr Transition<CallState> kCallLife[] = {
       {kPending, kRunning},     // its buffers are ready, and a turn gives it to the core
+      {kRunning, kCopying},     // it has its outcome, but a GPU still copies its tensors
       {kRunning, kDelivering},  // it has its outcome, but what it sent still needs this process
+      {kCopying, kDelivering},  // likewise
   };
 
   struct Unfinished {
@@ -107,6 +114,7 @@ class Engine {
     Time timeout;
     bool delivers;  // it may have to pass through kDelivering
     size_t slack;   // the bytes for each peer that may still be unacknowledged when it ends
+    std::vector<std::shared_ptr<DeviceMemory>> on_device = {};
     StateMachine<kCallLife> state{};
   };
 
@@ -122,6 +130,7 @@ class Engine {
   void turn(const std::vector<size_t>& readable, bool spins = true);
   bool goes_on(Time lasted, bool spins);
   void take_calls();
+  void collect_copies();
   void receive(size_t source);
   void send();
   void publish();
@@ -129,6 +138,7 @@ class Engine {
 
   // And these `mutex_` too.
   void start(Batch& batch, Time now);
+  bool still_copies(uint64_t ticket, Outcome& outcome);
   void hold(uint64_t ticket, Outcome outcome);
   void release();
   void watch(uint64_t ticket, Time since);
@@ -138,6 +148,7 @@ class Engine {
   static constexpr uint64_t kLastFrames = ~uint64_t{0};  // the ticket that kFlushing waits for
   std::atomic<uint64_t> next_ticket_ = kFirstQueueTicket;
 
+  const int rank_;
   std::mutex driving_;
   Mapping arena_;
   const bool has_arena_ = arena_.data() != nullptr;
@@ -145,10 +156,12 @@ class Engine {
   Core core_;
   std::deque<Connection> connections_;
   Deliveries deliveries_{connections_};
+  Outcomes copying_;                  // of the calls in kCopying
   std::map<uint64_t, Outcome> held_;  // of the calls in kDelivering
   DatagramSocket datagrams_;
   std::unique_ptr<Poller> poller_;  // its sources are the connections, and then the datagrams
   std::function<void()> wake_;      // wakes whoever drives; any thread may call it at any time
+  std::unique_ptr<CopyThread> copier_ = std::make_unique<CopyThread>(wake_);
   Bytes buffer_;
   std::set<size_t> busy_;  // connections that were read in this turn, or have frames to send
   Time flushing_since_{};

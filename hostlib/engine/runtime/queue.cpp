@@ -70,7 +70,7 @@ void Queue::run() {
   std::unique_lock lock(mutex_);
   for (;;) {
     filled_.wait(lock, [&] { return stopped_ || !steps_.empty(); });
-    if (steps_.empty()) return;
+    if (steps_.empty()) return open_for_good();
     Step& step = steps_.front();
     std::optional<Outcome> failure;
     lock.unlock();
@@ -82,12 +82,14 @@ void Queue::run() {
     } catch (const std::exception& error) {
       failure = Outcome{Status::kFailedStep, {}, {error.what()}};
     }
+    if (failure && handoff_) engine_.fail(for_other_calls(*failure));
     lock.lock();
     steps_.pop_front();
     if (failure) {
       failure_ = std::move(failure);
       steps_.clear();
       unflushed_ = !unconfirmed_.empty();
+      open_for_good();
     }
     if (!steps_.empty()) continue;
     takeover_.reset();
@@ -168,6 +170,37 @@ void Queue::perform(const Confirm& /*confirm*/) {
   outcomes.reserve(tickets.size());
   for (const uint64_t ticket : tickets) outcomes.push_back(outcome_of(ticket));
   for (const Outcome& outcome : outcomes) require_done(outcome);
+}
+
+// The engine's thread takes over only if the stream is not there at once, as behind a kernel.
+void Queue::perform(const AwaitStream& await) {
+  const Time began = monotonic();
+  for (backoff_.reset(); handoff_->reached < await.reached;) {
+    const Time waited = monotonic() - began;
+    if (waited > 50us) takeover_.reset();
+    const Time nap = backoff_.next_nap();
+    if (nap == Time::zero()) continue;
+    require_running();
+    if (const Time timeout = engine_.timeout(); waited > timeout)
+      perform(Fail{late_stream(timeout)});
+    std::this_thread::sleep_for(nap);
+  }
+}
+
+void Queue::perform(const ReleaseStream& release) { handoff_->released = release.released; }
+
+void Queue::perform(const Move& move) { std::memcpy(move.to.get(), move.from.get(), move.bytes); }
+
+void Queue::perform(const Fail& fail) { throw Failure(engine_.loss_of_this_rank(fail.why)); }
+
+Outcome Queue::for_other_calls(const Outcome& failure) const {
+  if (failure.status == Status::kPeerLost) return failure;
+  return engine_.loss_of_this_rank("its queue on a CUDA stream has failed");
+}
+
+// A stream compares the difference of two values with zero, so the largest would not do.
+void Queue::open_for_good() {
+  if (handoff_) handoff_->released = uint64_t{1} << 62;
 }
 
 Outcome Queue::outcome_of(uint64_t ticket) {

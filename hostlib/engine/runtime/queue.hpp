@@ -10,11 +10,14 @@
 
 namespace wiresum {
 
+struct Mirror;
+
 // A matched request. One queue at a time uses it.
 struct Request {
   Call call;
-  std::optional<uint64_t> ticket;  // from its start until a queue has waited for it
-  std::optional<Threshold> ready;  // of that start
+  std::optional<uint64_t> ticket;        // from its start until a queue has waited for it
+  std::optional<Threshold> ready;        // of that start
+  std::shared_ptr<const Mirror> mirror;  // of a tensor on a GPU
 };
 
 using Requests = std::vector<std::shared_ptr<Request>>;
@@ -39,11 +42,37 @@ class Queue {
   // Waits until what the queue has sent is delivered, and asks whether its ready sends found their
   // receives started.
   struct Confirm {};
-  using Step = std::variant<Start, Wait, Compute, Add, Threshold, Confirm>;
+
+  // The rest is for a StreamQueue, which describes it.
+  struct Handoff {
+    alignas(64) std::atomic<uint64_t> reached = 0;
+    alignas(64) std::atomic<uint64_t> released = 0;
+  };
+  struct AwaitStream {
+    uint64_t reached;
+  };
+  struct ReleaseStream {
+    uint64_t released;
+  };
+  struct Move {
+    StagingMemory from;
+    StagingMemory to;
+    size_t bytes;
+  };
+  struct Fail {
+    std::string why;
+  };
+
+  using Step = std::variant<Start, Wait, Compute, Add, Threshold, Confirm, AwaitStream,
+                            ReleaseStream, Move, Fail>;
 
   // The engine must outlive the last step. The thread holds the queue until `stop`.
   static std::shared_ptr<Queue> launch(Engine& engine);
   explicit Queue(Engine& engine) : engine_(engine) {}
+
+  // Before its first step. A stream cannot drop its kernels, so from then on a failure releases the
+  // stream for good, and ends the communicator: no later call may take their results for right.
+  void follow(std::shared_ptr<Handoff> handoff) { handoff_ = std::move(handoff); }
 
   // After a failure steps are dropped, until that has been cleared.
   void enqueue(Step step);
@@ -68,6 +97,12 @@ class Queue {
   static void perform(const Add& add);
   void perform(const Threshold& threshold);
   void perform(const Confirm& confirm);
+  void perform(const AwaitStream& await);
+  void perform(const ReleaseStream& release);
+  static void perform(const Move& move);
+  void perform(const Fail& fail);
+  Outcome for_other_calls(const Outcome& failure) const;
+  void open_for_good();
   Outcome outcome_of(uint64_t ticket);
   void require_running() const;
 
@@ -75,6 +110,8 @@ class Queue {
   std::optional<Engine::Takeover> takeover_;  // from a start or wait until a step of another kind
   std::set<std::shared_ptr<Request>> unconfirmed_;
   uint64_t computed_ = 0;
+  std::shared_ptr<Handoff> handoff_;
+  Backoff backoff_;
   std::thread::id thread_;
 
   std::mutex mutex_;  // for all below

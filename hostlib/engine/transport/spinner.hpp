@@ -45,4 +45,24 @@ class Spinner {
   Time rest_{};
 };
 
+// Paces a thread that polls for what wakes nobody, such as a GPU's progress. It spins at first, and
+// then naps for a share of the time that it has waited, so that it is never late by much.
+class Backoff {
+ public:
+  // What it polls for has happened.
+  void reset() { since_ = monotonic(); }
+
+  // Returns how long to sleep before the next look, which may be not at all.
+  Time next_nap() {
+    using namespace std::chrono_literals;
+    const Time waited = monotonic() - since_;
+    if (waited < 1ms && spinner_.spin([] { return true; })) return Time::zero();
+    return std::clamp<Time>(waited / 16, 10us, 200us);
+  }
+
+ private:
+  Spinner spinner_;
+  Time since_ = monotonic();
+};
+
 }  // namespace wiresum

@@ -1,7 +1,8 @@
-"""Whatever a caller passes, as a NumPy view of the same memory."""
+"""Whatever a caller passes, as a NumPy view of the same memory, or as its place on a GPU."""
 
 import functools
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy.typing as npt
 
 from .._engine import Dtype
 from .._errors import BadTypeError, BadValueError
-from .dlpack import own_memory_of
+from .dlpack import gpu_memory_of, gpu_of, own_memory_of
+from .gpu import Addresses, DeviceArray
 
 DTYPES = {dtype.name: dtype for dtype in Dtype if dtype is not Dtype.int128}
 
@@ -44,15 +46,40 @@ ELEMENTS = {
 }
 
 
+Memory = npt.NDArray[Any] | DeviceArray
+
+
 class View(NamedTuple):
-    array: npt.NDArray[Any]
+    array: Memory
     element: Element
     length: int  # in the caller's elements
+
+    @property
+    def gpu(self) -> int | None:
+        return self.array.device if isinstance(self.array, DeviceArray) else None
+
+
+class Joined(NamedTuple):
+    """As one buffer, torch tensors of one dtype on one GPU, end to end."""
+
+    tensors: Sequence[Any]
+
+    @property
+    def dtype(self) -> Any:
+        return self.tensors[0].dtype
 
 
 def view_of(buffer: object, writable: bool, persistent: bool = False) -> View:
     """A copy will do only for what is read, and read once. A `persistent` request reads again."""
-    array, name = _view(buffer, writable or persistent)
+    memory, name = _view(buffer, writable or persistent)
+    if isinstance(memory, DeviceArray):
+        parts = tuple(_checked(part, name, writable) for part in memory.parts)
+        return View(DeviceArray(parts, memory.device, memory.ready), ELEMENTS[name], memory.size)
+    return View(_checked(memory, name, writable), ELEMENTS[name], memory.size)
+
+
+def _checked(array: npt.NDArray[Any], name: str, writable: bool) -> npt.NDArray[Any]:
+    """The array in the engine's dtype."""
     element = ELEMENTS.get(name)
     if element is None or not array.dtype.isnative:
         raise BadTypeError(
@@ -63,8 +90,7 @@ def view_of(buffer: object, writable: bool, persistent: bool = False) -> View:
         raise BadValueError("the buffer is read-only, but this call writes to it; pass a copy")
     if writable and _may_overlap(array):
         raise BadValueError("the buffer's elements share memory with each other; pass a copy")
-    parts = array if element.parts == 1 else array[..., np.newaxis].view(element.dtype.name)
-    return View(parts, element, array.size)
+    return array if element.parts == 1 else array[..., np.newaxis].view(element.dtype.name)
 
 
 def as_plain(buffer: Any) -> tuple[object, int, object] | None:
@@ -94,11 +120,23 @@ def address_of(buffer: Any) -> int | None:
     return buffer.data_ptr() if torch is not None and isinstance(buffer, torch.Tensor) else None
 
 
+def may_share_memory(one: View, other: View) -> bool:
+    first, second = one.array, other.array
+    if not isinstance(first, DeviceArray):
+        return not isinstance(second, DeviceArray) and np.may_share_memory(first, second)
+    return isinstance(second, DeviceArray) and first.may_share_memory(second)
+
+
 def is_row(row: View, whole: View, index: int) -> bool:
     """Whether the one is exactly this row of the other, in the same memory."""
-    if not (row.array.flags.c_contiguous and whole.array.flags.c_contiguous):
+    arrays = [*_parts_of(row.array), *_parts_of(whole.array)]
+    if len(arrays) > 2 or not all(array.flags.c_contiguous for array in arrays):
         return False
-    return row.array.ctypes.data == whole.array.ctypes.data + index * row.array.nbytes
+    return arrays[0].ctypes.data == arrays[1].ctypes.data + index * arrays[0].nbytes
+
+
+def _parts_of(memory: Memory) -> Sequence[npt.NDArray[Any]]:
+    return memory.parts if isinstance(memory, DeviceArray) else (memory,)
 
 
 @functools.cache
@@ -107,17 +145,23 @@ def _name_of(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
-def _view(buffer: Any, in_place: bool) -> tuple[npt.NDArray[Any], str]:
+def _view(buffer: Any, in_place: bool) -> tuple[Memory, str]:
     if isinstance(buffer, np.ndarray):
         return buffer, _name_of(buffer.dtype)
     torch = sys.modules.get("torch")
     try:
+        if isinstance(buffer, Joined):
+            return _on_gpu(torch, buffer.tensors)
         if torch is not None and isinstance(buffer, torch.Tensor):
+            if buffer.is_cuda:
+                return _on_gpu(torch, [buffer])
             tensor = _alias(torch, buffer)
             if tensor.dtype == torch.bfloat16:  # which NumPy refuses
                 return tensor.view(torch.int16).numpy(), "bfloat16"
             array = tensor.numpy()
         elif hasattr(buffer, "__dlpack__"):
+            if (device := gpu_of(buffer)) is not None:
+                return gpu_memory_of(buffer, device, in_place)
             array = own_memory_of(buffer) if in_place else np.from_dlpack(buffer)
         else:
             array = np.asarray(memoryview(buffer))
@@ -126,9 +170,23 @@ def _view(buffer: Any, in_place: bool) -> tuple[npt.NDArray[Any], str]:
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise BadTypeError(
             f"cannot use this {type(buffer).__name__} as a buffer; pass a NumPy array, or "
-            f"something with the buffer protocol or DLPack on the CPU ({error})"
+            f"something with the buffer protocol or DLPack, on the CPU or a CUDA GPU ({error})"
         ) from error
     return array, _name_of(array.dtype)
+
+
+def _on_gpu(torch: Any, tensors: Sequence[Any]) -> tuple[DeviceArray, str]:
+    """They follow the work of their device's current stream."""
+    name, device = str(tensors[0].dtype).removeprefix("torch."), tensors[0].device.index
+    parts = []
+    for tensor in tensors:
+        address = tensor.data_ptr()
+        if tensor.is_conj() or tensor.is_neg() or (tensor.numel() and not address):
+            raise TypeError("its memory does not hold its elements as they are")
+        # The alias keeps the memory from torch's allocator even if the tensor is given another.
+        parts.append(Addresses.of(address, tensor.shape, tensor.stride(), name, tensor.detach()))
+    stream = torch.cuda.current_stream(device).cuda_stream
+    return DeviceArray.following(device, stream, parts), name
 
 
 def _alias(torch: Any, tensor: Any) -> Any:

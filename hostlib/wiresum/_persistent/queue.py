@@ -20,6 +20,8 @@ Requests = Request | Iterable[Request]
 class Queue:
     """Get one from `Communicator.queue`. No `enqueue_` call waits for anything."""
 
+    _gpu: int | None = None  # of its stream
+
     def __init__(self, owner: object, calls: Calls) -> None:
         self._owner = owner  # a communicator closes once nothing refers to it
         self._calls = calls
@@ -50,7 +52,12 @@ class Queue:
             for request in listed:
                 if request._started or request._queue is not self._state or request._tensor:
                     self._require_startable(request)
-            self._calls.retain(self._state)
+                if trigger is not None and request._gpu is not None:
+                    raise BadValueError(
+                        f"the {request._title} is on a GPU, so it cannot start after a counter; "
+                        "its stream starts it"
+                    )
+            self._admit_step()
             for request in listed:
                 request._queue = self._state
             self._native.start(natives, trigger, value)
@@ -64,7 +71,7 @@ class Queue:
             for request in listed:
                 if not request._started or request._queue is not self._state:
                     raise BadValueError(f"the {request._title} is not started in this queue")
-            self._calls.retain(self._state)
+            self._admit_step()
             self._native.wait(natives)
             for request in listed:
                 request._started = False
@@ -75,21 +82,21 @@ class Queue:
             key = key_of(kernel, argument)
             if (step := self._kernels.get(key)) is None:
                 step = self._kernels[key] = kernel_of(kernel, argument, self._raised)
-            self._calls.retain(self._state)
+            self._admit_step()
             self._native.compute(step.function, step.argument)
 
     def enqueue_add(self, counter: Counter, amount: int = 1) -> None:
         """Raises the counter once the steps before are done."""
         trigger, amount = trigger_of(counter), _arguments.integer(amount, "amount", AMOUNTS)
         with self._lock:
-            self._calls.retain(self._state)
+            self._admit_step()
             self._native.add(trigger, amount)
 
     def enqueue_wait_for(self, counter: Counter, value: int) -> None:
         """Holds the later steps back until the counter has reached this value."""
         trigger, value = trigger_of(counter), _arguments.integer(value, "value", AMOUNTS)
         with self._lock:
-            self._calls.retain(self._state)
+            self._admit_step()
             self._native.reach(trigger, value)
 
     def wait(self, timeout: float | None = None) -> None:
@@ -111,9 +118,16 @@ class Queue:
         if error is not None:
             raise error
 
+    def _admit_step(self) -> None:
+        self._calls.retain(self._state)
+
+    def _failure(self) -> BaseException | None:
+        failure = self._calls.failure_of(self._state)
+        return self._raised[-1] if failure and self._raised else failure
+
     def _conclude(self) -> None:
-        if failure := self._calls.failure_of(self._state):
-            self._error = self._raised[-1] if self._raised else failure
+        if failure := self._failure():
+            self._error = failure
             self._native.clear_failure()
         self._raised.clear()
         for request in list(self._requests):
@@ -138,6 +152,11 @@ class Queue:
                 raise BadValueError(f"the {request._title} is not matched yet; wait for its match")
             if not request.matched:
                 raise BadValueError(f"the {request._title} is not matched; give it to match first")
+            if request._gpu not in (None, self._gpu):
+                raise BadValueError(
+                    f"the {request._title} is on GPU {request._gpu}, so it needs a queue on one of "
+                    "that device's streams; use comm.queue(stream=...)"
+                )
         self._requests.update(listed)
         return listed, self._lists.setdefault(listed, [request._native for request in listed])
 
@@ -145,7 +164,7 @@ class Queue:
         if request._started:
             raise BadValueError(f"the {request._title} is already started; enqueue its wait first")
         last = request._queue
-        if last is not None and last is not self._state and not last.queue.is_clear():
+        if last is not None and last is not self._state and not last.is_clear():
             raise BadValueError(
                 f"the {request._title} was last in another queue, which is still at work; "
                 "call that one's wait first"

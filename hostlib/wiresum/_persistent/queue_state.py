@@ -31,6 +31,11 @@ class QueueState:
         self.queue = Queue(engine)
         self.requests: set[Any] = set()  # that its steps use, or have left started
         self.kernels: dict[Any, Any] = {}
+        self.stream: object = None  # that it runs in order with
+
+    def is_clear(self) -> bool:
+        """Whether it has neither steps nor a failure, and its stream has none of its copies."""
+        return self.queue.stream_has_passed() and self.queue.is_clear()
 
     def drain(self, timeout: float = math.inf) -> bool:
         """Whether its steps are done within this time."""
@@ -41,6 +46,8 @@ class QueueState:
         """Ends the thread of one that is idle. Returns whether the engine is done with it too."""
         self.queue.stop()
         self.kernels.clear()
+        if not self.queue.stream_has_passed():
+            return False
         if not any(request._native.started() for request in self.requests):
             self.requests.clear()
         return not self.requests

@@ -35,9 +35,10 @@ class Request(abc.ABC):
     Then each `enqueue_start` makes it active, and its `enqueue_wait` inactive again.
     """
 
-    def __init__(self, calls: Calls, title: str) -> None:
+    def __init__(self, calls: Calls, title: str, view: View) -> None:
         self._calls = calls
         self._title = title
+        self._view, self._gpu = view, view.gpu
         self._matching: list[Ticket] = []  # the calls that match it, while they do
         self._flaw: Error | None = None  # of the latest match
         self._native: _engine.Request | None = None  # once it is matched
@@ -102,8 +103,8 @@ class PersistentTransfer(Request):
         side: int = 0,
     ) -> None:
         title = f"send_init to rank {peer}" if sending else f"recv_init from rank {peer}"
-        super().__init__(calls, f"{title} with tag {tag}")
-        self._view, self._sending, self._peer, self._tag = view, sending, peer, tag
+        super().__init__(calls, f"{title} with tag {tag}", view)
+        self._sending, self._peer, self._tag = sending, peer, tag
         self._description_tag = _DESCRIPTION | side << _SIDE_SHIFT | tag
         element = list(ELEMENTS).index(view.element.name)
         self._own = np.array([next(_NUMBERS), ready, view.length, element], np.int64)
@@ -139,8 +140,8 @@ class PersistentCollective(Request):
 
     def __init__(self, calls: Calls, title: str, view: View, plan: Plan, of_key: Plan) -> None:
         """`of_key` broadcasts one uint64 from rank 0."""
-        super().__init__(calls, title)
-        self._view, self._plan, self._of_key = view, plan, of_key
+        super().__init__(calls, title, view)
+        self._plan, self._of_key = plan, of_key
         self._key = np.array([1 + secrets.randbelow(PERSISTENT_KEYS - 1)], np.uint64)
 
     def _begin_match(self) -> list[Ticket]:

@@ -24,7 +24,8 @@ def _register() -> None:
     import torch.distributed as dist
 
     if dist.is_available():
-        dist.Backend.register_backend("wiresum", _create, extended_api=True, devices=["cpu"])
+        devices = ["cpu", "cuda"]
+        dist.Backend.register_backend("wiresum", _create, extended_api=True, devices=devices)
 
 
 _register()

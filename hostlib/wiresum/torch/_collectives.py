@@ -8,12 +8,15 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
+from .._device.buffers import Joined
 from .._errors import BadValueError, Error
 from ._compiler import never_compiled
 from ._membership import Membership
 from ._resolver import Call
 from ._sparse import start_sparse_sum
 from ._tensors import (
+    Buffer,
+    are_alike,
     copy,
     counts_by_rank,
     counts_of_rows,
@@ -34,7 +37,7 @@ Opts = Any  # torch has a class of options for each collective
 _WORTH_PACKING = 1 << 20  # bytes; up to here, two copies cost less than a call for each tensor
 
 
-def _op_in(opts: Opts, tensor: Tensor) -> str:
+def _op_in(opts: Opts, tensor: Buffer) -> str:
     return op_name(getattr(opts, "reduceOp", opts), tensor)
 
 
@@ -84,7 +87,7 @@ class Collectives:
     @_timed
     def allreduce_coalesced(self, tensors: Tensors, opts: Opts = dist.ReduceOp.SUM) -> Work:
         small = sum(dense(tensor).nbytes for tensor in tensors) <= _WORTH_PACKING
-        if small and len(tensors) > 1 and len({tensor.dtype for tensor in tensors}) == 1:
+        if small and len(tensors) > 1 and are_alike(tensors):
             packed = pack(tensors)
             return self._unpacking(self._reduction("allreduce", opts, packed), packed, tensors)
         return self._work(
@@ -253,7 +256,7 @@ class Collectives:
         )
         return call
 
-    def _reduction(self, collective: str, opts: Opts, *tensors: Tensor, **options: int) -> Call:
+    def _reduction(self, collective: str, opts: Opts, *tensors: Buffer, **options: int) -> Call:
         op, checked = _op_in(opts, tensors[-1]), map(dense, tensors)
         return self._start(collective, *checked, op=op, precision=self._precision, **options)
 
@@ -265,13 +268,13 @@ class Collectives:
     def _broadcast(self, x: Tensor, root: int) -> Call:
         return self._start("broadcast", movable(x), root)
 
-    def _allgather(self, out: Tensor, x: Tensor) -> Call:
+    def _allgather(self, out: Buffer, x: Buffer) -> Call:
         return self._start("allgather", movable(out), movable(x))
 
-    def _gather(self, out: Tensor | None, x: Tensor, root: int) -> Call:
+    def _gather(self, out: Buffer | None, x: Tensor, root: int) -> Call:
         return self._start("gather", out, movable(x), root)
 
-    def _alltoallv(self, out: Tensor, x: Tensor, sent: list[int], received: list[int]) -> Call:
+    def _alltoallv(self, out: Buffer, x: Buffer, sent: list[int], received: list[int]) -> Call:
         """Even for equal shares: a rank cannot tell from its own that the others' are equal too."""
         return self._start("alltoallv", movable(out), movable(x), sent, received)
 
@@ -288,5 +291,7 @@ class Collectives:
     def _work(self, calls: Sequence[Call], outputs: Tensors) -> Work:
         return Work(calls, outputs, self._membership.resolver.in_turn)
 
-    def _unpacking(self, call: Call, packed: Tensor, outputs: Tensors) -> Work:
+    def _unpacking(self, call: Call, packed: Buffer, outputs: Tensors) -> Work:
+        if isinstance(packed, Joined):
+            return self._work([call], outputs)
         return self._membership.delivering([call], outputs, lambda: unpack(packed, outputs))

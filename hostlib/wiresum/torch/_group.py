@@ -15,7 +15,7 @@ from ._compiler import never_compiled
 from ._membership import Membership
 from ._options import Options
 
-_CPU = torch.device("cpu")
+_DEVICES = [torch.device("cpu"), torch.device("cuda")]
 _PYTHON_MAY_BE_A_BACKEND = torch.__version__ >= (2, 14)
 
 
@@ -68,7 +68,9 @@ class Group(Collectives, dist.ProcessGroup):  # type: ignore[misc]
         Collectives.__init__(self, membership)
         self._name = self._description = ""
         if _PYTHON_MAY_BE_A_BACKEND:
-            self._register_backend(_CPU, self.BackendType.CUSTOM, Backend(membership))
+            backend = Backend(membership)
+            for device in _DEVICES:
+                self._register_backend(device, self.BackendType.CUSTOM, backend)
             self._set_default_backend(self.BackendType.CUSTOM)
 
     def get_group_store(self) -> dist.Store:
@@ -90,7 +92,7 @@ class Group(Collectives, dist.ProcessGroup):  # type: ignore[misc]
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [_CPU]
+        return list(_DEVICES)
 
     def _get_backend(self, device: torch.device) -> Any:
         if device.type == "cpu" and not _PYTHON_MAY_BE_A_BACKEND:

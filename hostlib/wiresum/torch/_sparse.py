@@ -22,7 +22,7 @@ def start_sparse_sum(membership: Membership, x: Tensor, op: str) -> tuple[list[C
     if op == "avg" and not (x.is_floating_point() or x.is_complex()):
         raise BadTypeError(f"op=avg does not apply to {x.dtype}")
     comm, own = membership.comm, x.detach().coalesce()
-    parts = dense(own.indices().t()), own.values()  # each has a row for every entry
+    parts = dense(own.indices().t()).cpu(), own.values().cpu()  # each has a row for every entry
     counts = _counts(membership, own, op)
     gathered = [part.new_zeros(comm.size, max(counts), *part.shape[1:]) for part in parts]
     calls = []
@@ -40,7 +40,9 @@ def start_sparse_sum(membership: Membership, x: Tensor, op: str) -> tuple[list[C
             )
             entries = torch.sparse_coo_tensor(indices.t(), values, x.shape, check_invariants=True)
             total = entries.coalesce()
-            x.copy_(total / comm.size if op == "avg" else total)
+            x.copy_((total / comm.size if op == "avg" else total).to(x.device))
+        if x.is_cuda:  # another thread, with another stream, may be the one that waits
+            torch.cuda.current_stream(x.device).synchronize()
 
     return calls, deliver
 

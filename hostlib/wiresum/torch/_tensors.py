@@ -1,11 +1,13 @@
 """torch's tensors, lists of tensors and reduce ops, in the forms that a communicator takes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
+from .._device.buffers import Joined
 from .._errors import BadTypeError, BadValueError
 
 _OPS = {
@@ -21,7 +23,10 @@ _OPS = {
 _ON_BOOL = {"sum": "max", "product": "min"}  # as True + True is True in torch
 
 
-def op_name(op: ReduceOp, tensor: Tensor) -> str:
+Buffer = Tensor | Joined
+
+
+def op_name(op: ReduceOp, tensor: Buffer) -> str:
     kind = op.op if type(op) is ReduceOp else op
     if (name := _OPS.get(kind)) is None:
         known = ", ".join(known.name for known in _OPS)
@@ -29,12 +34,14 @@ def op_name(op: ReduceOp, tensor: Tensor) -> str:
     return _ON_BOOL.get(name, name) if tensor.dtype is torch.bool else name
 
 
-def dense(tensor: Tensor) -> Tensor:
+def dense(tensor: Buffer) -> Any:
     """The tensor itself, unless the engine cannot reach its elements."""
-    if not tensor.is_cpu:
+    if isinstance(tensor, Joined):
+        return tensor
+    if not (tensor.is_cpu or tensor.is_cuda):
         raise BadTypeError(
-            f"the wiresum backend takes tensors on the CPU, and this one is on {tensor.device}; "
-            "move it with .cpu(), or use a group of another backend"
+            "the wiresum backend takes tensors on the CPU or a CUDA GPU, and this one is on "
+            f"{tensor.device}; move it with .cpu(), or use a group of another backend"
         )
     if tensor.layout is not torch.strided:
         raise BadTypeError(
@@ -44,8 +51,10 @@ def dense(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def movable(tensor: Tensor) -> Tensor:
+def movable(tensor: Buffer) -> Buffer:
     """For a call that only moves elements: 8-bit floats, which the engine lacks, go as bytes."""
+    if isinstance(tensor, Joined):
+        return Joined([movable(each) for each in tensor.tensors])
     narrow = tensor.dtype.itemsize == 1 and tensor.dtype.is_floating_point
     return dense(tensor).view(torch.uint8) if narrow else dense(tensor)
 
@@ -88,15 +97,29 @@ def require_count(count: int, tensor: Tensor, rank: int) -> None:
         )
 
 
-def room_for(tensors: Sequence[Tensor]) -> Tensor:
+def are_alike(tensors: Sequence[Tensor]) -> bool:
+    return len({(tensor.dtype, tensor.device) for tensor in tensors}) == 1
+
+
+def room_for(tensors: Sequence[Tensor]) -> Buffer:
+    """One buffer for them all. On a GPU that is the tensors themselves, which the engine copies."""
+    if any(tensor.is_cuda for tensor in tensors):
+        if not are_alike(tensors):
+            kinds = dict.fromkeys(f"{tensor.dtype} on {tensor.device}" for tensor in tensors)
+            raise BadTypeError(
+                f"a list with a tensor on a GPU must be all of one dtype and on one device, "
+                f"but this has {' and '.join(kinds)}"
+            )
+        return Joined(list(tensors))
     count = sum(tensor.numel() for tensor in tensors)
     return torch.empty(count, dtype=tensors[0].dtype, device="cpu")
 
 
-def pack(tensors: Sequence[Tensor]) -> Tensor:
-    """A copy of the tensors, end to end."""
+def pack(tensors: Sequence[Tensor]) -> Buffer:
+    """The tensors, end to end."""
     packed = room_for(tensors)
-    copy(_pieces(packed, tensors), tensors)
+    if not isinstance(packed, Joined):
+        copy(_pieces(packed, tensors), tensors)
     return packed
 
 

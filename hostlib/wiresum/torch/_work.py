@@ -27,9 +27,16 @@ def _names_get_future(caller: FrameType | None) -> bool:
     return caller is not None and "get_future" in caller.f_code.co_names
 
 
+def _gpus_of(tensors: Sequence[Tensor]) -> list[torch.device]:
+    """A future that knows these makes whoever waits for it follow its callbacks' kernels too."""
+    return list({tensor.device for tensor in tensors if tensor.is_cuda})
+
+
 @never_compiled
 class Work(dist.Work):  # type: ignore[misc]
     """Waits on the caller's thread. Another thread takes part only once a future is asked for.
+
+    A call on a GPU has finished only once its results are there, so every stream then sees them.
 
     `deliver` runs once, when the calls have succeeded and before anyone is told so.
     """
@@ -86,7 +93,7 @@ class Work(dist.Work):  # type: ignore[misc]
             if self._future is None:
                 # `set_exception` would hand DDP the error as a value, and crash it. A callback
                 # that raises is the only way for Python to make a future fail.
-                self._trigger = Future()
+                self._trigger = Future(devices=_gpus_of(self._outputs))
                 self._future = self._trigger.then(lambda _: self.result())
                 self._schedule(self._calls, self._resolve)
         halves = len(self._outputs) == 1 and self._outputs[0].dtype is torch.float16

@@ -1,0 +1,109 @@
+"""Memory and streams on a GPU. The engine copies to and from it; Python only describes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from .._engine import Ready, device_of_stream, record
+from .._errors import BadTypeError, BadValueError
+
+_PER_THREAD_STREAM = 2  # CUDA's handle for the default stream of whichever thread uses it
+
+
+class Addresses(np.ndarray[Any, Any]):
+    """Where an array's elements lie on a GPU. NumPy can slice it, but to read it would crash."""
+
+    @classmethod
+    def of(
+        cls,
+        first: int,
+        shape: Sequence[int],
+        strides: Sequence[int] | None,
+        dtype: str,
+        owner: object,
+        writable: bool = True,
+    ) -> "Addresses":
+        """`strides` are in elements, or None if there are no gaps. It keeps `owner` alive."""
+        kind = np.dtype("int16" if dtype == "bfloat16" else dtype)
+        interface = {
+            "version": 3,
+            "data": (first or 1, not writable),  # an empty array has no address, but needs one here
+            "shape": tuple(shape),
+            "strides": (strides and tuple(stride * kind.itemsize for stride in strides)) or None,
+            "typestr": kind.str,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, keeps=owner)).view(cls)
+
+    def __repr__(self) -> str:
+        return f"<{self.shape} {self.dtype} on a GPU>"
+
+    __str__ = __repr__
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceArray:
+    """Arrays on one GPU, end to end. They may be used once their stream has passed `ready`."""
+
+    parts: tuple[npt.NDArray[Any], ...]
+    device: int
+    ready: Ready
+
+    @classmethod
+    def following(
+        cls, device: int, stream: int, parts: Sequence[npt.NDArray[Any]]
+    ) -> "DeviceArray":
+        """After the work that the stream has now."""
+        return cls(tuple(parts), device, record(device, stream))
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        (only,) = self.parts
+        return only.shape
+
+    def __getitem__(self, index: tuple[slice, ...]) -> "DeviceArray":
+        (only,) = self.parts
+        return replace(self, parts=(only[index],))
+
+    def may_share_memory(self, other: "DeviceArray") -> bool:
+        """As NumPy's, by the parts' bounds. There may be a part for each of many ranks."""
+        sides = enumerate((self.parts, other.parts))
+        spans = sorted(
+            (*_bounds(part), side) for side, parts in sides for part in parts if part.size
+        )
+        reach = [0, 0]
+        for start, end, side in spans:
+            if start < reach[1 - side]:
+                return True
+            reach[side] = max(reach[side], end)
+        return False
+
+
+def _bounds(array: npt.NDArray[Any]) -> tuple[int, int]:
+    steps = [
+        (length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)
+    ]
+    start = array.ctypes.data + sum(step for step in steps if step < 0)
+    return start, start + sum(map(abs, steps)) + array.itemsize
+
+
+def stream_of(stream: Any) -> tuple[int, int]:
+    """The device and the handle of a stream of torch, of CuPy, or of any library that shows one."""
+    if hasattr(stream, "cuda_stream"):  # torch's default streams all have the same handle
+        return stream.device_index, stream.cuda_stream
+    handle = stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else None
+    handle = getattr(stream, "ptr", None) if handle is None else handle
+    if not isinstance(handle, int):
+        raise BadTypeError(
+            f"expected a CUDA stream, such as torch's or CuPy's, but got {type(stream).__name__}"
+        )
+    if handle == _PER_THREAD_STREAM:
+        raise BadValueError("a thread's own default stream cannot have a queue; make a new stream")
+    return device_of_stream(handle), handle
