@@ -55,7 +55,7 @@ def build() -> None:
         shutil.copy(library, package)
 
 
-def run_tests(kind: str, folder: Path) -> tuple[Row, bool]:
+def run_tests(kind: str, folder: Path) -> tuple[str, bool]:
     report = folder / "tests.xml"
     status = python(
         "-m", "pytest", "-q", "tests/gpu", f"--junitxml={report}", WIRESUM_TEST_GPU=kind
@@ -65,7 +65,7 @@ def run_tests(kind: str, folder: Path) -> tuple[Row, bool]:
         int(suite.get(key, 0)) for key in ("tests", "skipped", "failures", "errors")
     )
     counts = f"{total - skipped - sum(bad)} passed, {sum(bad)} failed, {skipped} skipped"
-    return [f"tests on a {kind} GPU: {counts}"], status == 0
+    return f"tests on a {kind} GPU: {counts}", status == 0
 
 
 def run_benchmarks(names: list[str], folder: Path) -> tuple[list[Row], bool]:
@@ -96,7 +96,8 @@ def main() -> None:
     began, has_gpu = time.monotonic(), torch.cuda.is_available()
     print("Building the engine", flush=True)
     build()
-    summary, rows, tests_passed, benchmarks_passed = [], [], True, True
+    rows: list[Row] = []
+    summary, tests_passed, benchmarks_passed = "no tests", True, True
     with tempfile.TemporaryDirectory() as folder:
         if "tests" in parts:
             summary, tests_passed = run_tests("real" if has_gpu else "simulated", Path(folder))
@@ -109,7 +110,7 @@ def main() -> None:
         print(f"\n{gpus}, {os.cpu_count()} cores, torch {torch.__version__}\n")
     for what, *rest in [["", "ranks", "wiresum", "against", "", "ratio"], *rows] if rows else []:
         print(what.ljust(34), *(cell.rjust(14) for cell in rest))
-    print("", *summary, f"all in {time.monotonic() - began:.0f} s", sep="\n")
+    print("", summary, f"all in {time.monotonic() - began:.0f} s", sep="\n")
     if not has_gpu:
         print("No CUDA GPU was found, so nothing has run on one.")
     if not (tests_passed and benchmarks_passed):

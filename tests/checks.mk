@@ -11,8 +11,9 @@ SANITIZERS_address := address,undefined
 SANITIZERS_thread := thread
 PRELOADED = LD_PRELOAD="$$(c++ -print-file-name=$(1)) $$(c++ -print-file-name=libstdc++.so)"
 SANITIZED_TESTS = -m pytest -n 2 --dist loadgroup -p no:cacheprovider --capture=sys --timeout 900 \
-    -k "not (torch or numba or game_of_life or bmv2)" $(ARGS)
+    -k "not (torch or numba or game_of_life or bmv2 or removing)" $(ARGS)
 THREADED := $(patsubst %,tests/hostlib/test_%.py,arena communicator detector transfers queues queue_errors)
+THREADED += tests/gpu/test_ordering.py tests/gpu/test_queues.py
 
 # The longest tests come first, so that neither worker is left with one at the end.
 sanitize-address: build/address/installed

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from tests.commands import on_both_targets, run_workers, wiresum
+from tests.gpu.simulated import build_driver
 from wiresum_lab.tune.training import read_samples
 
 
@@ -14,6 +15,13 @@ def test_every_collective_in_the_switches(under_loss, target):
     results = under_loss(target)["in_the_switches", 3]
     assert len({digest for digest, _ in results}) == 1
     assert all(blocks > 100 for _, blocks in results)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("shape", ["star:hosts=3", "star:hosts=2 --ranks-per-host 2"])
+def test_tensors_on_a_gpu_are_summed_in_the_switches(tmp_path, shape):
+    options = f"--topology {shape} --link-rate 400Mbit --fault loss:all:1%"
+    assert max(run_workers(options, "from_a_gpu", build_driver(tmp_path))) > 1000
 
 
 @pytest.mark.wide

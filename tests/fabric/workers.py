@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import wiresum
-from tests.collectives import Trial
+from tests.collectives import IN_PLACE, Trial
 from tests.tensors import FLOATS, INTEGERS, assert_sum, dtype_of, random_tensor
 from wiresum.wire import Block, Kind
 
@@ -127,6 +127,21 @@ def beside_sentinels(comm):
         assert np.array_equal(x, total)
     assert comm.stats()["choices"] == {"allreduce": "network", "allreduce_init": "network"}
     return hashlib.sha256(total).hexdigest()
+
+
+def from_a_gpu(comm, driver):
+    """In the switches too, a simulated GPU's tensors get the CPU's bits. Some sums are faint."""
+    from tests.gpu.simulated import SimulatedGpu
+    from tests.gpu.test_collectives import beside_the_cpu
+
+    gpu = SimulatedGpu(driver, comm.rank)
+    for name in "allreduce", "reduce", "broadcast", "reduce_scatter", "allgather":
+        count = 600_001 if name in IN_PLACE else 150_001
+        beside_the_cpu(comm, gpu, Trial(name, comm.size, count, "float32", root=1), "network")
+    trial = Trial("allreduce", comm.size, 600_001, "float32")
+    trial.inputs[1][::50] = -1e9
+    beside_the_cpu(comm, gpu, trial, "hierarchical")
+    return comm.stats()["blocks"]
 
 
 def in_the_switches(comm):

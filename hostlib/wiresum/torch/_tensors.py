@@ -1,7 +1,7 @@
 """torch's tensors, lists of tensors and reduce ops, in the forms that a communicator takes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ _OPS = {
 _ON_BOOL = {"sum": "max", "product": "min"}  # as True + True is True in torch
 
 
-Buffer = Tensor | Joined
+Buffer: TypeAlias = Tensor | Joined
 
 
 def op_name(op: ReduceOp, tensor: Buffer) -> str:

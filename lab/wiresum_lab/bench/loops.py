@@ -195,7 +195,7 @@ class Life(Loop):
         for part, sending, peer, side in strips(
             view, rank, self._comm.size, self._grid, 1, True, True
         ):
-            buffer = part.array
+            buffer = strip = np.asarray(part.array)
             if peer == rank:
                 if side in own:
                     after.append(partial(np.copyto, own[side], buffer))
@@ -204,9 +204,9 @@ class Life(Loop):
             if messenger.name != "wiresum" and not buffer.flags.c_contiguous:
                 buffer = buffer.copy()
                 if sending:
-                    before.append(partial(np.copyto, buffer, part.array))
+                    before.append(partial(np.copyto, buffer, strip))
                 else:
-                    after.append(partial(np.copyto, part.array, buffer))
+                    after.append(partial(np.copyto, strip, buffer))
             posts.append(messenger.post(buffer, sending, peer, side))
 
         def exchange() -> None:
