@@ -39,7 +39,7 @@ class Ranks:
     def each(self, calls):
         """Runs `function(gpu, *arguments)` in a process for each of these tuples."""
         context = multiprocessing.get_context("spawn")
-        while len(self._pools) < MOST_RANKS:
+        while len(self._pools) < (MOST_RANKS if ON_REAL_GPU else len(calls)):
             start = self._driver, len(self._pools)
             self._pools.append(ProcessPoolExecutor(1, context, _start, start))
             self._pools[-1].submit(int)  # so that all start side by side

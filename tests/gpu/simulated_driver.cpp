@@ -36,6 +36,7 @@ constexpr size_t kMostOperations = 1024;
 enum Wait { kNone, kForCaller, kForDownload, kForUpload, kForWrittenValue, kForValue };
 std::atomic<int> skipped = kNone;
 std::atomic<bool> copies_fail = false;
+std::atomic<bool> copies_are_late = false;
 std::atomic<unsigned> seeds = 0;
 
 std::mutex pinning;
@@ -199,6 +200,7 @@ Result cuMemcpy2DAsync_v2(const Memcpy2D* given, uintptr_t handle) {
       std::memset(to + row * copy.target.pitch, kPoison, copy.width);
     }
     stream.dawdle();
+    if (copies_are_late && stream.own) std::this_thread::sleep_for(20ms);
     for (size_t row = 0; row < copy.height; ++row) {
       std::memcpy(to + row * copy.target.pitch,
                   (early ? early->data() : from) + row * copy.source.pitch, copy.width);
@@ -285,8 +287,13 @@ void wait_for_stream(uintptr_t stream, uintptr_t other) {
 }
 
 void seed(unsigned first) { seeds = first; }
-void skip_wait(int wait) { skipped = wait; }
 void fail_copies(bool fail) { copies_fail = fail; }
+
+// Copies become slow too, so that it does not take luck to see the effect.
+void skip_wait(int wait) {
+  skipped = wait;
+  copies_are_late = true;
+}
 
 size_t pinned_bytes() {
   const std::lock_guard lock(pinning);

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import subprocess
 from datetime import timedelta
 from types import SimpleNamespace
 from unittest import mock
@@ -18,16 +19,25 @@ from torch.distributed.fsdp import MixedPrecisionPolicy
 from torch.testing import assert_close
 
 import wiresum.torch
-from tests.gpu.ranks import TIMEOUT, only_real, only_simulated
+from tests.gpu.ranks import ON_REAL_GPU, TIMEOUT, only_real, only_simulated
+from tests.pages import CLONE, blocks
 from tests.torch_backend import test_collectives as checks
 from tests.torch_backend import test_training as training
-from tests.torch_backend.ranks import LOOPBACK
+from tests.torch_backend.ranks import LOOPBACK, TORCHRUN
+
+PROGRAMS = blocks("python", [CLONE / "docs/gpu.md"])
 
 
 def as_rank(gpu, rank, size, folder, work, arguments):
     os.environ.update(LOOPBACK)
+    device = torch.device("cuda", 0) if ON_REAL_GPU else None  # as scripts for NCCL give it
     dist.init_process_group(
-        "wiresum", f"file://{folder}/store", timedelta(seconds=TIMEOUT), size, rank
+        "wiresum",
+        f"file://{folder}/store",
+        timedelta(seconds=TIMEOUT),
+        size,
+        rank,
+        device_id=device,
     )
     result = work(gpu, rank, *arguments)
     dist.barrier()
@@ -181,3 +191,10 @@ def with_lists(gpu, rank):
 @only_simulated
 def test_torchs_tensors_and_lists_of_them(in_group):
     in_group(2, with_lists)
+
+
+@only_real
+@pytest.mark.parametrize("place", PROGRAMS)
+def test_the_manuals_programs(place, tmp_path):
+    (program := tmp_path / "program.py").write_text(PROGRAMS[place])
+    subprocess.run([*TORCHRUN, program], check=True, timeout=TIMEOUT)

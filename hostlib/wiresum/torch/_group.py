@@ -95,13 +95,15 @@ class Group(Collectives, dist.ProcessGroup):  # type: ignore[misc]
         return list(_DEVICES)
 
     def _get_backend(self, device: torch.device) -> Any:
-        if device.type == "cpu" and not _PYTHON_MAY_BE_A_BACKEND:
-            return _TimeoutSetter(self.set_timeout)
+        if torch.device(device.type) in _DEVICES and not _PYTHON_MAY_BE_A_BACKEND:
+            return _StandIn(self.set_timeout)
         return super()._get_backend(device)
 
 
-class _TimeoutSetter:
-    """Before 2.14, torch's `_set_pg_timeout` passes over a CPU's backend unless it is gloo's."""
+class _StandIn:
+    """What torch before 2.14 asks of a backend. It sets only gloo's timeout or NCCL's."""
+
+    supports_splitting = supports_time_estimate = False
 
     def __init__(self, set_timeout: Callable[[timedelta], None]) -> None:
         self._set_default_timeout = set_timeout
