@@ -26,7 +26,6 @@ SHORTER = {
     r"^make run": 'ARGS="--steps 5"',
     r"^wiresum demo": "--steps 5",
     r"^make test": "ARGS=tests/test_links.py",
-    r"^make gpu": "ARGS=allreduce",
     r"^wiresum bench (?!pingpong|halo)": "-b 64K -e 64K -n 1",
     r"^wiresum bench (pingpong|halo)": "-b 1K -e 1K -n 20",
     r"^wiresum sim .*leaves=32": "--size 16KiB",
@@ -63,7 +62,7 @@ def require_model():
 @pytest.mark.parametrize("place", COMMANDS)
 def test_commands(place, tmp_path):
     if "make gpu" in COMMANDS[place]:
-        pytest.importorskip("torch", reason="torch is not installed")
+        pytest.skip("this builds the engine again, and is for a machine with a GPU")
     if "finetune" in COMMANDS[place]:
         require_model()
     for name in (".venv", "examples", "experiments"):

@@ -29,9 +29,20 @@ void raise_as_error(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
+Tensor to_host_tensor(nb::handle array, Dtype dtype) {
+  Py_buffer view;
+  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_STRIDES) != 0) throw nb::python_error();
+  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&view, PyBuffer_Release);
+  if (size_t(view.itemsize) != size_of(dtype)) throw std::invalid_argument("not of this dtype");
+  std::vector<Axis> axes;
+  axes.reserve(view.ndim);
+  for (int i = 0; i < view.ndim; ++i) axes.push_back({size_t(view.shape[i]), view.strides[i]});
+  return {view.buf, dtype, axes};
+}
+
 Tensor to_device_tensor(nb::handle array, Dtype dtype) {
   std::vector<Tensor> parts;
-  for (const nb::handle part : array.attr("parts")) parts.push_back(to_tensor(part, dtype));
+  for (const nb::handle part : array.attr("parts")) parts.push_back(to_host_tensor(part, dtype));
   const auto ready = nb::cast<Ready>(array.attr("ready")).event;
   auto memory = std::make_shared<DeviceMemory>(std::move(parts), ready);
   const size_t count = memory->count();
@@ -43,15 +54,8 @@ Tensor to_device_tensor(nb::handle array, Dtype dtype) {
 
 Tensor to_tensor(nb::handle array, Dtype dtype) {
   if (array.is_none()) return Tensor::flat(nullptr, dtype, 0);
-  if (PyObject_CheckBuffer(array.ptr()) == 0) return to_device_tensor(array, dtype);
-  Py_buffer view;
-  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_STRIDES) != 0) throw nb::python_error();
-  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&view, PyBuffer_Release);
-  if (size_t(view.itemsize) != size_of(dtype)) throw std::invalid_argument("not of this dtype");
-  std::vector<Axis> axes;
-  axes.reserve(view.ndim);
-  for (int i = 0; i < view.ndim; ++i) axes.push_back({size_t(view.shape[i]), view.strides[i]});
-  return {view.buf, dtype, axes};
+  const bool on_host = PyObject_CheckBuffer(array.ptr()) != 0;
+  return on_host ? to_host_tensor(array, dtype) : to_device_tensor(array, dtype);
 }
 
 void bind_gpus(nb::module_& module) {
