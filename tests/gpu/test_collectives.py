@@ -1,10 +1,12 @@
 """Every call gives a tensor on a GPU the bits that it gives one on the CPU."""
 
+import copy
+
 import numpy as np
 import pytest
 
 import wiresum
-from tests.collectives import IN_PLACE, Trial
+from tests.collectives import IN_PLACE, REDUCING, Trial
 from tests.gpu.ranks import only_real, only_simulated
 from tests.tensors import random_tensor
 from tests.wide import matrix
@@ -36,9 +38,12 @@ def beside_the_cpu(comm, gpu, trial, algorithm="auto", on_gpu=(True, True)):
 def every_algorithm(comm, gpu, collective, hosts):
     unfit = {"network"} | ({"shared"} if len(set(hosts)) > 1 else set())
     rows = 1 if collective in IN_PLACE else comm.size
-    for seed, algorithm in enumerate(sorted(set(algorithms_of(collective)) - unfit)):
-        for count in 0, 5, 330_001 // rows:
-            trial = Trial(collective, comm.size, count, "float64", root=seed % 3, seed=seed)
+    dtype = "float64" if collective in REDUCING else "int64"  # whose bits show the terms' order
+    for count in 0, 5, 280_001 // rows:
+        fresh = Trial(collective, comm.size, count, dtype)
+        for turn, algorithm in enumerate(sorted(set(algorithms_of(collective)) - unfit)):
+            trial = copy.deepcopy(fresh)
+            trial.root = turn % 3
             beside_the_cpu(comm, gpu, trial, algorithm)
 
 

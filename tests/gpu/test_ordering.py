@@ -209,6 +209,7 @@ def without_a_wait(comm, gpu, wait, work):
     return "passed"
 
 
+@pytest.mark.wide
 @only_simulated
 @pytest.mark.parametrize("wait", WAITS)
 def test_removing_any_kind_of_wait_fails_a_test(on_ranks, ranks, wait):

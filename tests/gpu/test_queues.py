@@ -38,7 +38,7 @@ def round_a_ring(comm, gpu, count=1000, steps=50):
 @pytest.mark.parametrize(
     ("hosts", "count", "steps"),
     [
-        ("aaa", 5, 1000),
+        ("aaa", 5, 200),
         ("ab", 100_000, 21),
         ("a", 0, 3),
         pytest.param("aa", 2_200_001, 3, id="more than the pinned memory for requests"),

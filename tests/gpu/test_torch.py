@@ -188,6 +188,7 @@ def with_lists(gpu, rank):
             dist.all_gather([outs[0], torch.zeros(1000, 300)], x)
 
 
+@pytest.mark.wide
 @only_simulated
 def test_torchs_tensors_and_lists_of_them(in_group):
     in_group(2, with_lists)
