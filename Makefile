@@ -130,9 +130,13 @@ lint-python: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The build compiles a folder at a time, so the flags of each file come from another configuration.
 lint-cpp: setup
 	@scripts/system-packages clang-tidy $(NS3)
-	printf '%s\n' $(filter %.cpp,$(NATIVE)) | xargs -P "$$(nproc)" -n 1 clang-tidy -p build --quiet
+	cmake -S . -B build/tidy -C build/CMakeInit.txt -DCMAKE_UNITY_BUILD=OFF -DWIRESUM_WERROR=ON \
+	    -DCMAKE_BUILD_TYPE=Release > /dev/null
+	printf '%s\n' $(filter %.cpp,$(NATIVE)) | xargs -P "$$(nproc)" -n 1 \
+	    clang-tidy -p build/tidy --quiet
 	clang-tidy --quiet lab/wiresum_lab/sim/native/*.cpp benchmarks/native/*.cpp -- \
 	    -std=c++17 -Wall -Wextra -Werror
 

@@ -6,8 +6,8 @@
 namespace wiresum {
 namespace {
 
-constexpr size_t kPiece = 128 << 10;   // bytes
-constexpr uint64_t kPiecesAhead = 16;  // that a long request is cleared by
+constexpr size_t kLongestPiece = 128 << 10;  // bytes
+constexpr uint64_t kPiecesAhead = 16;        // that a long request is cleared by
 
 // Bounce buffers cost a copy, so only short requests get them.
 constexpr size_t kLongestBounced = 64 << 10;  // bytes
@@ -15,7 +15,7 @@ constexpr size_t kBounceRoom = 256 << 10;     // bytes for one request
 constexpr uint64_t kMostBounced = 64;         // starts
 
 uint64_t pieces_of(const PersistentTransfer& request) {
-  return std::max<size_t>(1, ceil_div(request.tensor.bytes(), kPiece));
+  return std::max<size_t>(1, ceil_div(request.tensor.bytes(), kLongestPiece));
 }
 
 // How many starts the receiver keeps for a receive that has not started.
@@ -25,7 +25,7 @@ uint64_t bounces_of(const PersistentTransfer& request) {
 }
 
 Slice piece_of(const PersistentTransfer& request, uint64_t number) {
-  const size_t most = kPiece / size_of(request.tensor.dtype());
+  const size_t most = kLongestPiece / size_of(request.tensor.dtype());
   const size_t first = number % pieces_of(request) * most;
   return {&request.tensor, first, std::min(most, request.tensor.count() - first)};
 }
