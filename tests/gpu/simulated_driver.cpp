@@ -37,11 +37,13 @@ enum Wait { kNone, kForCaller, kForDownload, kForUpload, kForWrittenValue, kForV
 std::atomic<int> skipped = kNone;
 std::atomic<bool> copies_fail = false;
 std::atomic<bool> copies_are_late = false;
+std::atomic<int> captures = 0;  // under way, on any stream
 std::atomic<unsigned> seeds = 0;
 
 std::mutex pinning;
 std::vector<std::pair<char*, size_t>>& pinned = *new std::vector<std::pair<char*, size_t>>;
 
+thread_local int capture_mode = 0;
 thread_local std::vector<int> contexts;  // each is its device's index
 
 class Stream {
@@ -255,6 +257,11 @@ Result cuStreamWaitValue64_v2(uintptr_t stream, void* address, uint64_t value, u
   return kSuccess;
 }
 
+Result cuThreadExchangeStreamCaptureMode(int* mode) {
+  std::swap(*mode, capture_mode);
+  return kSuccess;
+}
+
 Result cuEventCreate(void** event, unsigned) {
   if (contexts.empty()) return kInvalidContext;
   *event = new Event{contexts.back()};
@@ -271,6 +278,7 @@ Result cuEventRecord(void* handle, uintptr_t stream) {
 
 Result cuEventQuery(void* handle) {
   const Event& event = *static_cast<Event*>(handle);
+  if (captures > 0 && capture_mode != kCaptureModeRelaxed) return kInvalidValue;
   return event.wait == skipped || event.stream->has_done(event.end) ? kSuccess : kNotReady;
 }
 
@@ -280,7 +288,10 @@ uintptr_t new_stream(int device) { return reinterpret_cast<uintptr_t>(new Stream
 void launch(uintptr_t stream, void (*kernel)()) { stream_at(stream).add(kernel); }
 void synchronize(uintptr_t stream) { stream_at(stream).await(stream_at(stream).end()); }
 bool is_idle(uintptr_t stream) { return stream_at(stream).has_done(stream_at(stream).end()); }
-void set_capturing(uintptr_t stream, bool capturing) { stream_at(stream).capturing = capturing; }
+
+void set_capturing(uintptr_t stream, bool capturing) {
+  captures += int(capturing) - int(stream_at(stream).capturing.exchange(capturing));
+}
 
 void wait_for_stream(uintptr_t stream, uintptr_t other) {
   stream_at(stream).add([other, end = stream_at(other).end()] { stream_at(other).await(end); });

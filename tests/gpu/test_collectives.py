@@ -48,7 +48,7 @@ def every_algorithm(comm, gpu, collective, hosts):
 
 
 @matrix("collective, hosts", ALGORITHMS, ["aaa", "abc", "aabb"])
-def test_every_algorithm_over_several_windows(on_ranks, collective, hosts):
+def test_every_algorithm_over_several_slabs(on_ranks, collective, hosts):
     on_ranks(len(hosts), every_algorithm, collective, hosts, hosts=hosts)
 
 

@@ -11,7 +11,7 @@ from tests.gpu.ranks import only_simulated
 from tests.gpu.simulated import WAITS
 from tests.gpu.test_queues import round_a_ring
 
-COUNT = 700_000  # several windows of int64
+COUNT = 700_000  # several slabs of int64
 
 
 def add_one(x):

@@ -246,6 +246,7 @@ def capturing(comm, gpu):
     gpu.driver.set_capturing(stream, True)
     with pytest.raises(wiresum.Error, match="cannot be captured in a CUDA graph"):
         queue.enqueue_start(requests)
+    comm.allreduce(x)  # on another stream, which must not disturb the capture
     gpu.driver.set_capturing(stream, False)
     queue.enqueue_start(requests)
     queue.enqueue_wait(requests)

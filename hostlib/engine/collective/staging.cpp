@@ -60,24 +60,24 @@ void Staging::add_chunk(const std::vector<Step>& steps, bool last) {
     open_.bytes += join(side.runs) * size_of(call_.input.dtype());
     join(side.written);
   }
-  if (last || open_.bytes >= kCopyBytes) close_window();
+  if (last || open_.bytes >= kCopyBytes) close_slab();
 }
 
 // A schedule writes each element of its output before it reads it, so only the input is copied.
-void Staging::close_window() {
-  Window& window = windows_.emplace_back(std::exchange(open_, {}));
-  window.end = next_chunk_;
-  held_ += window.bytes;
+void Staging::close_slab() {
+  Slab& slab = slabs_.emplace_back(std::exchange(open_, {}));
+  slab.end = next_chunk_;
+  held_ += slab.bytes;
   const Dtype dtype = call_.input.dtype();
-  for (Side& side : window.sides) {
+  for (Side& side : slab.sides) {
     if (side.runs.empty()) continue;
     const size_t count = side.runs.back().place + side.runs.back().count;
     side.memory = context_.copier->allocate(count * size_of(dtype));
     side.copy = Tensor::flat(side.memory.get(), dtype, count, Memory::kHost);
     for (Run& run : side.written) run.place = place_of(run.first, side.runs);
   }
-  if (const Side& input = window.sides[kInput]; call_.schedule->reads_input()) {
-    copy(Direction::kToHost, kInput, input, input.runs, window.downloading);
+  if (const Side& input = slab.sides[kInput]; call_.schedule->reads_input()) {
+    copy(Direction::kToHost, kInput, input, input.runs, slab.downloading);
   }
 }
 
@@ -91,36 +91,36 @@ void Staging::copy(Direction direction, size_t buffer, const Side& side,
       {direction, tensor(buffer).device(), runs, side.memory, [count, bytes] { *count -= bytes; }});
 }
 
-const Staging::Window* Staging::window_of(size_t chunk) const {
-  const auto found = std::partition_point(
-      windows_.begin(), windows_.end(), [chunk](const Window& each) { return each.end <= chunk; });
-  return found == windows_.end() ? nullptr : &*found;
+const Staging::Slab* Staging::slab_of(size_t chunk) const {
+  const auto found = std::partition_point(slabs_.begin(), slabs_.end(),
+                                          [chunk](const Slab& each) { return each.end <= chunk; });
+  return found == slabs_.end() ? nullptr : &*found;
 }
 
 bool Staging::holds(size_t chunk) const {
-  const Window* window = window_of(chunk);
-  return window != nullptr && *window->downloading + *downloading_input_ == 0;
+  const Slab* slab = slab_of(chunk);
+  return slab != nullptr && *slab->downloading + *downloading_input_ == 0;
 }
 
 Slice Staging::slice(const Span& span, size_t chunk) const {
-  const Side& side = window_of(chunk)->sides.at(side_of(span.buffer));
+  const Side& side = slab_of(chunk)->sides.at(side_of(span.buffer));
   if (span.count == 0 || !side.copy) return {&tensor(span.buffer), span.offset, span.count};
   return {&*side.copy, place_of(span.offset, side.runs), span.count};
 }
 
 void Staging::retire(size_t chunk) {
-  const Window& window = windows_.front();
-  if (chunk + 1 < window.end) return;
-  reclaim(window);
-  const Side& output = window.sides.at(side_of(kOutput));
+  const Slab& slab = slabs_.front();
+  if (chunk + 1 < slab.end) return;
+  reclaim(slab);
+  const Side& output = slab.sides.at(side_of(kOutput));
   copy(Direction::kToDevice, kOutput, output, output.written, uploading_);
-  held_ -= window.bytes;
-  windows_.pop_front();
+  held_ -= slab.bytes;
+  slabs_.pop_front();
 }
 
-// Frames that have not left yet may still borrow from the window.
-void Staging::reclaim(const Window& window) {
-  for (const Side& side : window.sides) {
+// Frames that have not left yet may still borrow from the slab.
+void Staging::reclaim(const Slab& slab) {
+  for (const Side& side : slab.sides) {
     if (!side.copy) continue;
     const Slice whole{&*side.copy, 0, side.copy->count()};
     context_.mailbox.reclaim(&whole);
@@ -128,7 +128,7 @@ void Staging::reclaim(const Window& window) {
 }
 
 Staging::~Staging() {
-  for (const Window& window : windows_) reclaim(window);
+  for (const Slab& slab : slabs_) reclaim(slab);
 }
 
 }  // namespace wiresum

@@ -1,7 +1,7 @@
 // Lets a collective's schedule run unchanged on tensors that are on a GPU.
 //
-// Chunks that follow each other form a *window*, which holds on the host every element that their
-// steps name. It is copied down some windows ahead of the chunks that run, and what they have
+// Chunks that follow each other form a *slab*, which holds on the host every element that their
+// steps name. It is copied down some slabs ahead of the chunks that run, and what they have
 // written is copied up behind them. So both copies overlap with the network, the memory is bounded,
 // and the messages and the sums' bits are those of tensors on the CPU.
 #pragma once
@@ -54,7 +54,7 @@ class Staging {
   // Bytes of copies under way. A copy can end after the call has, so it shares the count.
   using Count = std::shared_ptr<size_t>;
 
-  struct Window {
+  struct Slab {
     std::array<Side, 2> sides;
     size_t end = 0;  // the first chunk after it
     size_t bytes = 0;
@@ -65,9 +65,9 @@ class Staging {
     return buffer == kInput ? call_.input : call_.output;
   }
   size_t side_of(size_t buffer) const { return in_place_ ? kInput : buffer; }
-  const Window* window_of(size_t chunk) const;
-  void close_window();
-  void reclaim(const Window& window);
+  const Slab* slab_of(size_t chunk) const;
+  void close_slab();
+  void reclaim(const Slab& slab);
   void copy(Direction direction, size_t buffer, const Side& side, const std::vector<Run>& runs,
             const Count& count);
 
@@ -76,8 +76,8 @@ class Staging {
   bool in_place_;
   Side whole_input_;
   Count downloading_input_ = std::make_shared<size_t>(0);
-  Window open_;                 // it still takes chunks
-  std::deque<Window> windows_;  // closed, and oldest first
+  Slab open_;               // it still takes chunks
+  std::deque<Slab> slabs_;  // closed, and oldest first
   size_t next_chunk_ = 0;
   size_t held_ = 0;  // bytes of those
   Count uploading_ = std::make_shared<size_t>(0);

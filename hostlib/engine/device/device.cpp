@@ -156,7 +156,11 @@ Event::~Event() {
 
 bool Event::has_passed() const {
   const Device::Current current(device_.context_);
+  // In the default mode, the query would ruin a graph that another thread is capturing.
+  int mode = cuda::kCaptureModeRelaxed;
+  WIRESUM_CALL(cuThreadExchangeStreamCaptureMode, &mode);
   const cuda::Result result = driver().cuEventQuery(handle_);
+  WIRESUM_CALL(cuThreadExchangeStreamCaptureMode, &mode);
   if (result != cuda::kNotReady) check(result, "cuEventQuery");
   return result == cuda::kSuccess;
 }

@@ -15,6 +15,7 @@ constexpr unsigned kEventDisableTiming = 2;
 constexpr unsigned kHostAllocPortable = 1;
 constexpr unsigned kHostAllocDeviceMap = 2;
 constexpr unsigned kWaitValueGeq = 0;
+constexpr int kCaptureModeRelaxed = 2;
 constexpr int kMemoryHost = 1;
 constexpr int kMemoryDevice = 2;
 
@@ -54,6 +55,7 @@ struct Memcpy2D {
   X(cuStreamIsCapturing, uintptr_t, int*)                          \
   X(cuStreamWriteValue64_v2, uintptr_t, void*, uint64_t, unsigned) \
   X(cuStreamWaitValue64_v2, uintptr_t, void*, uint64_t, unsigned)  \
+  X(cuThreadExchangeStreamCaptureMode, int*)                       \
   X(cuEventCreate, void**, unsigned)                               \
   X(cuEventRecord, void*, uintptr_t)                               \
   X(cuEventQuery, void*)
