@@ -27,6 +27,7 @@ sanitize-address: build/address/installed
 # An older TSan cannot start where addresses are as random as a newer kernel makes them.
 sanitize-thread: build/thread/installed
 	scripts/without-reports build/thread/reports setarch -R env $(call PRELOADED,libtsan.so) \
+	    CXX="c++ -fsanitize=$(SANITIZERS_thread)" \
 	    build/thread/venv/bin/python $(SANITIZED_TESTS) $(THREADED)
 
 # An environment that has its own wiresum, and takes all else from .venv.

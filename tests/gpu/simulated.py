@@ -3,6 +3,7 @@
 import collections
 import ctypes
 import functools
+import os
 import subprocess
 import time
 from pathlib import Path
@@ -24,7 +25,8 @@ _FREED = collections.deque(maxlen=16)  # so that what reads one too late finds t
 def build_driver(folder):
     library, include = folder / "simulated_driver.so", _HERE / "../../hostlib/engine/device"
     flags = ["-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-pthread"]
-    command = ["c++", *flags, f"-I{include}", _HERE / "simulated_driver.cpp", "-o", library]
+    compiler = os.environ.get("CXX", "c++").split()  # a sanitizer must see its streams too
+    command = [*compiler, *flags, f"-I{include}", _HERE / "simulated_driver.cpp", "-o", library]
     subprocess.run(command, check=True, timeout=200)
     return str(library)
 
