@@ -1,6 +1,9 @@
 """Every call gives a tensor on a GPU the bits that it gives one on the CPU."""
 
 import copy
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -214,3 +217,16 @@ def with_cupy(comm, _):
 def test_cupy(on_ranks):
     pytest.importorskip("cupy", reason="CuPy is not installed")
     on_ranks(2, with_cupy)
+
+
+def test_without_a_driver_the_error_says_so():
+    program = """
+import types, wiresum
+wiresum._engine.use_driver("no-such-driver.so")
+x = types.SimpleNamespace(__dlpack__=None, __dlpack_device__=lambda: (2, 0))
+wiresum.init().allreduce(x)
+"""
+    alone = os.environ | {"RANK": "0", "WORLD_SIZE": "1"}
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, env=alone, capture_output=True, text=True, check=False)
+    assert "Error: wiresum cannot use the GPU: it needs a driver for CUDA 12" in done.stderr
