@@ -6,14 +6,15 @@ import pytest
 
 from tests.commands import WIRESUM, wiresum
 
-RATE = "import wiresum; print(wiresum.init()._planner.layout.rate)"
+PATH = "import wiresum; its = wiresum.init()._planner.layout; print(its.rate, its.round_trip)"
 
 
 @pytest.mark.wide
-def test_ranks_agree_on_the_rate_that_they_measure():
-    fabric = "--switch bridge --topology star:hosts=3 --mtu 1500 --link-rate 10Mbit"
-    lines = wiresum(f"run {fabric} --", sys.executable, "-c", RATE).stdout.splitlines()
-    assert sorted(lines) == [f"[{rank}] 10000000" for rank in range(3)]
+@pytest.mark.parametrize(("fault", "round_trip"), [("", 0), ("--fault delay:all:15ms", 64)])
+def test_ranks_agree_on_the_path_that_they_measure(fault, round_trip):
+    fabric = f"--switch bridge --topology star:hosts=3 --mtu 1500 --link-rate 10Mbit {fault}"
+    lines = wiresum(f"run {fabric} --", sys.executable, "-c", PATH).stdout.splitlines()
+    assert sorted(lines) == [f"[{rank}] 10000000 {round_trip}" for rank in range(3)]
 
 
 @pytest.mark.wide

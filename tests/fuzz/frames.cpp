@@ -116,11 +116,12 @@ void run(FuzzedDataProvider input) {
     auto script = std::make_unique<Script>();
     script->checked = peer == 2 && input.ConsumeBool();
     Script* kept = script.get();
-    peers.emplace_back(kept, Connection(peer, std::move(script)));
+    peers.emplace_back(kept, Connection(peer, std::move(script), core.pool()));
   }
   Bytes buffer(16 << 10);
   for (Time now = 1s; input.remaining_bytes() > 0; now += input.ConsumeBool() ? 10s : 0s) {
-    auto& [script, connection] = peers.at(input.ConsumeBool() ? 1 : 0);
+    const int peer = input.ConsumeBool() ? 2 : 1 - rank;
+    auto& [script, connection] = peers.at(peer / 2);
     append_frame(input, script->bytes);
     script->piece = input.PickValueInArray({100'000, 1000, 31});
     try {
@@ -128,7 +129,9 @@ void run(FuzzedDataProvider input) {
       core.watch({kAnyRank, true, true, 1}, {1s, 30s}, now);
       core.watch({kAnyRank, false}, {1s, 30s}, now);
       while (!script->bytes.empty()) {
-        connection.drain(buffer, [&](Frame frame) { core.receive(std::move(frame), now); });
+        connection.drain(buffer,
+                         {[&](const FrameHeader& header) { return core.landing_for(peer, header); },
+                          [&](Frame frame) { core.receive(std::move(frame), now); }});
       }
     } catch (const std::exception& error) {
       core.fail({Status::kBroken, {}, {error.what()}});

@@ -253,7 +253,7 @@ def test_closing_finishes_what_is_under_way(on_ranks):
     assert on_ranks(3, work) == [{3}] * 3
 
 
-def test_fast_precision_changes_nothing_on_the_hosts(on_ranks):
+def test_fast_precision_changes_nothing_on_one_host(on_ranks):
     inputs = inputs_of(2, dtype="float16")
 
     def results(comm, precision):
@@ -268,6 +268,25 @@ def test_fast_precision_changes_nothing_on_the_hosts(on_ranks):
 
     for full, fast in on_ranks(2, lambda comm: (results(comm, "full"), results(comm, "fast"))):
         np.testing.assert_array_equal(fast, full)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "precision", "tensors"),
+    [
+        ("direct", "full", 1.5),
+        ("recursive", "full", 1.75),
+        ("ring", "full", 2),
+        ("recursive", "fast", 1.5),
+        ("ring", "fast", 1.5),
+    ],
+)
+def test_only_partial_sums_of_full_precision_travel_wide(on_ranks, algorithm, precision, tensors):
+    def work(comm):
+        x = np.ones(1 << 18, np.float16)
+        comm.allreduce(x, algorithm=algorithm, precision=precision)
+        return comm.stats()["bytes_sent"] / x.nbytes
+
+    assert on_ranks(4, work, hosts="abcd") == pytest.approx([tensors] * 4, rel=0.01)
 
 
 def test_ranks_must_agree_on_a_known_precision(on_ranks):

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 import wiresum
+from tests.waiting import until
 from wiresum._bootstrap import mesh
-from wiresum._engine import Dtype, Engine, Status, Transfer
+from wiresum._engine import Dtype, Engine, Outcome, Status, Transfer
 
 HEADER = 32
+PIECE = 64 << 10  # the first of a send
 
 
 def relay(source, sink, flips):
@@ -25,6 +27,15 @@ def relay(source, sink, flips):
             sink.sendall(data)
 
 
+def start_transfer(near, far, buffers):
+    links = [(-1, -1), (near.detach(), -1)], [(far.detach(), -1), (-1, -1)]
+    engines = [Engine(rank, own, -1, 20.0, None) for rank, own in enumerate(links)]
+    for rank in 1, 0:
+        call = Transfer("", Dtype.uint8, buffers[rank], rank == 0, 1 - rank, 0)
+        engines[rank].submit(0, call)
+    return engines
+
+
 @pytest.mark.parametrize(
     "flips", [(), (0, 8), (HEADER, HEADER + 2), (1000, 1002), (1000, 1032), (1000, 1096)]
 )
@@ -33,12 +44,9 @@ def test_flips_that_cancel_end_the_call_on_both_ranks(flips):
     (near, a), (b, far) = socket.socketpair(), socket.socketpair()
     for ends in (a, b, flips), (b, a, ()):
         threading.Thread(target=relay, args=ends, daemon=True).start()
-    links = [(-1, -1), (near.detach(), -1)], [(far.detach(), -1), (-1, -1)]
-    engines = [Engine(rank, own, -1, 20.0, None) for rank, own in enumerate(links)]
     buffers = np.full(4 << 20, 2, np.uint8), np.zeros(4 << 20, np.uint8)
     buffers[0][1000 - 2 * HEADER - 16] = 3  # after the offer, and the first piece's header
-    for rank, engine in enumerate(engines):
-        engine.submit(0, Transfer("", Dtype.uint8, buffers[rank], rank == 0, 1 - rank, 0))
+    engines = start_transfer(near, far, buffers)
     with a, b:
         for engine in engines:
             assert engine.wait(0, 20, 0)
@@ -46,7 +54,24 @@ def test_flips_that_cancel_end_the_call_on_both_ranks(flips):
             outcome = outcomes[0]
             assert outcome.status == (Status.BROKEN if flips else Status.DONE)
             assert all("damaged a message from rank 0" in note for note in outcome.notes)
-    assert np.array_equal(buffers[1], buffers[0] * (not flips))
+    after = PIECE if flips else 0  # the damaged piece itself may have landed
+    assert np.array_equal(buffers[1][after:], buffers[0][after:] * (not flips))
+
+
+def test_a_piece_lands_as_it_arrives_and_stops_once_its_call_has_failed():
+    (near, a), (b, far) = socket.socketpair(), socket.socketpair()
+    buffers = np.full(PIECE, 2, np.uint8), np.zeros(PIECE, np.uint8)
+    sender, receiver = start_transfer(near, far, buffers)
+    with a, b:
+        stream = a.recv(2 * HEADER + 16 + PIECE, socket.MSG_WAITALL)
+        b.sendall(stream[: -PIECE // 2])
+        until(lambda: buffers[1][PIECE // 2 - 1] == 2)
+        receiver.fail(Outcome(Status.PEER_LOST, [1], ["it gave up"]))
+        assert receiver.wait(0, 20, 0)
+        b.sendall(stream[-PIECE // 2 :])
+        until(lambda: receiver.stats()["bytes_received"] == len(stream))
+    assert sender.wait(0, 20, 0)
+    assert not buffers[1][PIECE // 2 :].any()
 
 
 def test_signed_connections(on_ranks, monkeypatch):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import wiresum
+from wiresum._bootstrap.mesh import Mesh
 from wiresum._planning.dispatcher import DEFAULT, Case, Tuning, fingerprint, read_tuning
 from wiresum_lab.tune.survey import group_sizes
 from wiresum_lab.tune.training import (
@@ -103,6 +104,17 @@ def test_ranks_with_different_tunings_cannot_start(on_ranks, tuned):
     for error in on_ranks(2, lambda comm: None, tunings=tunings):
         assert isinstance(error, wiresum.MismatchError)
         assert "rank 1 has another tuning" in str(error)
+
+
+def test_ranks_of_different_releases_cannot_start(on_ranks, monkeypatch):
+    """Rank 1 sends only its tuning's fingerprint, as the first releases did."""
+    exchange = Mesh.exchange
+    monkeypatch.setattr(
+        Mesh, "exchange", lambda mesh, value: exchange(mesh, value[1] if mesh.rank else value)
+    )
+    for error in on_ranks(2, lambda comm: None):
+        assert isinstance(error, wiresum.MismatchError)
+        assert "rank 1 has another release" in str(error)
 
 
 def resealed(change):

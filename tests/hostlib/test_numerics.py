@@ -106,6 +106,16 @@ def test_every_half_value_is_added_with_one_rounding(dtype, algorithm):
     assert same.all()
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_half_sum_has_the_same_bits_in_and_after_the_vectors(dtype):
+    values = np.array([0x7FFF, 0xFE01, 0x7F81, 0x7C01, 0x7F7F, 0x7BFF, 1, 0x8001], np.uint16)
+    for value in values:
+        sums = network_of(2).allreduce(
+            [np.full(35, value).view(dtype_of(dtype))] * 2, "sum", "tree"
+        )
+        assert len(set(sums.view(np.uint16))) == 1
+
+
 def test_the_opening_round_loses_nothing_beside_a_large_value():
     inputs = [np.array([1e-3 * (rank + 1), 1e9], np.float32) for rank in range(5)]
     exact = np.sum(inputs, axis=0, dtype=np.float64).astype(np.float32)
@@ -141,6 +151,18 @@ def test_fast_precision_halves_the_blocks_and_keeps_its_bound(dtype, size):
     result = network.allreduce([x[:4099] for x in inputs], "avg")
     assert_sum(result, [x[:4099] for x in inputs], "avg", "network-fast")
     np.testing.assert_array_equal(result[400:404].astype("f8"), [np.inf, np.nan, -np.inf, np.nan])
+
+
+@pytest.mark.parametrize("algorithm", ["ring", "recursive", "tree", "hierarchical-ring"])
+@pytest.mark.parametrize("op", ["sum", "avg"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_fast_precision_on_the_hosts_keeps_its_bound(dtype, op, algorithm):
+    network = fast_network("star:hosts=5", placement=[0, 1, 2, 3, 4, 4, 0])
+    inputs = np.random.default_rng(0).standard_normal((7, 999)).astype(dtype_of(dtype))
+    exact, divisor = inputs.astype("f8"), 7 if op == "avg" else 1
+    result = network.allreduce(list(inputs), op, algorithm).astype("f8") * divisor
+    bound = 7 * float(limits_of(inputs.dtype).eps) / 2 * np.abs(exact).sum(axis=0)
+    assert (np.abs(result - exact.sum(axis=0)) <= bound).all()
 
 
 @pytest.mark.parametrize(

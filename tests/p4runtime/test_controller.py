@@ -10,7 +10,8 @@ import time
 
 import pytest
 
-from tests.p4runtime.peers import PATIENCE, Peer, entry, group, host, prefix, route, running_switch
+from tests.p4runtime.peers import Peer, entry, group, host, prefix, route, running_switch
+from tests.waiting import until
 from wiresum_controller.events import EventLog
 from wiresum_controller.program import p4info, pipeline_config
 from wiresum_controller.questions import ControllerError, ask
@@ -21,13 +22,6 @@ TOPOLOGY = parse_topology("star:hosts=2").with_rate(10**8)
 (SWITCH,) = TOPOLOGY.switches
 ABOVE_THE_CONTROLLER = 1 << 120
 DEPOSED, REINSTATED, REFUSED = "controller-deposed", "controller-reinstated", "request-refused"
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 class Fabric:

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "float_sums.hpp"
+
 namespace wiresum {
 namespace {
 
@@ -115,24 +117,32 @@ void Reduction::operator()(const Term* terms, size_t number, uint8_t* to, size_t
   constexpr size_t kStripBytes = 4096;
   alignas(64) std::array<uint8_t, kStripBytes> total;
   alignas(64) std::array<uint8_t, kStripBytes> widened;
-  const size_t strip = kStripBytes / size_of(accumulator);
-  const bool converts = result != accumulator || divisor != 1;
+  const bool adds_floats = how == Combine::kSum && accumulator == Dtype::kFloat32;
+  const bool converts = !adds_floats && (result != accumulator || divisor != 1);
+  const size_t strip = adds_floats && number == 2 ? count : kStripBytes / size_of(accumulator);
   for (size_t first = 0; first < count; first += strip) {
     const size_t length = std::min(strip, count - first);
-    const auto as_accumulators = [&](const Term& term, uint8_t* room) -> const uint8_t* {
+    const auto operand = [&](const Term& term, uint8_t* room) -> Term {
       const uint8_t* values = term.values + first * size_of(term.dtype);
-      if (term.dtype == accumulator) return values;
+      if (term.dtype == accumulator || adds_floats) return {term.dtype, values};
       convert(term.dtype, values, accumulator, room, length, 1);
-      return room;
+      return {accumulator, room};
     };
     uint8_t* const place = to + first * size_of(result);
-    const uint8_t* so_far = as_accumulators(terms[0], total.data());
+    Term so_far = operand(terms[0], total.data());
     for (size_t i = 1; i < number; ++i) {
-      uint8_t* next = i + 1 < number || converts ? total.data() : place;
-      combine(how, accumulator, so_far, as_accumulators(terms[i], widened.data()), next, length);
-      so_far = next;
+      const bool ends = i + 1 == number && !converts;
+      const Dtype dtype = ends ? result : accumulator;
+      uint8_t* next = ends ? place : total.data();
+      const Term term = operand(terms[i], widened.data());
+      if (adds_floats) {
+        add_floats(so_far, term, ends ? divisor : 1, dtype, next, length);
+      } else {
+        combine(how, accumulator, so_far.values, term.values, next, length);
+      }
+      so_far = {dtype, next};
     }
-    if (converts) convert(accumulator, so_far, result, place, length, divisor);
+    if (converts) convert(accumulator, so_far.values, result, place, length, divisor);
   }
 }
 

@@ -22,6 +22,8 @@ namespace wiresum {
 // A word is the unit that a switch adds.
 constexpr size_t kWordBytes = 256;
 
+constexpr size_t kCacheLine = 64;
+
 using Bytes = std::vector<uint8_t>;
 
 // A span of time, or an instant on the driver's clock.
@@ -44,6 +46,13 @@ template <typename To, typename From>
 To bit_cast(From value) {
   static_assert(sizeof(To) == sizeof(From));
   return load<To>(&value);
+}
+
+// For a loop that reads this address. The processor's own prefetching stops at each page's end.
+inline void prefetch_ahead(const uint8_t* address) {
+  constexpr uintptr_t kPage = 4096;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not go so far beyond its array
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + kPage));
 }
 
 inline uint16_t swapped(uint16_t value) { return __builtin_bswap16(value); }

@@ -68,7 +68,15 @@ constexpr size_t kMaxFrameBody = size_t{16} << 20;
 struct Loan {
   const uint8_t* data;
   size_t size;
-  Bytes copy{};  // once it is reclaimed, `data` points here
+  Bytes copy{};                                  // once it is reclaimed, `data` points here
+  std::optional<uint32_t> check = std::nullopt;  // computed once, however many frames borrow it
+};
+
+// The place in a tensor where a long frame's body is put as it arrives, which spares it a copy.
+// Once `permit` has expired, the call has failed, and that memory may be gone.
+struct Landing {
+  uint8_t* data = nullptr;
+  std::weak_ptr<void> permit{};
 };
 
 struct Frame {
@@ -76,6 +84,7 @@ struct Frame {
   FrameHeader header;
   Bytes body;
   std::shared_ptr<Loan> loan = nullptr;  // if set, it stands for the body
+  bool landed = false;                   // the body is in its place already, and not here
 
   const uint8_t* data() const { return loan ? loan->data : body.data(); }
 };

@@ -34,9 +34,13 @@ void Mailbox::send_elements(int peer, FrameKind kind, uint64_t call, uint64_t in
   if (size <= kSharedFrame || address == nullptr || source.tensor->memory() != Memory::kHost) {
     return send_bytes(peer, kind, call, index, source.read(spare_), size);
   }
-  const auto loan = std::make_shared<Loan>(Loan{address, size});
-  outgoing_.push_back({peer, {uint32_t(size), kind, call, index}, {}, loan});
-  loans_.emplace_back(loan);
+  // The same bytes often go to several peers in a row.
+  std::shared_ptr<Loan> loan = outgoing_.empty() ? nullptr : outgoing_.back().loan;
+  if (!loan || loan->data != address || loan->size != size) {
+    loan = std::make_shared<Loan>(Loan{address, size});
+    loans_.emplace_back(loan);
+  }
+  outgoing_.push_back({peer, {uint32_t(size), kind, call, index}, {}, std::move(loan)});
 }
 
 void Mailbox::reclaim(const Slice* target) {
@@ -46,23 +50,22 @@ void Mailbox::reclaim(const Slice* target) {
     if (!loan) return true;
     const bool apart = begin != nullptr &&
                        (loan->data >= begin + target->bytes() || loan->data + loan->size <= begin);
-    if (!apart) copy_out(*loan);
-    return !apart;
+    if (apart) return false;
+    loan->copy = copy_of(*loan);
+    loan->data = loan->copy.data();
+    return true;
   };
   loans_.erase(std::remove_if(loans_.begin(), loans_.end(), ends), loans_.end());
 }
 
 void Mailbox::settle(Frame& frame) {
-  if (!frame.loan) return;
-  copy_out(*frame.loan);
-  frame.body = std::move(std::exchange(frame.loan, nullptr)->copy);
+  if (frame.loan) frame.body = copy_of(*std::exchange(frame.loan, nullptr));
 }
 
-void Mailbox::copy_out(Loan& loan) {
-  if (!loan.copy.empty()) return;
-  loan.copy = pool_.take(loan.size);
-  std::memcpy(loan.copy.data(), loan.data, loan.size);
-  loan.data = loan.copy.data();
+Bytes Mailbox::copy_of(const Loan& loan) {
+  Bytes copy = pool_.take(loan.size);
+  std::memcpy(copy.data(), loan.data, loan.size);
+  return copy;
 }
 
 void Mailbox::deliver(Frame frame) {
@@ -73,6 +76,7 @@ void Mailbox::deliver(Frame frame) {
   }
   Arrival& arrival = arrived_[{frame.header.call, frame.peer, frame.header.index}];
   arrival.bodies.push_back(std::move(frame.body));
+  arrival.landed |= frame.landed;
 }
 
 bool Mailbox::join(Arrival& arrival, size_t size) {

@@ -38,17 +38,27 @@ class Mailbox {
     target.write(spare_, fill);
   }
 
+  // The target's address, now safe to write to. Null if the target has gaps.
+  uint8_t* clear_for_landing(const Slice& target) {
+    if (target.address() != nullptr) reclaim(&target);
+    return target.address();
+  }
+
   // Takes a frame of kData or kCredit.
   void deliver(Frame frame);
 
-  // Hands the stream's next `size` bytes to `use`, if they have come.
+  // Hands the stream's next `size` bytes to `use`, if they have come and have not landed.
+  // Returns whether they have come.
   template <typename Use>
   bool take(int peer, uint64_t call, uint64_t chunk, size_t size, Use use) {
     const auto found = arrived_.find({call, peer, chunk});
-    if (found == arrived_.end() || !join(found->second, size)) return false;
-    auto& [bodies, taken] = found->second;
-    use(bodies.front().data() + taken);
-    taken += size;
+    if (found == arrived_.end()) return false;
+    auto& [bodies, taken, landed] = found->second;
+    if (!std::exchange(landed, false)) {
+      if (!join(found->second, size)) return false;
+      use(bodies.front().data() + taken);
+      taken += size;
+    }
     if (taken < bodies.front().size()) return true;
     pool_.give(std::move(bodies.front()));
     bodies.pop_front();
@@ -75,12 +85,13 @@ class Mailbox {
   struct Arrival {
     std::list<Bytes> bodies;  // never empty
     size_t taken = 0;         // of the first
+    bool landed = false;      // the first has, and so is empty
   };
 
   // Makes the next `size` bytes lie in the first body. Returns false if too few have come.
   bool join(Arrival& arrival, size_t size);
 
-  void copy_out(Loan& loan);
+  Bytes copy_of(const Loan& loan);
 
   std::deque<Frame> outgoing_;
   std::map<std::tuple<uint64_t, int, uint64_t>, Arrival> arrived_;  // by call, peer and chunk

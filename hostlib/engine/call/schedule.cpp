@@ -19,6 +19,7 @@ void Schedule::derive() {
                   step.source.count != step.target.count,
               "a step copies between spans of different lengths");
     refuse_if(receives_onto && step.combine == Combine::kReplace, "a step ignores its source");
+    refuse_if(receives_onto && !step.carried, "a step does not say what its message carries");
     refuse_if(step.in_arena() && depth > 1, "the arena takes one chunk at a time");
     refuse_if(step.target.buffer == kInput && step.target.count > 0, "a step writes to the input");
     for (const auto& [buffer, offset, count] : {step.source, step.target, step.summary}) {

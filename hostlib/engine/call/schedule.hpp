@@ -49,6 +49,8 @@ struct Step {
   size_t repeat;  // chunks
   size_t stride;  // elements by which spans of the input and output move on with each
 
+  std::optional<Dtype> carried = std::nullopt;  // by the message, where a receive has a source
+
   bool runs_in(size_t chunk) const { return chunk >= first && chunk - first < repeat; }
 
   // One of its spans, where that lies for a chunk that it runs in.
@@ -57,6 +59,9 @@ struct Step {
     return span;
   }
 
+  bool is_plain_receive() const {
+    return action == Action::kReceive && combine == Combine::kReplace && target.buffer != kSparse;
+  }
   bool in_arena() const { return action >= Action::kPost && action <= Action::kReduce; }
   bool in_network() const { return action >= Action::kNetworkAllreduce; }
 };
@@ -88,7 +93,7 @@ struct Schedule {
   bool all_to_all_check = false;  // in the opening round
   std::optional<DeferredPlan> deferred_plan;
   Encoding encoding = Encoding::kLanes;  // of sums in the switches
-  Dtype accumulator = Dtype::kFloat32;   // of reductions in the arena
+  Dtype accumulator = Dtype::kFloat32;   // of the steps that have two or more terms
 
   // Derived:
   size_t chunks = 0;

@@ -213,10 +213,29 @@ bool Execution::send(const Step& step, const Chunk& chunk) {
 bool Execution::receive(const Step& step, const Chunk& chunk) {
   const Slice target = slice(step.target, step, chunk);
   const Slice left = step.source.count > 0 ? slice(step.source, step, chunk) : target;
-  return context_.mailbox.take(step.peer, number_, chunk.index, left.bytes(),
+  const Dtype carried = step.carried.value_or(target.dtype());
+  return context_.mailbox.take(step.peer, number_, chunk.index, target.count * size_of(carried),
                                [&](const uint8_t* from) {
-                                 reduce(step, left, {left.dtype(), from}, target);
+                                 reduce(step, left, {carried, from}, target);
                                });
+}
+
+// Between plain receives the order does not matter, so a later one's data may land early too.
+uint8_t* Execution::landing_for(int peer, const FrameHeader& header) {
+  const auto chunk = std::find_if(chunks_.begin(), chunks_.end(),
+                                  [&](const Chunk& each) { return each.index == header.index; });
+  if (state_ != kAgreed || header.call != number_ || chunk == chunks_.end()) return nullptr;
+  if (!is_on_host(*chunk) || context_.mailbox.has(peer, number_, chunk->index)) return nullptr;
+  const std::vector<Step>& steps = steps_of(*chunk);
+  for (size_t i = chunk->step; i < steps.size(); ++i) {
+    const Step& step = steps[i];
+    if (!step.runs_in(chunk->index)) continue;
+    if (!step.is_plain_receive()) break;
+    if (step.peer != peer) continue;
+    const Slice target = slice(step.target, step, *chunk);
+    return target.bytes() == header.size ? context_.mailbox.clear_for_landing(target) : nullptr;
+  }
+  return nullptr;
 }
 
 bool Execution::use_arena(const Step& step, const Chunk& chunk) {
@@ -286,12 +305,13 @@ void Execution::copy(const Step& step, const Chunk& chunk) {
   });
 }
 
-// It works in the dtype of `left`. Only one of the terms can lie in a tensor that has gaps.
+// Only one of the terms can lie in a tensor that has gaps.
 void Execution::reduce(const Step& step, const Slice& left, Term right, const Slice& target) {
   context_.mailbox.overwrite(target, [&](uint8_t* to) {
     if (step.combine == Combine::kReplace) return void(std::memcpy(to, right.values, left.bytes()));
     const std::array<Term, 2> terms{{{left.dtype(), left.read(gathered_)}, right}};
-    const Reduction reduction{step.combine, left.dtype(), target.dtype(), step.divisor};
+    const Dtype accumulator = step.carried ? schedule_.accumulator : target.dtype();
+    const Reduction reduction{step.combine, accumulator, target.dtype(), step.divisor};
     reduction(terms.data(), terms.size(), to, target.count);
   });
 }

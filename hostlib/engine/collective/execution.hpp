@@ -30,6 +30,9 @@ class Execution {
   // Returns whether the call, once agreed on, has moved forward.
   bool advance(Time now);
 
+  // Where the body of this data frame may be put as it arrives, if a step waits for just that.
+  uint8_t* landing_for(int peer, const FrameHeader& header);
+
   // Null until the call is over.
   const Outcome* outcome() const { return state_ == kOver ? &outcome_ : nullptr; }
 

@@ -81,6 +81,13 @@ void PersistentCollectives::abandon() {
   alarms_.clear();
 }
 
+uint8_t* PersistentCollectives::landing_for(int peer, const FrameHeader& header) {
+  const auto found = requests_.find(key_of(header.call));
+  if (found == requests_.end()) return nullptr;
+  std::optional<Execution>& execution = found->second.execution;
+  return execution ? execution->landing_for(peer, header) : nullptr;
+}
+
 std::optional<Running> PersistentCollectives::running(uint64_t key) const {
   const auto found = requests_.find(key);
   if (found == requests_.end()) return {};

@@ -23,6 +23,8 @@ class PersistentCollectives {
   // A frame has come for the request with this key.
   void wake(uint64_t key);
 
+  uint8_t* landing_for(int peer, const FrameHeader& header);
+
   // Returns whether the datagram belongs to a request.
   bool receive(const uint8_t* datagram, size_t size, Time now);
 

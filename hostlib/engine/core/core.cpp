@@ -39,6 +39,20 @@ void Core::watch(const Peers& peers, Wait wait, Time now) {
   if (start) fail_on(detector().check(*start, wait, now));
 }
 
+// Only a failure can end a call that waits for a frame which has begun to arrive.
+Landing Core::landing_for(int peer, const FrameHeader& header) {
+  if (failure_) return {};
+  uint8_t* place = nullptr;
+  if (header.kind == FrameKind::kPiece) {
+    place = transfers_.landing_for(peer, header);
+  } else if (header.kind == FrameKind::kData && key_of(header.call) != 0) {
+    place = persistent_collectives_.landing_for(peer, header);
+  } else if (header.kind == FrameKind::kData && running_) {
+    place = running_->landing_for(peer, header);
+  }
+  return {place, landing_permit_};
+}
+
 void Core::receive(Frame frame, Time now) {
   if (failure_) return;
   const uint64_t call = frame.header.call;
@@ -98,6 +112,7 @@ void Core::fail(const Outcome& outcome) {
   context_.mailbox.reclaim();
   if (failure_) return;
   const Outcome& failure = failure_.emplace(next_failure_.value_or(outcome));
+  landing_permit_.reset();
   if (state_ != kClosed) state_.move_to(state_ == kOpen ? kFailed : kClosed);
   // Passing it on makes every rank blame the same one, not whoever hung up first.
   context_.send_to_others(FrameKind::kFailed, finished_, 0, body_of(failure));

@@ -31,6 +31,10 @@ class Core {
   // A plain collective needs none of it: all ranks must make it, so it is watched from its start.
   void watch(const Peers& peers, Wait wait, Time now);
 
+  // A driver may ask this once it has a frame's header. If it gets a place and puts the body
+  // there, it marks the frame as landed.
+  Landing landing_for(int peer, const FrameHeader& header);
+
   void receive(Frame frame, Time now);
   void receive(const uint8_t* datagram, size_t size, Time now);
   void disconnected(int peer, Time now);
@@ -97,6 +101,7 @@ class Core {
   std::optional<Stream> stream_;
   std::optional<Outcome> failure_;
   std::optional<Outcome> next_failure_;  // a peer's, which spares the collective that is running
+  std::shared_ptr<void> landing_permit_ = std::make_shared<char>();  // until a failure
 
   std::deque<std::pair<uint64_t, Collective>> queued_;  // with tickets; the first may be running
   std::optional<Execution> running_;

@@ -75,7 +75,7 @@ void Transfers::receive(Frame frame) {
   if (kind == FrameKind::kOffer) {
     take_offer(frame);
   } else if (kind == FrameKind::kPiece) {
-    take_piece({frame.peer, call}, std::move(frame.body));
+    take_piece(std::move(frame));
   } else if (kind == FrameKind::kGrant) {
     take_grant(call, index);
   } else if (kind == FrameKind::kEagerFreed) {
@@ -219,7 +219,7 @@ void Transfers::pair_up(Receive receive, const Offer& offer) {
     grant(offer.id, receive);
   }
   receiving_.emplace(offer.id, std::move(receive));
-  take_piece(offer.id, offer.eager);
+  fill(offer.id, offer.eager.data(), offer.eager.size());
   // The sender may have departed since it made the offer, and then the rest never comes.
   const auto loss = context_.detector.obstacle(sender, false);
   if (const auto found = receiving_.find(offer.id); loss && found != receiving_.end()) {
@@ -240,31 +240,49 @@ void Transfers::grant(Id id, Receive& receive) {
   context_.mailbox.send(id.first, FrameKind::kGrant, id.second, receive.granted);
 }
 
-void Transfers::take_piece(Id id, Bytes piece) {
-  const auto found = receiving_.find(id);
-  if (found == receiving_.end()) {
-    // It is the eager part of an offer that waits, or of one that was refused.
-    const auto offer = unexpected_.find(accounts_.at(id.first).latest_offer);
-    if (offer != unexpected_.end() && offer->second.id == id)
-      offer->second.eager = std::move(piece);
-    return;
-  }
+// The elements that a receive's next piece fills.
+Slice Transfers::next_of(const Receive& receive, size_t bytes) {
+  const Tensor& tensor = receive.call.tensor;
+  const size_t left = tensor.count() - receive.received;
+  return {&tensor, receive.received, std::min(left, elements_in(bytes, receive.call))};
+}
 
+uint8_t* Transfers::landing_for(int peer, const FrameHeader& header) {
+  const auto found = receiving_.find({peer, header.call});
+  if (found == receiving_.end() || found->second.call.tensor.device()) return nullptr;
+  const Slice target = next_of(found->second, header.size);
+  return target.bytes() == header.size ? context_.mailbox.clear_for_landing(target) : nullptr;
+}
+
+void Transfers::take_piece(Frame frame) {
+  const Id id{frame.peer, frame.header.call};
+  if (receiving_.count(id) > 0) {
+    fill(id, frame.landed ? nullptr : frame.body.data(), frame.header.size);
+    return context_.mailbox.pool().give(std::move(frame.body));
+  }
+  // It is the eager part of an offer that waits, or of one that was refused.
+  const auto offer = unexpected_.find(accounts_.at(frame.peer).latest_offer);
+  if (offer != unexpected_.end() && offer->second.id == id) {
+    offer->second.eager = std::move(frame.body);
+  }
+}
+
+// `piece` is null if it has landed.
+void Transfers::fill(Id id, const uint8_t* piece, size_t bytes) {
+  const auto found = receiving_.find(id);
   Receive& receive = found->second;
-  const size_t count = receive.call.tensor.count();
-  const Slice target{&receive.call.tensor, receive.received,
-                     elements_in(piece.size(), receive.call)};
-  if (target.count > count - receive.received) throw std::runtime_error("a peer sent too much");
+  const Slice target = next_of(receive, bytes);
+  if (target.bytes() < bytes) throw std::runtime_error("a peer sent too much");
   if (!receive.call.tensor.device()) {
-    context_.mailbox.overwrite(target,
-                               [&](uint8_t* to) { std::copy_n(piece.data(), target.bytes(), to); });
+    const auto copy = [&](uint8_t* to) { std::copy_n(piece, target.bytes(), to); };
+    if (piece != nullptr) context_.mailbox.overwrite(target, copy);
     place(id, target.count);
   } else if (target.count > 0) {
-    context_.copier->upload(piece.data(), target,
+    context_.copier->upload(piece, target,
                             [this, id, placed = target.count] { place(id, placed); });
   }
   receive.received += target.count;
-  if (receive.received < count) return;
+  if (receive.received < receive.call.tensor.count()) return;
   context_.finish(receive.ticket, {Status::kDone, {id.first}, {}});
   receiving_.erase(found);
 }

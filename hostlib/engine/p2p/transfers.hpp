@@ -28,6 +28,9 @@ class Transfers {
   void submit(uint64_t ticket, Transfer call);
   void receive(Frame frame);
 
+  // Where the body of this piece may be put as it arrives, if anywhere.
+  uint8_t* landing_for(int peer, const FrameHeader& header);
+
   // Ends those whose peer has departed. That is no harm to other calls until somebody waits.
   void end_lost();
 
@@ -86,7 +89,9 @@ class Transfers {
   void pair_up(Receive receive, const Offer& offer);
   void free_eager(int peer, size_t charge);
   void take_offer(const Frame& frame);
-  void take_piece(Id id, Bytes piece);
+  void take_piece(Frame frame);
+  void fill(Id id, const uint8_t* piece, size_t bytes);
+  static Slice next_of(const Receive& receive, size_t bytes);
   void place(Id id, size_t count);
   void take_grant(uint64_t ticket, size_t end);
   void grant(Id id, Receive& receive);

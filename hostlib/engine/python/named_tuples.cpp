@@ -52,6 +52,7 @@ void convert(nb::handle tuple, Step& step) {
   read<&Step::first>(tuple, "first", step);
   read<&Step::repeat>(tuple, "repeat", step);
   read<&Step::stride>(tuple, "stride", step);
+  read<&Step::carried>(tuple, "carried", step);
 }
 
 }  // namespace

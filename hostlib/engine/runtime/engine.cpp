@@ -33,7 +33,7 @@ constexpr size_t kReadBuffer = 16 << 10;
 // It holds the scratch of the chunks under way, and as much again in frames.
 constexpr size_t kPooledBytes = 4 << 20;
 
-// A collective in the arena needs no messages. It still stops this often to read any.
+// A turn that has work left, in the arena or on one connection, still stops to look at the others.
 constexpr Time kLongestTurn = 2ms;
 
 // A look at a barrier takes about a nanosecond, and a yield some hundreds. So a rank whose peers
@@ -275,10 +275,13 @@ void Engine::turn(const std::vector<size_t>& readable, bool spins) {
   const DefaultArithmetic arithmetic;
   try {
     take_calls();
-    for (const size_t source : readable) receive(source);
-    const Time began = monotonic();
-    for (Time now = began;; now = monotonic()) {
+    unread_.insert(readable.begin(), readable.end());
+    for (const Time began = monotonic();;) {
+      for (auto source = unread_.begin(); source != unread_.end();) {
+        source = receive(*source) ? unread_.erase(source) : std::next(source);
+      }
       collect_copies();
+      const Time now = monotonic();
       core_.advance(now);
       send();
       if (!goes_on(now - began, spins)) break;
@@ -290,10 +293,11 @@ void Engine::turn(const std::vector<size_t>& readable, bool spins) {
   publish();
   if (core_.closed()) flush_last_frames();
   // The last two steps may have left more to send, or a failure to report.
-  if (!core_.borrowing_frames().empty() || !core_.outcomes().empty()) wake_();
+  if (!core_.borrowing_frames().empty() || !core_.outcomes().empty() || !unread_.empty()) wake_();
 }
 
 bool Engine::goes_on(Time lasted, bool spins) {
+  if (!unread_.empty() && core_.outcomes().empty() && lasted < kLongestTurn) return true;
   const Arena* arena = core_.watched_arena();
   if (arena != nullptr && lasted > kLongestTurn) {
     wake_();
@@ -369,12 +373,13 @@ void Engine::collect_copies() {
   }
 }
 
-void Engine::receive(size_t source) {
+// Returns whether it has read all that was there.
+bool Engine::receive(size_t source) {
   if (source == connections_.size()) {
     datagrams_.drain(core_.counters(), [this](const uint8_t* data, size_t size) {
       core_.receive(data, size, monotonic());
     });
-    return;
+    return true;
   }
   busy_.insert(source);
   const auto deliver = [this](Frame frame) {
@@ -382,7 +387,12 @@ void Engine::receive(size_t source) {
     if (frame.header.kind == FrameKind::kReadyPiece) take_calls();
     core_.receive(std::move(frame), monotonic());
   };
-  if (!connections_[source].drain(buffer_, deliver)) core_.disconnected(int(source), monotonic());
+  const auto landing_for = [this, source](const FrameHeader& header) {
+    return core_.landing_for(int(source), header);
+  };
+  const auto drained = connections_[source].drain(buffer_, {landing_for, deliver});
+  if (drained == Connection::Drained::kEnded) core_.disconnected(int(source), monotonic());
+  return drained != Connection::Drained::kSome;
 }
 
 void Engine::send() {

@@ -131,7 +131,7 @@ class Engine {
   bool goes_on(Time lasted, bool spins);
   void take_calls();
   void collect_copies();
-  void receive(size_t source);
+  bool receive(size_t source);
   void send();
   void publish();
   void flush_last_frames();
@@ -163,7 +163,8 @@ class Engine {
   std::function<void()> wake_;      // wakes whoever drives; any thread may call it at any time
   std::unique_ptr<CopyThread> copier_ = std::make_unique<CopyThread>(wake_);
   Bytes buffer_;
-  std::set<size_t> busy_;  // connections that were read in this turn, or have frames to send
+  std::set<size_t> unread_;  // sources that may have more to read
+  std::set<size_t> busy_;    // connections that were read in this turn, or have frames to send
   Time flushing_since_{};
   std::optional<Time> linger_until_;  // once it is flushing and has failed
 

@@ -5,16 +5,15 @@
 namespace wiresum {
 namespace {
 
-using Row = uint64_t __attribute__((vector_size(32)));  // four pairs of 32-bit words
-
-// The processor's own prefetching stops at each page's end.
-constexpr size_t kPrefetch = 1024;
+// A lane holds a pair of 32-bit words, and a row has one for each lane.
+constexpr size_t kLanes = 8;
+constexpr size_t kRowBytes = kLanes * sizeof(uint64_t);
 
 struct Sums {
-  Row plain{};
-  Row weighted{};
+  std::array<uint64_t, kLanes> plain{};
+  std::array<uint64_t, kLanes> weighted{};
 
-  void add(const Row& row) { weighted += plain += row; }
+  void add(size_t lane, uint64_t value) { weighted[lane] += plain[lane] += value; }
 };
 
 uint64_t mixed(uint64_t state, uint64_t value) {
@@ -31,25 +30,24 @@ WIRESUM_KERNEL uint32_t checksum(const void* data, size_t size) {
   const auto* bytes = static_cast<const uint8_t*>(data);
   Sums pairs;
   Sums upper;
-  const auto add = [&](const uint8_t* from) {
-    Row row{};
-    std::memcpy(&row, from, sizeof(Row));
-    pairs.add(row);
-    upper.add(row >> 32);
+  const auto add = [&](const uint8_t* row) {
+#pragma GCC unroll 1  // unrolled, it would not be vectorised
+    for (size_t lane = 0; lane < kLanes; ++lane) {
+      pairs.add(lane, load<uint64_t>(row, lane));
+      upper.add(lane, load<uint64_t>(row, lane) >> 32);
+    }
   };
   size_t done = 0;
-  for (; done + kPrefetch < size; done += 2 * sizeof(Row)) {
-    __builtin_prefetch(bytes + done + kPrefetch);
+  for (; done + kRowBytes <= size; done += kRowBytes) {
+    prefetch_ahead(bytes + done);
     add(bytes + done);
-    add(bytes + done + sizeof(Row));
   }
-  for (; done + sizeof(Row) <= size; done += sizeof(Row)) add(bytes + done);
-  std::array<uint8_t, sizeof(Row)> last{};
+  std::array<uint8_t, kRowBytes> last{};
   if (done < size) std::memcpy(last.data(), bytes + done, size - done);
   add(last.data());
 
   uint64_t state = size;
-  for (size_t i = 0; i < sizeof(Row) / sizeof(uint64_t); ++i) {
+  for (size_t i = 0; i < kLanes; ++i) {
     state = mixed(state, pairs.plain[i] - (upper.plain[i] << 32));
     state = mixed(state, pairs.weighted[i] - (upper.weighted[i] << 32));
     state = mixed(mixed(state, upper.plain[i]), upper.weighted[i]);

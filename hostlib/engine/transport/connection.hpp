@@ -33,12 +33,29 @@ class Connection {
   // Writes what the channel takes.
   void flush();
 
-  // Hands over every whole frame that has arrived. Returns false once the connection has ended.
-  bool drain(Bytes& buffer, const std::function<void(Frame)>& deliver);
+  struct Recipient {
+    std::function<Landing(const FrameHeader&)> landing_for;
+    std::function<void(Frame)> deliver;
+  };
+
+  enum class Drained : uint8_t {
+    kAll,
+    kSome,  // it must be drained again, though its descriptor may not say so
+    kEnded,
+  };
+
+  // Hands over the whole frames that have arrived. It stops once they are many bytes, so that they
+  // are used while they are in the cache, and the steps after them are ready for the next.
+  Drained drain(Bytes& buffer, const Recipient& recipient);
 
  private:
+  void seal(Frame& frame) const;
+  void drop_unsent();
   iovec missing();
-  void took(size_t size, const std::function<void(Frame)>& deliver);
+  size_t took(size_t size, const Recipient& recipient);
+  void begin_body(const Recipient& recipient);
+  bool is_landing() const { return landing_.data != nullptr && !landing_.permit.expired(); }
+  uint8_t* body();
   [[noreturn]] void refuse();
 
   int peer_;
@@ -47,10 +64,12 @@ class Connection {
   bool open_;
   bool refused_ = false;  // what follows a damaged frame is dropped
   std::deque<Frame> unsent_;
-  size_t sent_ = 0;  // bytes of the first unsent frame, its header included
+  size_t sealed_ = 0;  // of those, the first so many have their checks
+  size_t sent_ = 0;    // bytes of the first, its header included
   uint64_t enqueued_ = 0;
   uint64_t written_ = 0;
   Frame incoming_{};
+  Landing landing_;  // of its body
   size_t received_ = 0;
 };
 

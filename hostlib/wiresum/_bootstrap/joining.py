@@ -2,15 +2,20 @@
 
 import contextlib
 import dataclasses
+from typing import Any
 
 from .._engine import Engine
 from .._errors import Error, MismatchError, name_ranks
 from .._planning.dispatcher import Tuning
-from .._planning.layout import Layout
+from .._planning.layout import UNLIMITED, Layout
 from .._planning.planner import Planner
 from . import descriptors
 from .mesh import Mesh
 from .rendezvous import World
+
+# It rises whenever the engine's messages or an algorithm's steps change, since ranks that differed
+# in those would misread each other.
+_DIALECT = 2
 
 
 def join(world: World, timeout: float, tuning: Tuning) -> tuple[Engine, Planner]:
@@ -34,7 +39,7 @@ def _join(
     datagrams = job = no_network = None
     if world.size > 1:
         mesh.connect()
-        _require_one_tuning(mesh.exchange(tuning.fingerprint), world)
+        _require_alike(mesh.exchange([_DIALECT, tuning.fingerprint]), world)
     layout = Layout(mesh.hosts)
     if len(mesh.hosts) > 1:
         descriptors.require(descriptors.FOR_ENGINE)  # or the import could fail for want of one
@@ -45,7 +50,10 @@ def _join(
             layout, datagrams, job = find_switches(mesh)
         except NoNetworkError as reason:
             no_network = str(reason)
-            layout = Layout(mesh.hosts, rate=mesh.agree_on_rate())
+            rate, round_trip = mesh.agree_on_path()
+            layout = Layout(mesh.hosts, rate=rate, round_trip=round_trip)
+        if layout.rate < UNLIMITED or layout.round_trip:
+            mesh.allow_pacing()
     elif world.size > 1:
         no_network = "all ranks are on one host, so no switch lies between them"
     if datagrams:
@@ -59,9 +67,16 @@ def _join(
     )
 
 
-def _require_one_tuning(fingerprints: list[str], world: World) -> None:
-    if odd := [rank for rank, other in enumerate(fingerprints) if other != fingerprints[0]]:
-        one, first = (name_ranks([rank], world.global_ranks) for rank in (odd[0], 0))
+def _require_alike(builds: list[Any], world: World) -> None:
+    """Each is a rank's dialect and the fingerprint of its tuning."""
+    for rank, build in enumerate(builds):
+        if build == builds[0]:
+            continue
+        one, first = (name_ranks([each], world.global_ranks) for each in (rank, 0))
+        if build[0] != builds[0][0]:
+            raise MismatchError(
+                f"{one} has another release of wiresum than {first}; install the same on every host"
+            )
         raise MismatchError(
             f"{one} has another tuning than {first}, so they would choose different "
             "algorithms; give WIRESUM_TUNING the same file on every rank"

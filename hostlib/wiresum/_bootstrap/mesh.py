@@ -17,7 +17,8 @@ from .._planning.layout import group_by_host
 from .addresses import Addresses, family_of, listen, source_of, with_port
 from .descriptors import is_shortage
 from .messages import Deadline, receive_message, send_message
-from .rate import absorb_trains, measure_rate
+from .pacing import follow_system, start_unpaced
+from .rate import absorb_trains, measure_path
 from .reception import Reception
 from .rendezvous import World, exchange_endpoints
 
@@ -80,6 +81,7 @@ def _dial(
             connection.bind((source, 0))
         if endpoint["signed"] and not _sign(connection):
             raise ConnectionError("it signs its TCP segments, which this kernel cannot")
+        start_unpaced(connection)
         connection.settimeout(timeout)
         connection.connect((address, endpoint["port"]))
         stack.pop_all()
@@ -116,6 +118,7 @@ class Mesh:
             _listen_beside(self._world.master[1], own.chosen or self._world.listens_at) as far,
             socket.socket(socket.AF_UNIX) as near,
         ):
+            start_unpaced(far)
             signed = _wants_signatures() and _sign(far)
             near.bind("")  # to a fresh name in the network namespace, which needs no file
             near.listen(socket.SOMAXCONN)
@@ -162,16 +165,22 @@ class Mesh:
                 send_message(self._peers[peer], values, deadline)
         return values
 
-    def agree_on_rate(self) -> int:
-        """That of the way from rank 0 to the last host. Every rank calls it."""
-        far, rate = self.hosts[-1][0], 0
+    def agree_on_path(self) -> tuple[int, int]:
+        """The rate and round trip from rank 0 to the last host. Every rank calls it."""
+        far, path = self.hosts[-1][0], (0, 0)
         if self.rank == 0:
             with self._blaming([far]):
-                rate = measure_rate(self._peers[far], self._timeout)
+                path = measure_path(self._peers[far], self._timeout)
         elif self.rank == far:
             with self._blaming([0]):
                 absorb_trains(self._peers[0], self._timeout)
-        return int(self.exchange(rate)[0])
+        rate, round_trip = self.exchange(path)[0]
+        return int(rate), int(round_trip)
+
+    def allow_pacing(self) -> None:
+        for connection in self._peers.values():
+            if connection.family != socket.AF_UNIX:
+                follow_system(connection)
 
     def detach(self) -> tuple[list[tuple[int, int]], int]:
         """For each rank the descriptors of a socket and of shared memory, or -1. Then the arena."""

@@ -30,7 +30,7 @@ VERSION_1_RATE = 100_000_000
 class Case(NamedTuple):
     """What a choice may depend on."""
 
-    size: int  # bytes of the largest buffer
+    size: int  # bytes of the largest buffer; fewer where the round trip is long
     ranks: int
     hosts: int
     widening: int  # how many times wider than the elements their partial results are, on the hosts

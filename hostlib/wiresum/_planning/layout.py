@@ -23,6 +23,7 @@ class Layout:
     block_words: int = 0  # zero where no switch aggregates
     rate: int = 0  # bits a second of the links between hosts; zero where there is one host
     arena: bool = False  # all ranks are on one host, and map the same memory
+    round_trip: int = 0  # milliseconds between hosts; zero if it is less, or where switches sum
 
     @cached_property
     def size(self) -> int:

@@ -25,6 +25,15 @@ _KEPT_ROWS = 1 << 15
 # Planning a "fast" all-to-all grows with about the cube of the hosts.
 _MOST_PLANNED_HOSTS = 128
 
+# In these, some rank sends or receives more than it must. On one machine's emulated links that can
+# be fastest even for a long call, but on a real link it cannot.
+_WASTEFUL = {"allreduce": ["tree"], "reduce": ["tree", "recursive"]}
+_WASTEFUL["broadcast"] = _WASTEFUL["reduce"]
+_MOST_WASTEFUL_BYTES = 1 << 20
+
+# Where the default tuning was trained, about so many round trips of the engine fit a millisecond.
+_TRAINED_ROUND_TRIPS = 4
+
 _TWO_LEVELS = ["hierarchical-ring", "hierarchical-recursive"]
 
 
@@ -40,8 +49,10 @@ def case_of(shape: Shape) -> Case:
         4 if "float" in shape.dtype.name and shape.encoding is not Encoding.NARROW_LANES else 2
     )
     lanes = max(1, narrowest // width) if shape.op else 1
-    widening = size_of(shape.accumulator) // width
-    return Case(max(1, shape.nbytes), shape.size, len(shape.layout.hosts), widening, lanes)
+    widening = size_of(shape.carrier) // width
+    # Steps that take k times as long favour the algorithm that suits a call k times as short.
+    size = shape.nbytes // max(1, _TRAINED_ROUND_TRIPS * shape.layout.round_trip)
+    return Case(max(1, size), shape.size, len(shape.layout.hosts), widening, lanes)
 
 
 def candidates(shape: Shape) -> list[str]:
@@ -51,6 +62,8 @@ def candidates(shape: Shape) -> list[str]:
     unfit = set()
     if shape.nbytes > _MOST_OPENING_BYTES:
         unfit.add("opening")
+    if shape.nbytes > _MOST_WASTEFUL_BYTES:
+        unfit.update(_WASTEFUL.get(shape.collective, ()))
     if not shape.layout.block_words or algorithms.beyond_switches(shape):
         unfit.add("network")
     if not shape.layout.arena:

@@ -7,7 +7,8 @@ scratch arrays, of which each chunk has its own:
     COPY               converts, divides and combines a span into another
     SEND               sends a span, and waits only for a peer that is many chunks behind
     RECEIVE            combines a peer's next elements for this chunk into a span; or, given a
-                       source too, combines them with that, and converts and divides as COPY does
+                       source too, combines them with that in the schedule's accumulator, and
+                       converts and divides as COPY does
     AGREE              waits for the opening round, as any step that writes the output does
     SUMMARIZE          notes a span's exponents, or its range
     NETWORK_ALLREDUCE  sums a span in the switches, packed as an agreed summary says
@@ -75,6 +76,7 @@ class Step(NamedTuple):
     first: int  # chunk
     repeat: int  # chunks
     stride: int  # by which spans of the input and output move on with each
+    carried: Dtype | None = None  # by the message, where a RECEIVE has a source
 
 
 class DeferredPlan(NamedTuple):
@@ -94,7 +96,7 @@ class Schedule(NamedTuple):
     all_to_all_check: bool = False  # in the opening round, each rank tells all, not just rank 0
     deferred_plan: DeferredPlan | None = None
     encoding: Encoding = Encoding.LANES  # of sums in the switches
-    accumulator: Dtype = Dtype.float32  # of reductions in the arena
+    accumulator: Dtype = Dtype.float32  # of REDUCE, and of a RECEIVE that has a source
 
 
 BARRIER = Schedule((), (), 1)
@@ -174,8 +176,9 @@ class Chunk:
         summary: Span = NOTHING,
         combine: Combine = Combine.REPLACE,
         divisor: int = 1,
+        carried: Dtype | None = None,
     ) -> None:
-        step = Step(action, peer, source, target, summary, combine, divisor, *self._when)
+        step = Step(action, peer, source, target, summary, combine, divisor, *self._when, carried)
         self._draft.steps.append(step)
 
     def send(self, peer: int, *spans: Span) -> None:
@@ -189,12 +192,13 @@ class Chunk:
     def receive_onto(
         self,
         peer: int,
+        carried: Dtype,
         terms: Iterable[Span],
         targets: Iterable[Span],
         combine: Combine,
         divisor: int = 1,
     ) -> None:
-        """Combines the peer's elements with the terms, which stay as they are."""
+        """Combines the peer's elements, of the dtype `carried`, with the terms."""
         pairs: list[tuple[Span, Span]] = []
         for term, target in zip(terms, targets, strict=True):
             if pairs and pairs[-1][0].adjoins(term) and pairs[-1][1].adjoins(target):
@@ -203,7 +207,7 @@ class Chunk:
             elif term.length:
                 pairs.append((term, target))
         for term, target in pairs:
-            self.step(Action.RECEIVE, peer, term, target, combine=combine, divisor=divisor)
+            self.step(Action.RECEIVE, peer, term, target, NOTHING, combine, divisor, carried)
 
     def copy(
         self, source: Span, target: Span, combine: Combine = Combine.REPLACE, divisor: int = 1

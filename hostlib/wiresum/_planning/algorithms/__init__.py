@@ -30,7 +30,7 @@ def _chunked(
     draft, (stride, depth) = Draft(shape.dtype), pipeline(shape)
     for chunk in draft.chunks(shape.elements, stride):
         write(shape, chunk)
-    return draft.schedule(depth)._replace(encoding=shape.encoding)
+    return draft.schedule(depth)._replace(encoding=shape.encoding, accumulator=shape.accumulator)
 
 
 def _exchanging(write: Callable[[_Exchange], None], exchange: type[_Exchange]) -> Algorithm:
@@ -60,15 +60,14 @@ def _all_to_all(write: Callable[[Shape, Draft, int], None], shape: Shape) -> Sch
 
 
 def _shared(shape: Shape) -> Schedule:
-    steps = _chunked(shared.WRITERS[shape.collective], pipelines.in_arena, shape)
-    return steps._replace(accumulator=shape.accumulator)
+    return _chunked(shared.WRITERS[shape.collective], pipelines.in_arena, shape)
 
 
 def _opening(shape: Shape) -> Schedule:
     """The data goes the way of the digests, and floats are added in float64."""
-    if shape.layout.arena:
-        return _shared(shape)._replace(accumulator=shape.widest_accumulator)
-    return _chunked(through_rank_zero, pipelines.at_one_rank, shape)
+    in_messages = partial(_chunked, through_rank_zero, pipelines.at_one_rank)
+    steps = (_shared if shape.layout.arena else in_messages)(shape)
+    return steps._replace(accumulator=shape.widest_accumulator)
 
 
 def _symmetric(

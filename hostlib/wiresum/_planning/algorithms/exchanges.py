@@ -5,9 +5,11 @@ Each member owns one *piece* of the data, and lists of pieces are in the order o
 
 import abc
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
-from ..._engine import Combine
+from ..._engine import Combine, Dtype, size_of
 from ..schedule import Chunk, Span
 from .shape import Shape
 
@@ -24,14 +26,28 @@ def others(group: Group, rank: int) -> list[int]:
 
 def absorb(shape: Shape, chunk: Chunk, peers: Sequence[int], total: Span) -> None:
     """Combines into `total` what each peer sends, in the tensor's own dtype."""
-    if chunk.dtype_of(total) is shape.dtype:
-        for peer in peers:
-            chunk.receive(peer, total, combine=shape.combine)
-    elif peers:
-        landing = chunk.scratch(shape.dtype, total.length)
-        for peer in peers:
-            chunk.receive(peer, landing)
-            chunk.copy(landing, total, shape.combine)
+    for peer in peers:
+        chunk.receive_onto(peer, shape.dtype, [total], [total], shape.combine)
+
+
+def fold(
+    shape: Shape,
+    chunk: Chunk,
+    own: Span,
+    messages: Sequence[tuple[int, Dtype]],
+    target: Span,
+    divisor: int = 1,
+) -> None:
+    """Combines `own` with what each peer sends in that dtype, and puts the result in `target`."""
+    if not messages:
+        chunk.copy(own, target, divisor=divisor)
+        return
+    *earlier, last = messages
+    total = chunk.scratch(shape.accumulator, own.length) if earlier else own
+    for message in earlier:
+        chunk.receive_onto(*message, [own], [total], shape.combine)
+        own = total
+    chunk.receive_onto(*last, [own], [target], shape.combine, divisor)
 
 
 class Exchange(abc.ABC):
@@ -70,17 +86,8 @@ class Direct(Exchange):
         turns = others(group, shape.rank)
         for index in turns:
             chunk.send(group[index], pieces[index])
-        own, peers = pieces[group.index(shape.rank)], [group[index] for index in reversed(turns)]
-        total = chunk.scratch(shape.accumulator, target.length)
-        if peers and shape.accumulator is shape.dtype:
-            for peer in peers[:-1]:
-                chunk.receive_onto(peer, [own], [total], shape.combine)
-                own = total
-            chunk.receive_onto(peers[-1], [own], [target], shape.combine, shape.divisor)
-        else:
-            chunk.copy(own, total)
-            absorb(shape, chunk, peers, total)
-            chunk.copy(total, target, divisor=shape.divisor)
+        messages = [(group[index], shape.dtype) for index in reversed(turns)]
+        fold(shape, chunk, pieces[group.index(shape.rank)], messages, target, shape.divisor)
 
     def allgather(self, group: Group, pieces: Pieces) -> None:
         turns, own = others(group, self.shape.rank), pieces[group.index(self.shape.rank)]
@@ -104,7 +111,7 @@ class Round(NamedTuple):
 
 
 class Relay(Exchange):
-    """Partial results travel from rank to rank, in accumulators."""
+    """Partial results travel from rank to rank."""
 
     @abc.abstractmethod
     def _rounds(self, group: Group) -> list[Round]:
@@ -116,25 +123,32 @@ class Relay(Exchange):
             each.run(self.chunk, partials, how)
 
     def reduce_scatter(self, group: Group, pieces: Pieces, target: Span) -> None:
-        """A piece is read from where it lies, until something has been combined with it."""
+        """A piece is read and sent as it lies, until something has been combined with it."""
         shape, chunk, rounds = self.shape, self.chunk, self._rounds(group)
         lengths = [piece.length for piece in pieces]
-        whole = chunk.scratch(shape.accumulator, sum(lengths))
+        whole = chunk.scratch(shape.carrier, sum(lengths))
         partials, held = whole.divide(lengths), list(pieces)
-        if any(p.length and chunk.dtype_of(p) is not shape.accumulator for p in pieces):
+        given = chunk.dtype_of(max(pieces, key=lambda piece: piece.length))
+        if rounds and size_of(given) > size_of(shape.carrier):
             chunk.collect(pieces, whole)
-            held = list(partials)
+            held, given = list(partials), shape.carrier
+        dtypes = [given] * len(pieces)
         if not rounds:
             chunk.copy(held[0], target, divisor=shape.divisor)
         for number, (ahead, behind, sent, received) in enumerate(rounds, 1):
             chunk.send(ahead, *(held[index] for index in sent))
-            terms = [held[index] for index in received]
-            if number == len(rounds):
-                chunk.receive_onto(behind, terms, [target], shape.combine, shape.divisor)
-                break
+            # All ranks are at the same point, so each piece comes in the dtype in which one goes.
+            pairs = list(zip((dtypes[index] for index in sent), received, strict=True))
+            for carried, run in groupby(pairs, itemgetter(0)):
+                indices = [index for _, index in run]
+                terms = [held[index] for index in indices]
+                if number == len(rounds):
+                    targets, divisor = [target], shape.divisor
+                else:
+                    targets, divisor = [partials[index] for index in indices], 1
+                chunk.receive_onto(behind, carried, terms, targets, shape.combine, divisor)
             for index in received:
-                held[index] = partials[index]
-            chunk.receive_onto(behind, terms, (held[index] for index in received), shape.combine)
+                held[index], dtypes[index] = partials[index], shape.carrier
 
 
 class Ring(Relay):

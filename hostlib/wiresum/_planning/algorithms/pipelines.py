@@ -11,6 +11,14 @@ from .switches import block_elements
 _CHUNK_BYTES = 512 << 10
 _DEPTH = 4
 
+# From this many bits a second, the processors count for more than the links. Then messages are
+# longer, and fewer are under way, so that they stay in the caches. That never changes a sum's bits.
+_FAST_RATE = 10**9
+_FAST_DEPTH = 2
+
+# Where the round trip is long, more chunks must be under way to keep the links busy.
+_FAR_DEPTH = 16
+
 # A shorter message costs more in headers and wake-ups than it gains in overlap.
 _LEAST_MESSAGE = 8 << 10
 
@@ -26,25 +34,43 @@ class Pipeline(NamedTuple):
     depth: int
 
 
+def _width(shape: Shape) -> int:
+    """The bytes that an element counts for. Its partial results take at most twice as many."""
+    return max(size_of(shape.dtype), size_of(shape.accumulator) // 2)
+
+
 def _stride(shape: Shape, chunk_bytes: int) -> int:
-    return max(1, chunk_bytes // (shape.rows * size_of(shape.accumulator)))
+    return max(1, chunk_bytes // (shape.rows * _width(shape)))
 
 
 def _wire_bytes(shape: Shape) -> int:
-    return shape.rows * shape.elements * size_of(shape.accumulator)
+    return shape.rows * shape.elements * _width(shape)
+
+
+def _is_fast(shape: Shape) -> bool:
+    return shape.layout.rate >= _FAST_RATE and not shape.layout.round_trip
 
 
 def in_pieces(shape: Shape) -> Pipeline:
     """For algorithms whose messages are a rank's share of a chunk. An alltoallv has no length."""
     wanted = min(_CHUNK_BYTES, _wire_bytes(shape) // _DEPTH) if shape.elements else _CHUNK_BYTES
     least = min(shape.size * _LEAST_MESSAGE, 4 * _CHUNK_BYTES)
-    return Pipeline(_stride(shape, max(wanted, least)), _DEPTH)
+    if not _is_fast(shape):
+        depth = _FAR_DEPTH if shape.layout.round_trip else _DEPTH
+        return Pipeline(_stride(shape, max(wanted, least)), depth)
+    # Where a chunk ends decides who owns an element, and so in which order its terms are added.
+    wanted = wanted if shape.op else 2 * _CHUNK_BYTES
+    return Pipeline(_stride(shape, max(wanted, least)), _FAST_DEPTH)
 
 
 def hop_by_hop(shape: Shape) -> Pipeline:
     """For trees. Each hop delays the end by one chunk, and each chunk has a fixed cost."""
+    if _is_fast(shape):
+        chunk_bytes = min(math.isqrt(_wire_bytes(shape) << 18), _CHUNK_BYTES)
+        return Pipeline(_stride(shape, chunk_bytes), _DEPTH if shape.op else _FAST_DEPTH)
     chunk_bytes = min(max(_LEAST_MESSAGE, math.isqrt(_wire_bytes(shape) << 10)), _CHUNK_BYTES // 4)
-    return Pipeline(_stride(shape, chunk_bytes), min(32, 2 * _CHUNK_BYTES // chunk_bytes))
+    under_way = _CHUNK_BYTES * (_FAR_DEPTH if shape.layout.round_trip else 2)
+    return Pipeline(_stride(shape, chunk_bytes), min(32, under_way // chunk_bytes))
 
 
 def at_one_rank(shape: Shape) -> Pipeline:

@@ -83,3 +83,9 @@ class Shape(NamedTuple):
         if self.op == "avg" and "int" in self.dtype.name:
             return Dtype.int128 if size_of(self.dtype) == 8 else Dtype.int64
         return self.dtype
+
+    @property
+    def carrier(self) -> Dtype:
+        """The dtype in which partial results travel from host to host."""
+        narrow = self.precision == "fast" and self.dtype in _MOST_NARROW_HOSTS
+        return self.dtype if narrow else self.accumulator

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..schedule import Chunk
+from .exchanges import fold
 from .shape import Shape
 
 Subtree = Sequence[int]
@@ -59,14 +60,19 @@ def broadcast(form: Form, shape: Shape, chunk: Chunk) -> None:
 
 def reduce(form: Form, shape: Shape, chunk: Chunk) -> None:
     node = _node(form, shape)
-    total = chunk.scratch(shape.accumulator, chunk.length)
-    chunk.copy(chunk.input(), total)
-    for child in reversed(node.children):
-        chunk.receive(child[0], total, combine=shape.combine)
+    # A leaf sends its input as it is.
+    messages = [
+        (child[0], shape.carrier if len(child) > 1 else shape.dtype)
+        for child in reversed(node.children)
+    ]
     if node.parent is None:
-        chunk.copy(total, chunk.output(), divisor=shape.divisor)
-    else:
+        fold(shape, chunk, chunk.input(), messages, chunk.output(), shape.divisor)
+    elif messages:
+        total = chunk.scratch(shape.carrier, chunk.length)
+        fold(shape, chunk, chunk.input(), messages, total)
         chunk.send(node.parent, total)
+    else:
+        chunk.send(node.parent, chunk.input())
 
 
 def allreduce(form: Form, shape: Shape, chunk: Chunk) -> None:
