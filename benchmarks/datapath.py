@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,27 @@ from typing import Any
 import numpy as np
 
 from wiresum._engine import Packer
+from wiresum._planning.dispatcher import load_tuning
+from wiresum_lab.tune.training import mean_regret, read_samples, regrets
 
 HERE = Path(__file__).parent
 LAB = "-m", "wiresum_lab"
 KIB, MIB = 1 << 10, 1 << 20
-MPIRUN = "mpirun --allow-run-as-root -n 2"
+MPIRUN = ["mpirun", "--allow-run-as-root", "-n", "2"]
+BRIDGE = "--switch bridge --mtu 1500 --topology star:hosts=4"
+
+# Gives a host's every socket a congestion control that does not pace, and then runs a command.
+UNPACED = "sh", "-c", 'echo reno > /proc/sys/net/ipv4/tcp_congestion_control && exec "$@"', "sh"
+UNPACED_BRIDGE = sys.executable, *LAB, "run", *BRIDGE.split(), "--", *UNPACED
+
+# Fabrics that the default tuning was not trained on.
+UNTRAINED = {
+    "5 hosts, unshaped, MTU 9000": "--topology star:hosts=5 -e 16M",
+    "4 hosts, 1 Gbit/s": "--topology star:hosts=4 --link-rate 1Gbit -e 4M",
+    "4 hosts, 100 Mbit/s, 8 ms round trip": (
+        "--topology star:hosts=4 --link-rate 100Mbit --fault delay:all:2ms -e 1M"
+    ),
+}
 
 Figure = tuple[str, float, str]  # what it is, the ratio, and what that comes from
 Figures = Iterator[Figure]
@@ -38,11 +54,11 @@ def on_fabric(rate: str, worker: str, *arguments: object, shape: str = "leaf-spi
     return last_line(*LAB, *fabric, sys.executable, HERE / worker, *arguments)
 
 
-def rows_of(line: str, launcher: str = "") -> list[dict[str, Any]]:
+def rows_of(line: str, launcher: Sequence[str] = ()) -> list[dict[str, Any]]:
     """What `wiresum bench` reports for these words."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
-        command = [*launcher.split(), sys.executable, *LAB, "bench", *line.split()]
+        command = [*launcher, sys.executable, *LAB, "bench", *line.split()]
         subprocess.run([*command, "--report", str(report)], check=True, stdout=sys.stderr)
         return list(json.loads(report.read_text())["results"])
 
@@ -68,7 +84,7 @@ def machine() -> Figures:
     yield worst("one machine, Open MPI, 32 to 512 KiB", rows, 32 * KIB, 512 * KIB)
     yield worst("one machine, Open MPI, 1 to 64 MiB", rows, MIB)
     # gloo has threads, which must not be held to their rank's core.
-    rows = rows_of(f"{sweep} --torch --against gloo", f"{MPIRUN} --bind-to none")
+    rows = rows_of(f"{sweep} --torch --against gloo", [*MPIRUN, "--bind-to", "none"])
     yield worst("one machine, gloo, 8 B to 512 KiB", rows, 8, 512 * KIB)
     yield worst("one machine, gloo, 1 to 8 MiB", rows, MIB, 8 * MIB)
     yield worst("one machine, gloo, 16 to 64 MiB", rows, 16 * MIB)
@@ -76,14 +92,39 @@ def machine() -> Figures:
 
 def bridge() -> Figures:
     """Ordinary Ethernet, where no switch sums."""
-    network = "--switch bridge --mtu 1500 --torch --against gloo"
-    sweep = f"{network} --topology star:hosts=4 -b 16 -e 64M --budget 0.2s"
-    for what in "allreduce", "allreduce -d bfloat16", "broadcast":
-        rows = rows_of(f"{what} {sweep}")
-        yield worst(f"bridge, {what}, to 1 MiB", rows, 0, MIB)
-        yield worst(f"bridge, {what}, 4 to 64 MiB", rows, 4 * MIB)
-    rows = rows_of(f"allreduce {network} --link-rate 100Mbit -b 16M -e 16M -n 3 -w 1")
+    yield from beside_gloo("bridge", BRIDGE)
+    slow = "--switch bridge --mtu 1500 --link-rate 100Mbit"
+    rows = rows_of(f"allreduce {slow} --torch --against gloo -b 16M -e 16M -n 3 -w 1")
     yield worst("bridge, 8 hosts at 100 Mbit/s, 16 MiB", rows)
+
+
+def unpaced() -> Figures:
+    """The same where the system's TCP does not pace, and so gloo's does not either."""
+    yield from beside_gloo("unpaced", "--no-fabric", UNPACED_BRIDGE)
+    ours, bare = last_line(*UNPACED_BRIDGE[1:], sys.executable, HERE / "ring_worker.py", 64 * MIB)
+    yield "unpaced: a bare ring's time over ours", bare / ours, f"{bare:.3f} and {ours:.3f} s"
+
+
+def beside_gloo(name: str, network: str, launcher: Sequence[str] = ()) -> Figures:
+    for what in "allreduce", "allreduce -d bfloat16", "broadcast":
+        line = f"{what} {network} --torch --against gloo -b 16 -e 64M --budget 0.5s"
+        rows = rows_of(line, launcher)
+        yield worst(f"{name}, {what}, to 1 MiB", rows, 0, MIB)
+        yield worst(f"{name}, {what}, 4 to 64 MiB", rows, 4 * MIB)
+
+
+def dispatcher() -> Figures:
+    """The time of the default tuning's choice over that of the best algorithm."""
+    survey = "tune --switch bridge --collectives allreduce,allgather,broadcast -b 64K -f 4"
+    for name, fabric in UNTRAINED.items():
+        with tempfile.TemporaryDirectory() as folder:
+            out = Path(folder, "tuning.json")
+            flags = [*survey.split(), *fabric.split(), "--out", str(out)]
+            subprocess.run([sys.executable, *LAB, *flags], check=True, stdout=sys.stderr)
+            samples = [sample._replace(held_out=True) for sample in read_samples(out)]
+        found = regrets(load_tuning().models, samples)
+        source = f"{len(samples)} cases; at worst {1 + max(map(max, found.values())):.2f}"
+        yield f"dispatcher, {name}", 1 + mean_regret(found), source
 
 
 def switch() -> Figures:
@@ -175,6 +216,8 @@ MEASURES = {
     for measure in (
         machine,
         bridge,
+        unpaced,
+        dispatcher,
         unshaped,
         latency,
         shaped,

@@ -11,8 +11,8 @@ import shutil
 import statistics
 import threading
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
+from compiled import native
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
@@ -24,11 +24,9 @@ from wiresum_lab.emulator import network, sandbox
 from wiresum_lab.emulator.registry import Home
 from wiresum_lab.emulator.switches import start_switch
 from wiresum_lab.model.options import BMV2
-from wiresum_softswitch.compiler.cache import shared_library
 from wiresum_topologies.graph import ROUTER_MAC
 from wiresum_topologies.shapes import leaf_spine
 
-NATIVE = Path(__file__).resolve().with_name("native")
 TOPOLOGY = leaf_spine(leaves=2, spines=1, hosts=2).with_rate(0)
 NEIGHBOURS = "h0", "h1", "spine0"
 ROUNDS, MILLISECONDS = 5, 1000
@@ -44,12 +42,6 @@ def frame(kind: Kind, *ranks: int) -> bytes:
     block.contributors, block.expected = sum(1 << rank for rank in ranks), [2, 4, 0, 2, 3]
     addresses = IP(src=TOPOLOGY.address["h0"], dst=TOPOLOGY.address["h2"])
     return bytes(Ether(src=ROUTER_MAC, dst=ROUTER_MAC) / addresses / UDP() / block)
-
-
-def native(name: str) -> ctypes.CDLL:
-    source, flags = (NATIVE / f"{name}.cpp").read_text, ["-O3", f"-I{NATIVE}"]
-    inputs: list[str | Path] = [name, *sorted(NATIVE.iterdir())]
-    return ctypes.CDLL(str(shared_library("benchmarks", source, flags, inputs)))
 
 
 def strings(values: Sequence[bytes]) -> ctypes.Array[ctypes.c_char_p]:

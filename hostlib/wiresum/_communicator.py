@@ -99,7 +99,7 @@ class Communicator:
     ) -> _Buffer | Work[_Buffer]:
         """Replaces `x` with the reduction of every rank's `x`.
 
-        `precision="fast"` halves 16-bit floats' bytes in the switches, and loses small values.
+        `precision="fast"` keeps 16-bit floats at 16 bits on the wire, and loses small values.
         """
         # The checks and the planning would take longer than a short call, so a repeat skips them.
         key = None
