@@ -66,6 +66,7 @@ schedules: setup
 TUNE := $(BIN)/wiresum tune --switch embedded --link-rate 100Mbit --out build/tuning.json
 ON_BRIDGE := $(BIN)/wiresum tune --switch bridge --mtu 1500 -b 2K -e 8M -f 8 --budget 0.03s \
     --extend build/tuning.json --out build/tuning.json
+FAR := $(ON_BRIDGE) --link-rate 100Mbit --fault delay:all:1ms -e 1M
 tuning: setup
 	$(TUNE)
 	$(TUNE) --extend build/tuning.json --workers h0,h2,h4,h6 --ranks-per-host 2 -b 256 -f 16
@@ -79,6 +80,10 @@ tuning: setup
 	$(ON_BRIDGE) --link-rate 100Mbit --collectives allreduce -b 1M -e 4M -f 4 --budget 0s
 	$(ON_BRIDGE) --topology star:hosts=6
 	$(ON_BRIDGE) --topology star:hosts=3 --ranks-per-host 2 \
+	    --collectives allreduce,reduce_scatter,allgather
+	$(FAR) --topology star:hosts=4
+	$(FAR) --topology star:hosts=4 -b 32K -f 4 --budget 0.1s --collectives reduce,broadcast,alltoall
+	$(FAR) --topology star:hosts=2 --ranks-per-host 3 -b 32K \
 	    --collectives allreduce,reduce_scatter,allgather
 	cp build/tuning.json hostlib/wiresum/tuning.json
 

@@ -34,8 +34,8 @@ UNPACED_BRIDGE = sys.executable, *LAB, "run", *BRIDGE.split(), "--", *UNPACED
 UNTRAINED = {
     "5 hosts, unshaped, MTU 9000": "--topology star:hosts=5 -e 16M",
     "4 hosts, 1 Gbit/s": "--topology star:hosts=4 --link-rate 1Gbit -e 4M",
-    "4 hosts, 100 Mbit/s, 8 ms round trip": (
-        "--topology star:hosts=4 --link-rate 100Mbit --fault delay:all:2ms -e 1M"
+    "5 hosts, 200 Mbit/s, 12 ms round trip": (
+        "--topology star:hosts=5 --link-rate 200Mbit --fault delay:all:3ms -e 1M"
     ),
 }
 

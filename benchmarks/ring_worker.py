@@ -48,5 +48,7 @@ with wiresum.init() as comm:
             assert np.array_equal(x, total)
     comm.allreduce(times)
     if comm.rank == 0:
-        medians = [statistics.median(span(*each, one_clock=True) for each in own) for own in times]
+        medians = [
+            statistics.median(span(starts, ends, True) for starts, ends in own) for own in times
+        ]
         print(json.dumps(medians))

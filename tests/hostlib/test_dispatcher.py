@@ -59,12 +59,13 @@ def test_the_default_is_near_the_best_on_cases_that_it_never_saw():
     samples, models = read_samples(DEFAULT), read_tuning(DEFAULT)[0].models
     for collective, own in models.items():
         for model in own:
-            alike = (s for s in samples if (s.collective, s.rate) == (collective, model.rate))
+            links = model.rate, model.round_trip
+            alike = (s for s in samples if (s.collective, s.links) == (collective, links))
             unseen = {sample.case for sample in alike if sample.held_out}
             assert unseen
             assert collective == "alltoallv" or not unseen & set(model.cases)
-    for rate in {sample.rate for sample in samples}:
-        assert mean_regret(regrets(models, [s for s in samples if s.rate == rate])) < 0.05
+    for links in {sample.links for sample in samples}:
+        assert mean_regret(regrets(models, [s for s in samples if s.links == links])) < 0.05
 
 
 def test_the_nearest_rate_decides_unless_it_lacks_a_candidate():
@@ -73,18 +74,30 @@ def test_the_nearest_rate_decides_unless_it_lacks_a_candidate():
 
     slow, fast = sample(10**8, ring=1, tree=2, network=3), sample(10**10, ring=2, tree=1)
     tuning = Tuning(train([slow, fast]), "")
-    choices = [tuning.choose("allreduce", slow.case, 10**n, ["ring", "tree"]) for n in (6, 8, 10)]
+    choices = [
+        tuning.choose("allreduce", slow.case, (10**n, 0), ["ring", "tree"]) for n in (6, 8, 10)
+    ]
     assert choices == ["ring", "ring", "tree"]
-    assert tuning.choose("allreduce", slow.case, 10**10, list(slow.seconds)) == "ring"
+    assert tuning.choose("allreduce", slow.case, (10**10, 0), list(slow.seconds)) == "ring"
 
 
-def test_a_file_of_version_1_still_chooses_and_can_be_extended():
-    path = Path(__file__).with_name("tuning_v1.json")
+def test_a_long_round_trip_counts_for_more_than_the_rate():
+    case = Case(4096, 4, 4, 1, 1)
+    near = Sample("allreduce", case, {"tree": 1, "direct": 2}, False, 10**10)
+    far = Sample("allreduce", case, {"tree": 2, "direct": 1}, False, 10**7, 64)
+    tuning, links = Tuning(train([near, far]), ""), [(10**7, 0), (10**10, 1)]
+    choices = [tuning.choose("allreduce", case, each, ["tree", "direct"]) for each in links]
+    assert choices == ["tree", "direct"]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_an_earlier_version_still_chooses_and_can_be_extended(version):
+    path = Path(__file__).with_name(f"tuning_v{version}.json")
     tuning, samples = read_tuning(path)[0], read_samples(path)
     assert {sample.rate for sample in samples} == {100_000_000}
     assert train(samples).keys() == tuning.models.keys()
     for sample in samples:
-        choice = tuning.choose(sample.collective, sample.case, 10**10, list(sample.seconds))
+        choice = tuning.choose(sample.collective, sample.case, (10**10, 0), list(sample.seconds))
         assert choice == min(sample.seconds, key=sample.seconds.get)
 
 
@@ -133,7 +146,7 @@ def resealed(change):
         (lambda text: text[: len(text) // 2], "line"),
         (lambda text: "[" * 100_000, "recursion"),
         (lambda text: "[]", "format"),
-        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3"),
+        (lambda text: text.replace('"version": 3', '"version": 4'), "version 4"),
         (lambda text: text.replace('"models"', '"muddles"'), "lacks 'models'"),
         (lambda text: text.replace('"bias":', '"bias":1', 1).replace("1-", "-1"), "damaged"),
         (resealed(lambda model: model["duels"][0].update(first="fast")), "unsound"),
@@ -161,7 +174,8 @@ def test_a_missing_file_is_refused_by_name(on_ranks, tuned):
 def test_a_worker_chooses_without_scikit_learn():
     program = """
 import sys, wiresum._planning.dispatcher as d
-print(d.load_tuning().choose("allreduce", d.Case(1 << 24, 8, 8, 1, 1), 10**8, ["ring", "network"]))
+case = d.Case(1 << 24, 8, 8, 1, 1)
+print(d.load_tuning().choose("allreduce", case, (10**8, 0), ["ring", "network"]))
 print("sklearn" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [

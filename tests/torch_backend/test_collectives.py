@@ -51,6 +51,34 @@ def every_op(rank):
     assert_close(flags, (everyone > 0).all(0))
 
 
+def long_lists(rank):
+    """The engine works in these tensors themselves. At the first length, messages span several."""
+    for length in 20_000, 300_001:
+        rows = [data(r, length) for r in RANKS]
+
+        def empty(length=length):
+            return [torch.empty(length) for _ in RANKS]
+
+        dist.all_gather(outs := empty(), rows[rank])
+        assert_close(outs, rows)
+        outs = [row * (r == rank) for r, row in enumerate(rows)]
+        dist.all_gather(outs, outs[rank])
+        assert_close(outs, rows)
+        dist.gather(rows[rank], outs := empty() if rank == 1 else None, dst=1)
+        assert_close(outs, rows if rank == 1 else None)
+        dist.scatter(out := torch.empty(length), rows if rank == 1 else None, src=1)
+        assert_close(out, rows[rank])
+        dist.reduce_scatter(out, [row + rank for row in rows])
+        assert_close(out, SIZE * rows[rank] + sum(RANKS))
+        uneven = [torch.empty(length - r) for r in RANKS]
+        dist.all_to_all(uneven, [row[rank:] + rank for row in rows])
+        assert_close(uneven, [rows[rank][r:] + r for r in RANKS])
+
+        # A rank that gives one tensor for all rows spoils only its own result.
+        dist.all_gather(outs := empty() if rank else [out] * SIZE, rows[rank])
+        assert rank == 0 or all(map(torch.equal, outs, rows))
+
+
 def unusual_tensors(rank):
     dist.all_reduce(transposed := data(rank, 5, 7).t())
     assert_close(transposed, total(5, 7).t())
@@ -266,6 +294,7 @@ def an_abort_fails_the_calls_under_way(rank):
     "check",
     [
         every_op,
+        long_lists,
         unusual_tensors,
         tensors_stay_resizable,
         even_and_uneven_lists,

@@ -30,6 +30,9 @@ class Tensor {
     return {data, dtype, {{count, ptrdiff_t(size_of(dtype))}}, memory};
   }
 
+  // One or more tensors of one dtype, end to end.
+  static Tensor joined(std::vector<Tensor> tensors);
+
   // One on a GPU has no address, and only a Copier can reach its elements.
   static Tensor on_device(std::shared_ptr<DeviceMemory> device, Dtype dtype, size_t count) {
     Tensor tensor = flat(nullptr, dtype, count);
@@ -42,11 +45,18 @@ class Tensor {
   size_t count() const { return count_; }
   size_t bytes() const { return count_ * element_; }
   const std::shared_ptr<DeviceMemory>& device() const { return device_; }  // null on the host
+
+  // These two are not for a joined one.
   const std::vector<Axis>& axes() const { return axes_; }
   uint8_t* address_of(size_t index) const;
 
  private:
   friend struct Slice;
+
+  struct Parts {
+    std::vector<Tensor> tensors;
+    std::vector<size_t> ends;  // the elements up to each one's end
+  };
 
   bool contiguous() const { return axes_.size() == 1 && axes_[0].stride == ptrdiff_t(element_); }
   template <typename Visit>
@@ -59,6 +69,7 @@ class Tensor {
   size_t count_ = 1;
   std::vector<Axis> axes_;  // innermost first, merged where they continue each other
   std::shared_ptr<DeviceMemory> device_;
+  std::shared_ptr<const Parts> parts_;  // of a joined one
 };
 
 // Elements of a tensor that follow each other.
@@ -71,9 +82,14 @@ struct Slice {
   size_t bytes() const { return count * tensor->element_; }
   Slice part(size_t offset, size_t length) const { return {tensor, first + offset, length}; }
 
-  // Where the elements lie side by side. Null if the tensor has gaps.
+  // Of a joined tensor, those of the elements that lie in the first one's part. Else all.
+  Slice head() const { return tensor->parts_ ? head_in_parts() : *this; }
+
+  // Where the elements lie side by side. Null if they have gaps.
   uint8_t* address() const {
-    return tensor->contiguous() ? tensor->data_ + first * tensor->element_ : nullptr;
+    const auto [owner, start, length] = head();
+    return length == count && owner->contiguous() ? owner->data_ + start * owner->element_
+                                                  : nullptr;
   }
 
   // The elements side by side: in place if they lie so, else in `spare`.
@@ -82,13 +98,16 @@ struct Slice {
   // Has `fill` write the elements side by side, and puts them in their places.
   template <typename Fill>
   void write(Bytes& spare, Fill fill) const {
-    if (tensor->contiguous()) return fill(address());
+    if (uint8_t* const place = address(); place != nullptr || count == 0) return fill(place);
     spare.resize(bytes());
     fill(spare.data());
     scatter(spare.data());
   }
 
  private:
+  Slice head_in_parts() const;
+  template <typename Copy>
+  void each_run(Copy copy) const;
   void scatter(const uint8_t* from) const;
 };
 

@@ -67,20 +67,13 @@ size_t each_matrix(const std::vector<Axis>& box, size_t element, Rows rows, Visi
 
 }  // namespace
 
-DeviceMemory::DeviceMemory(std::vector<Tensor> parts, std::shared_ptr<const Event> ready)
-    : parts_(std::move(parts)), ready_(std::move(ready)) {
-  for (const Tensor& part : parts_) ends_.push_back(count() + part.count());
-}
-
 void DeviceMemory::copy(StreamHandle stream, Direction direction, Run run, uint8_t* staging) const {
   while (run.count > 0) {
-    const auto end = std::upper_bound(ends_.begin(), ends_.end(), run.first);
-    const Tensor& part = parts_.at(end - ends_.begin());
-    const size_t first = run.first - (*end - part.count());
-    const size_t element = size_of(part.dtype());
+    const auto [part, first, count] = Slice{&tensor_, run.first, run.count}.head();
+    const size_t element = size_of(part->dtype());
     const size_t copied =
-        each_matrix(box_at(part, first, run.count), element,
-                    {part.address_of(first), staging + run.place * element, element},
+        each_matrix(box_at(*part, first, count), element,
+                    {part->address_of(first), staging + run.place * element, element},
                     [&](const Rows& rows) { device().copy(stream, direction, rows); });
     run = {run.first + copied, run.count - copied, run.place + copied};
   }

@@ -9,11 +9,12 @@ namespace wiresum {
 
 class DeviceMemory {
  public:
-  // The tensor is these parts, end to end. Their addresses are the device's. They may be used once
-  // the caller's stream has passed `ready`.
-  DeviceMemory(std::vector<Tensor> parts, std::shared_ptr<const Event> ready);
+  // The tensor's addresses are the device's. They may be used once the caller's stream has passed
+  // `ready`.
+  DeviceMemory(Tensor tensor, std::shared_ptr<const Event> ready)
+      : tensor_(std::move(tensor)), ready_(std::move(ready)) {}
 
-  size_t count() const { return ends_.empty() ? 0 : ends_.back(); }
+  size_t count() const { return tensor_.count(); }
   Device& device() const { return ready_->device(); }
   bool is_ready() const { return ready_->has_passed(); }
 
@@ -31,8 +32,7 @@ class DeviceMemory {
   bool incomplete = false;  // one was dropped, or failed
 
  private:
-  std::vector<Tensor> parts_;
-  std::vector<size_t> ends_;  // the elements up to each part's end
+  Tensor tensor_;
   std::shared_ptr<const Event> ready_;
 };
 

@@ -40,11 +40,15 @@ Tensor to_host_tensor(nb::handle array, Dtype dtype) {
   return {view.buf, dtype, axes};
 }
 
-Tensor to_device_tensor(nb::handle array, Dtype dtype) {
+Tensor to_joined_tensor(nb::handle array, Dtype dtype) {
   std::vector<Tensor> parts;
   for (const nb::handle part : array.attr("parts")) parts.push_back(to_host_tensor(part, dtype));
+  return Tensor::joined(std::move(parts));
+}
+
+Tensor to_device_tensor(nb::handle array, Dtype dtype) {
   const auto ready = nb::cast<Ready>(array.attr("ready")).event;
-  auto memory = std::make_shared<DeviceMemory>(std::move(parts), ready);
+  auto memory = std::make_shared<DeviceMemory>(to_joined_tensor(array, dtype), ready);
   const size_t count = memory->count();
   return count == 0 ? Tensor::flat(nullptr, dtype, 0)
                     : Tensor::on_device(std::move(memory), dtype, count);
@@ -54,8 +58,8 @@ Tensor to_device_tensor(nb::handle array, Dtype dtype) {
 
 Tensor to_tensor(nb::handle array, Dtype dtype) {
   if (array.is_none()) return Tensor::flat(nullptr, dtype, 0);
-  const bool on_host = PyObject_CheckBuffer(array.ptr()) != 0;
-  return on_host ? to_host_tensor(array, dtype) : to_device_tensor(array, dtype);
+  if (PyObject_CheckBuffer(array.ptr()) != 0) return to_host_tensor(array, dtype);
+  return (nb::hasattr(array, "ready") ? to_device_tensor : to_joined_tensor)(array, dtype);
 }
 
 void bind_gpus(nb::module_& module) {

@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from .._engine import Dtype
 from .._errors import BadTypeError, BadValueError
 from .dlpack import gpu_memory_of, gpu_of, own_memory_of
 from .gpu import Addresses, DeviceArray
+from .parts import Parts, may_meet
 
 DTYPES = {dtype.name: dtype for dtype in Dtype if dtype is not Dtype.int128}
 
@@ -46,7 +48,7 @@ ELEMENTS = {
 }
 
 
-Memory = npt.NDArray[Any] | DeviceArray
+Memory = npt.NDArray[Any] | Parts
 
 
 class View(NamedTuple):
@@ -60,7 +62,7 @@ class View(NamedTuple):
 
 
 class Joined(NamedTuple):
-    """As one buffer, torch tensors of one dtype on one GPU, end to end."""
+    """As one buffer, torch tensors of one dtype on one device, end to end."""
 
     tensors: Sequence[Any]
 
@@ -72,9 +74,9 @@ class Joined(NamedTuple):
 def view_of(buffer: object, writable: bool, persistent: bool = False) -> View:
     """A copy will do only for what is read, and read once. A `persistent` request reads again."""
     memory, name = _view(buffer, writable or persistent)
-    if isinstance(memory, DeviceArray):
+    if isinstance(memory, Parts):
         parts = tuple(_checked(part, name, writable) for part in memory.parts)
-        return View(DeviceArray(parts, memory.device, memory.ready), ELEMENTS[name], memory.size)
+        return View(replace(memory, parts=parts), ELEMENTS[name], memory.size)
     return View(_checked(memory, name, writable), ELEMENTS[name], memory.size)
 
 
@@ -122,9 +124,9 @@ def address_of(buffer: Any) -> int | None:
 
 def may_share_memory(one: View, other: View) -> bool:
     first, second = one.array, other.array
-    if not isinstance(first, DeviceArray):
-        return not isinstance(second, DeviceArray) and np.may_share_memory(first, second)
-    return isinstance(second, DeviceArray) and first.may_share_memory(second)
+    if not isinstance(first, Parts) and not isinstance(second, Parts):
+        return np.may_share_memory(first, second)
+    return one.gpu == other.gpu and may_meet(_parts_of(first), _parts_of(second))
 
 
 def is_row(row: View, whole: View, index: int) -> bool:
@@ -136,7 +138,7 @@ def is_row(row: View, whole: View, index: int) -> bool:
 
 
 def _parts_of(memory: Memory) -> Sequence[npt.NDArray[Any]]:
-    return memory.parts if isinstance(memory, DeviceArray) else (memory,)
+    return memory.parts if isinstance(memory, Parts) else (memory,)
 
 
 @functools.cache
@@ -151,15 +153,13 @@ def _view(buffer: Any, in_place: bool) -> tuple[Memory, str]:
     torch = sys.modules.get("torch")
     try:
         if isinstance(buffer, Joined):
-            return _on_gpu(torch, buffer.tensors)
+            if buffer.tensors[0].is_cuda:
+                return _on_gpu(torch, buffer.tensors)
+            arrays, names = zip(*(_on_host(torch, each) for each in buffer.tensors), strict=True)
+            return Parts(arrays), names[0]
         if torch is not None and isinstance(buffer, torch.Tensor):
-            if buffer.is_cuda:
-                return _on_gpu(torch, [buffer])
-            tensor = _alias(torch, buffer)
-            if tensor.dtype == torch.bfloat16:  # which NumPy refuses
-                return tensor.view(torch.int16).numpy(), "bfloat16"
-            array = tensor.numpy()
-        elif hasattr(buffer, "__dlpack__"):
+            return _on_gpu(torch, [buffer]) if buffer.is_cuda else _on_host(torch, buffer)
+        if hasattr(buffer, "__dlpack__"):
             if (device := gpu_of(buffer)) is not None:
                 return gpu_memory_of(buffer, device, in_place)
             array = own_memory_of(buffer) if in_place else np.from_dlpack(buffer)
@@ -172,6 +172,14 @@ def _view(buffer: Any, in_place: bool) -> tuple[Memory, str]:
             f"cannot use this {type(buffer).__name__} as a buffer; pass a NumPy array, or "
             f"something with the buffer protocol or DLPack, on the CPU or a CUDA GPU ({error})"
         ) from error
+    return array, _name_of(array.dtype)
+
+
+def _on_host(torch: Any, tensor: Any) -> tuple[npt.NDArray[Any], str]:
+    alias = _alias(torch, tensor)
+    if alias.dtype == torch.bfloat16:  # which NumPy refuses
+        return alias.view(torch.int16).numpy(), "bfloat16"
+    array = alias.numpy()
     return array, _name_of(array.dtype)
 
 

@@ -1,7 +1,7 @@
 """Memory and streams on a GPU. The engine copies to and from it; Python only describes it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from .._engine import Ready, device_of_stream, record
 from .._errors import BadTypeError, BadValueError
+from .parts import Parts
 
 _PER_THREAD_STREAM = 2  # CUDA's handle for the default stream of whichever thread uses it
 
@@ -45,10 +46,9 @@ class Addresses(np.ndarray[Any, Any]):
 
 
 @dataclass(frozen=True, slots=True)
-class DeviceArray:
-    """Arrays on one GPU, end to end. They may be used once their stream has passed `ready`."""
+class DeviceArray(Parts):
+    """On one GPU. They may be used once their stream has passed `ready`."""
 
-    parts: tuple[npt.NDArray[Any], ...]
     device: int
     ready: Ready
 
@@ -58,40 +58,6 @@ class DeviceArray:
     ) -> "DeviceArray":
         """After the work that the stream has now."""
         return cls(tuple(parts), device, record(device, stream))
-
-    @property
-    def size(self) -> int:
-        return sum(part.size for part in self.parts)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        (only,) = self.parts
-        return only.shape
-
-    def __getitem__(self, index: tuple[slice, ...]) -> "DeviceArray":
-        (only,) = self.parts
-        return replace(self, parts=(only[index],))
-
-    def may_share_memory(self, other: "DeviceArray") -> bool:
-        """As NumPy's, by the parts' bounds. There may be a part for each of many ranks."""
-        sides = enumerate((self.parts, other.parts))
-        spans = sorted(
-            (*_bounds(part), side) for side, parts in sides for part in parts if part.size
-        )
-        reach = [0, 0]
-        for start, end, side in spans:
-            if start < reach[1 - side]:
-                return True
-            reach[side] = max(reach[side], end)
-        return False
-
-
-def _bounds(array: npt.NDArray[Any]) -> tuple[int, int]:
-    steps = [
-        (length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)
-    ]
-    start = array.ctypes.data + sum(step for step in steps if step < 0)
-    return start, start + sum(map(abs, steps)) + array.itemsize
 
 
 def stream_of(stream: Any) -> tuple[int, int]:

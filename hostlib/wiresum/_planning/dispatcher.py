@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from .._errors import BadValueError
 from .algorithms import ALGORITHMS
 
-FORMAT, VERSION = "wiresum tuning", 2
+FORMAT, VERSION = "wiresum tuning", 3
 DEFAULT = Path(__file__).parents[1] / "tuning.json"
 _LONGEST_FILE = 16 << 20
 _LARGEST_NUMBER = 1e12
@@ -30,7 +30,7 @@ VERSION_1_RATE = 100_000_000
 class Case(NamedTuple):
     """What a choice may depend on."""
 
-    size: int  # bytes of the largest buffer; fewer where the round trip is long
+    size: int  # bytes of the largest buffer
     ranks: int
     hosts: int
     widening: int  # how many times wider than the elements their partial results are, on the hosts
@@ -57,12 +57,13 @@ class Duel(NamedTuple):
 
 
 class Model(NamedTuple):
-    """For one collective, on links of one rate."""
+    """For one collective, on links of one rate and round trip."""
 
     cases: Sequence[Case]
     scales: Sequence[float]
     duels: Sequence[Duel]
-    rate: int  # as a `Layout` has it
+    rate: int  # as a `Layout` has these
+    round_trip: int
 
     def knows(self, algorithm: str) -> bool:
         return any(algorithm in (duel.first, duel.second) for duel in self.duels)
@@ -85,14 +86,20 @@ class Model(NamedTuple):
 
 
 Models = Mapping[str, Sequence[Model]]  # by collective
+Links = tuple[int, int]  # a rate and a round trip
 
 
-def choose(models: Sequence[Model], case: Case, rate: int, candidates: Sequence[str]) -> str | None:
-    """By the model that knows most candidates, and of those by the one of the nearest rate."""
+def choose(
+    models: Sequence[Model], case: Case, links: Links, candidates: Sequence[str]
+) -> str | None:
+    """By the model that knows most candidates, and of those by the one of the nearest links."""
+    rate, round_trip = links
 
-    def fit(model: Model) -> tuple[int, int]:
-        doublings = abs(model.rate.bit_length() - rate.bit_length())
-        return sum(map(model.knows, candidates)), -doublings
+    def fit(model: Model) -> tuple[int, bool, int]:
+        pairs = (model.rate, rate), (model.round_trip, round_trip)
+        doublings = sum(abs(a.bit_length() - b.bit_length()) for a, b in pairs)
+        alike = bool(model.round_trip) == bool(round_trip)
+        return sum(map(model.knows, candidates)), alike, -doublings
 
     model = max(models, key=fit, default=None)
     if model and (known := [name for name in candidates if model.knows(name)]):
@@ -108,10 +115,10 @@ class Tuning:
     def knows(self, collective: str, algorithm: str) -> bool:
         return any(model.knows(algorithm) for model in self.models.get(collective, ()))
 
-    def choose(self, collective: str, case: Case, rate: int, candidates: Sequence[str]) -> str:
+    def choose(self, collective: str, case: Case, links: Links, candidates: Sequence[str]) -> str:
         """Among those that this tuning has measured, or where it has none, that the default has."""
         for tuning in (self, _default()):
-            if choice := choose(tuning.models.get(collective, ()), case, rate, candidates):
+            if choice := choose(tuning.models.get(collective, ()), case, links, candidates):
                 return choice
         return candidates[0]
 
@@ -168,11 +175,12 @@ def _model(collective: str, fields: Any) -> Model:
         fields["scales"],
         [Duel(**duel) for duel in fields["duels"]],
         fields["rate"],
+        fields.get("round_trip", 0),  # which came with version 3
     )
     sound = (
         collective in ALGORITHMS
-        and isinstance(model.rate, int)
-        and _within([model.rate], 0)
+        and all(isinstance(number, int) for number in (model.rate, model.round_trip))
+        and _within([model.rate, model.round_trip], 0)
         and model.cases
         and all(_within(case, 1) for case in model.cases)
         and len(model.scales) == len(Case._fields)

@@ -31,9 +31,6 @@ _WASTEFUL = {"allreduce": ["tree"], "reduce": ["tree", "recursive"]}
 _WASTEFUL["broadcast"] = _WASTEFUL["reduce"]
 _MOST_WASTEFUL_BYTES = 1 << 20
 
-# Where the default tuning was trained, about so many round trips of the engine fit a millisecond.
-_TRAINED_ROUND_TRIPS = 4
-
 _TWO_LEVELS = ["hierarchical-ring", "hierarchical-recursive"]
 
 
@@ -50,9 +47,7 @@ def case_of(shape: Shape) -> Case:
     )
     lanes = max(1, narrowest // width) if shape.op else 1
     widening = size_of(shape.carrier) // width
-    # Steps that take k times as long favour the algorithm that suits a call k times as short.
-    size = shape.nbytes // max(1, _TRAINED_ROUND_TRIPS * shape.layout.round_trip)
-    return Case(max(1, size), shape.size, len(shape.layout.hosts), widening, lanes)
+    return Case(max(1, shape.nbytes), shape.size, len(shape.layout.hosts), widening, lanes)
 
 
 def candidates(shape: Shape) -> list[str]:
@@ -167,4 +162,5 @@ class Planner:
             return options[0]
         if "shared" in options and not self._tuning.knows(shape.collective, "shared"):
             return "shared"
-        return self._choose(shape.collective, case_of(shape), self.layout.rate, tuple(options))
+        links = self.layout.rate, self.layout.round_trip
+        return self._choose(shape.collective, case_of(shape), links, tuple(options))

@@ -33,6 +33,7 @@ from ._work import Work
 
 Tensors = Sequence[Tensor]
 Opts = Any  # torch has a class of options for each collective
+Start = Callable[..., Call]  # a communicator's method, with all its arguments but `async_op`
 
 _WORTH_PACKING = 1 << 20  # bytes; up to here, two copies cost less than a call for each tensor
 
@@ -66,7 +67,7 @@ class Collectives:
         self._comm = membership.comm
         self._algorithms = membership.options._algorithms()
         self._precision = membership.options.precision
-        self._finished = self._work([], [])
+        self._finished = Work([], [], membership.resolver.in_turn)
 
     # Collectives in place
 
@@ -77,31 +78,28 @@ class Collectives:
         if tensor.is_sparse:
             calls, deliver = start_sparse_sum(self._membership, tensor, _op_in(opts, tensor))
             return self._membership.delivering(calls, [tensor], deliver)
-        if getattr(opts, "asyncOp", True):
-            return self._work([self._reduction("allreduce", opts, tensor)], [tensor])
-        # torch would only wait for the work, and making one takes longer than a short call.
-        op, algorithm = _op_in(opts, tensor), self._algorithms["allreduce"]
-        self._comm.allreduce(dense(tensor), op, algorithm, precision=self._precision)
-        return self._finished
+        return self._work(opts, [self._reduction("allreduce", opts, tensor)], [tensor])
 
     @_timed
     def allreduce_coalesced(self, tensors: Tensors, opts: Opts = dist.ReduceOp.SUM) -> Work:
         small = sum(dense(tensor).nbytes for tensor in tensors) <= _WORTH_PACKING
         if small and len(tensors) > 1 and are_alike(tensors):
             packed = pack(tensors)
-            return self._unpacking(self._reduction("allreduce", opts, packed), packed, tensors)
+            return self._unpacking(
+                opts, self._reduction("allreduce", opts, packed), packed, tensors
+            )
         return self._work(
-            [self._reduction("allreduce", opts, tensor) for tensor in tensors], tensors
+            opts, [self._reduction("allreduce", opts, tensor) for tensor in tensors], tensors
         )
 
     @_timed
     def reduce(self, tensors: Tensors, opts: Opts) -> Work:
-        call = self._reduction("reduce", opts, only(tensors), root=opts.rootRank)
-        return self._work([call], tensors)
+        start = self._reduction("reduce", opts, only(tensors), root=opts.rootRank)
+        return self._work(opts, [start], tensors)
 
     @_timed
     def broadcast(self, tensors: Tensors, opts: Opts) -> Work:
-        return self._work([self._broadcast(only(tensors), opts.rootRank)], tensors)
+        return self._work(opts, [self._broadcast(only(tensors), opts.rootRank)], tensors)
 
     def barrier(self, opts: Opts = None, timeout: timedelta | None = None) -> Work:
         """A timeout shorter than the group's ends only the wait, and the barrier goes on."""
@@ -119,26 +117,30 @@ class Collectives:
 
     @_timed
     def all_gather_single(self, out: Tensor, x: Tensor, opts: Opts = None) -> Work:
-        return self._work([self._allgather(out, x)], [out])
+        return self._work(opts, [self._allgather(out, x)], [out])
 
     @_timed
     def all_gather_single_coalesced(self, outs: Tensors, xs: Tensors, opts: Opts = None) -> Work:
-        return self._work([self._allgather(*pair) for pair in zip(outs, xs, strict=True)], outs)
+        return self._work(
+            opts, [self._allgather(*pair) for pair in zip(outs, xs, strict=True)], outs
+        )
 
     @_timed
     def reduce_scatter_single(self, out: Tensor, x: Tensor, opts: Opts) -> Work:
-        return self._work([self._reduction("reduce_scatter", opts, out, x)], [out])
+        return self._work(opts, [self._reduction("reduce_scatter", opts, out, x)], [out])
 
     @_timed
     def reduce_scatter_single_coalesced(self, outs: Tensors, xs: Tensors, opts: Opts) -> Work:
         pairs = zip(outs, xs, strict=True)
-        return self._work([self._reduction("reduce_scatter", opts, *pair) for pair in pairs], outs)
+        return self._work(
+            opts, [self._reduction("reduce_scatter", opts, *pair) for pair in pairs], outs
+        )
 
     @_timed
     def gather_single(self, out: Tensor, x: Tensor, opts: Opts) -> Work:
         if opts.rootRank != self._comm.rank:
-            return self._work([self._gather(None, x, opts.rootRank)], [])
-        return self._work([self._gather(movable(out), x, opts.rootRank)], [out])
+            return self._work(opts, [self._gather(None, x, opts.rootRank)], [])
+        return self._work(opts, [self._gather(movable(out), x, opts.rootRank)], [out])
 
     @_timed
     def all_to_all_single(
@@ -146,7 +148,7 @@ class Collectives:
     ) -> Work:
         sent = counts_of_rows(x, x_rows, self._comm.size)
         received = counts_of_rows(out, out_rows, self._comm.size)
-        return self._work([self._alltoallv(out, x, sent, received)], [out])
+        return self._work(opts, [self._alltoallv(out, x, sent, received)], [out])
 
     # torch's earlier names, which libraries still call.
     _allgather_base = all_gather_single
@@ -162,10 +164,10 @@ class Collectives:
         outs, x = only(lists), dense(only(tensors))
         if self._are_even(outs, x):
             packed = room_for(outs)
-            return self._unpacking(self._allgather(packed, x), packed, outs)
+            return self._unpacking(opts, self._allgather(packed, x), packed, outs)
         own = outs[self._comm.rank]
         copy([own], [x.reshape(own.shape)])
-        return self._work([self._broadcast(out, root) for root, out in enumerate(outs)], outs)
+        return self._work(opts, [self._broadcast(out, root) for root, out in enumerate(outs)], outs)
 
     @_timed
     def allgather_coalesced(self, lists: Sequence[Tensors], xs: Tensors, opts: Opts = None) -> Work:
@@ -177,43 +179,47 @@ class Collectives:
             )
         outs = [dense(out) for outs in lists for out in outs]
         packed = room_for(outs)
-        return self._unpacking(self._allgather(packed, pack(xs)), packed, outs)
+        return self._unpacking(opts, self._allgather(packed, pack(xs)), packed, outs)
 
     @_timed
     def reduce_scatter(self, tensors: Tensors, lists: Sequence[Tensors], opts: Opts) -> Work:
         out, xs = dense(only(tensors)), only(lists)
         if self._are_even(xs, out):
-            return self._work([self._reduction("reduce_scatter", opts, out, pack(xs))], tensors)
+            return self._work(
+                opts, [self._reduction("reduce_scatter", opts, out, pack(xs))], tensors
+            )
         op_name(opts.reduceOp, out)  # so that a refused op leaves `out` as it is
         copy([out], [xs[self._comm.rank].reshape(out.shape)])
-        calls = [
+        starts = [
             self._reduction("reduce", opts, out if root == self._comm.rank else x, root=root)
             for root, x in enumerate(xs)
         ]
-        return self._work(calls, tensors)
+        return self._work(opts, starts, tensors)
 
     @_timed
     def gather(self, lists: Sequence[Tensors], tensors: Tensors, opts: Opts) -> Work:
         x, root = only(tensors), opts.rootRank
         if root != self._comm.rank:
-            return self._work([self._gather(None, x, root)], [])
+            return self._work(opts, [self._gather(None, x, root)], [])
         outs = self._require_even(only(lists), x)
         packed = room_for(outs)
-        return self._unpacking(self._gather(movable(packed), x, root), packed, outs)
+        return self._unpacking(opts, self._gather(movable(packed), x, root), packed, outs)
 
     @_timed
     def scatter(self, tensors: Tensors, lists: Sequence[Tensors], opts: Opts) -> Work:
         out, root, packed = only(tensors), opts.rootRank, None
         if root == self._comm.rank:
             packed = movable(pack(self._require_even(only(lists), out)))
-        return self._work([self._start("scatter", movable(out), packed, root)], tensors)
+        return self._work(opts, [self._start("scatter", movable(out), packed, root)], tensors)
 
     @_timed
     def alltoall(self, outs: Tensors, xs: Tensors, opts: Opts = None) -> Work:
         sent = counts_by_rank(xs, self._comm.size, xs[0].dtype)
         received = counts_by_rank(outs, self._comm.size, xs[0].dtype)
         packed = room_for(outs)
-        return self._unpacking(self._alltoallv(packed, pack(xs), sent, received), packed, outs)
+        return self._unpacking(
+            opts, self._alltoallv(packed, pack(xs), sent, received), packed, outs
+        )
 
     # Between two ranks
 
@@ -248,15 +254,12 @@ class Collectives:
     def getBackendName(self) -> str:
         return "wiresum"
 
-    def _start(self, collective: str, *arguments: object, **options: object) -> Call:
+    def _start(self, collective: str, *arguments: object, **options: object) -> Start:
         """The communicator's call of that name, by the group's algorithm."""
-        algorithm = self._algorithms[collective]
-        call: Call = getattr(self._comm, collective)(
-            *arguments, algorithm=algorithm, async_op=True, **options
-        )
-        return call
+        method, algorithm = getattr(self._comm, collective), self._algorithms[collective]
+        return functools.partial(method, *arguments, algorithm=algorithm, **options)
 
-    def _reduction(self, collective: str, opts: Opts, *tensors: Buffer, **options: int) -> Call:
+    def _reduction(self, collective: str, opts: Opts, *tensors: Buffer, **options: int) -> Start:
         op, checked = _op_in(opts, tensors[-1]), map(dense, tensors)
         return self._start(collective, *checked, op=op, precision=self._precision, **options)
 
@@ -265,16 +268,16 @@ class Collectives:
         call = self._comm.barrier(async_op=True)
         return Work([call], [], self._membership.resolver.in_turn, deliver, timeout)
 
-    def _broadcast(self, x: Tensor, root: int) -> Call:
+    def _broadcast(self, x: Tensor, root: int) -> Start:
         return self._start("broadcast", movable(x), root)
 
-    def _allgather(self, out: Buffer, x: Buffer) -> Call:
+    def _allgather(self, out: Buffer, x: Buffer) -> Start:
         return self._start("allgather", movable(out), movable(x))
 
-    def _gather(self, out: Buffer | None, x: Tensor, root: int) -> Call:
+    def _gather(self, out: Buffer | None, x: Tensor, root: int) -> Start:
         return self._start("gather", out, movable(x), root)
 
-    def _alltoallv(self, out: Buffer, x: Buffer, sent: list[int], received: list[int]) -> Call:
+    def _alltoallv(self, out: Buffer, x: Buffer, sent: list[int], received: list[int]) -> Start:
         """Even for equal shares: a rank cannot tell from its own that the others' are equal too."""
         return self._start("alltoallv", movable(out), movable(x), sent, received)
 
@@ -288,10 +291,16 @@ class Collectives:
             require_count(count, own, rank)
         return parts
 
-    def _work(self, calls: Sequence[Call], outputs: Tensors) -> Work:
+    def _work(self, opts: Opts, starts: Sequence[Start], outputs: Tensors) -> Work:
+        if len(starts) == 1 and not getattr(opts, "asyncOp", True):
+            # torch would only wait for the work. A blocking call needs none, and wakes no thread.
+            starts[0]()
+            return self._finished
+        calls = [start(async_op=True) for start in starts]
         return Work(calls, outputs, self._membership.resolver.in_turn)
 
-    def _unpacking(self, call: Call, packed: Buffer, outputs: Tensors) -> Work:
+    def _unpacking(self, opts: Opts, start: Start, packed: Buffer, outputs: Tensors) -> Work:
         if isinstance(packed, Joined):
-            return self._work([call], outputs)
-        return self._membership.delivering([call], outputs, lambda: unpack(packed, outputs))
+            return self._work(opts, [start], outputs)
+        calls = [start(async_op=True)]
+        return self._membership.delivering(calls, outputs, lambda: unpack(packed, outputs))

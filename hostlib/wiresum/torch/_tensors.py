@@ -1,13 +1,14 @@
 """torch's tensors, lists of tensors and reduce ops, in the forms that a communicator takes."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
-from .._device.buffers import Joined
+from .._device.buffers import Joined, as_plain
 from .._errors import BadTypeError, BadValueError
 
 _OPS = {
@@ -21,6 +22,9 @@ _OPS = {
     ReduceOp.BXOR: "bxor",
 }
 _ON_BOOL = {"sum": "max", "product": "min"}  # as True + True is True in torch
+
+# From so many bytes a tensor, describing a list to the engine costs less than copying it.
+_WORTH_JOINING = 64 << 10
 
 
 Buffer: TypeAlias = Tensor | Joined
@@ -101,8 +105,18 @@ def are_alike(tensors: Sequence[Tensor]) -> bool:
     return len({(tensor.dtype, tensor.device) for tensor in tensors}) == 1
 
 
+def _are_worth_joining(tensors: Sequence[Tensor]) -> bool:
+    """They must lie apart, since a rank may pass on what it has received into one of them."""
+    if sum(tensor.nbytes for tensor in tensors) < _WORTH_JOINING * len(tensors):
+        return False
+    if not (are_alike(tensors) and all(map(as_plain, tensors))):
+        return False
+    spans = sorted((tensor.data_ptr(), tensor.nbytes) for tensor in tensors)
+    return all(start + size <= following for (start, size), (following, _) in pairwise(spans))
+
+
 def room_for(tensors: Sequence[Tensor]) -> Buffer:
-    """One buffer for them all. On a GPU that is the tensors themselves, which the engine copies."""
+    """One buffer for them all. If they are long or on a GPU, that is the tensors themselves."""
     if any(tensor.is_cuda for tensor in tensors):
         if not are_alike(tensors):
             kinds = dict.fromkeys(f"{tensor.dtype} on {tensor.device}" for tensor in tensors)
@@ -110,6 +124,8 @@ def room_for(tensors: Sequence[Tensor]) -> Buffer:
                 f"a list with a tensor on a GPU must be all of one dtype and on one device, "
                 f"but this has {' and '.join(kinds)}"
             )
+        return Joined(list(tensors))
+    if _are_worth_joining(tensors):
         return Joined(list(tensors))
     count = sum(tensor.numel() for tensor in tensors)
     return torch.empty(count, dtype=tensors[0].dtype, device="cpu")

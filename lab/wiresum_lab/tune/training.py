@@ -19,6 +19,7 @@ from wiresum._planning.dispatcher import (
     VERSION_1_RATE,
     Case,
     Duel,
+    Links,
     Model,
     Models,
     choose,
@@ -43,13 +44,18 @@ class Sample(NamedTuple):
     seconds: dict[str, float]  # by algorithm
     held_out: bool  # it only tests the machines
     rate: int = VERSION_1_RATE
+    round_trip: int = 0
+
+    @property
+    def links(self) -> Links:
+        return self.rate, self.round_trip
 
     @classmethod
     def from_json(cls, fields: Any) -> "Sample":
         sample = cls(**{**fields, "case": Case(*fields["case"])})
         numbers = [*sample.case, *sample.seconds.values()]
         known = sample.seconds.keys() <= ALGORITHMS[sample.collective].keys()
-        known &= isinstance(sample.rate, int) and 0 <= sample.rate < 1e12
+        known &= all(isinstance(number, int) and 0 <= number < 1e12 for number in sample.links)
         if not known or len(sample.seconds) < 2 or not all(0 < n < 1e12 for n in numbers):
             raise ValueError(fields)
         return sample
@@ -59,7 +65,7 @@ def train(samples: Sequence[Sample]) -> Models:
     groups = defaultdict(list)
     for sample in samples:
         if not sample.held_out:
-            groups[sample.collective, sample.rate].append(sample)
+            groups[sample.collective, sample.links].append(sample)
     models = defaultdict(list)
     for (collective, _), own in groups.items():
         models[collective].append(_model(own))
@@ -72,7 +78,7 @@ def _model(samples: Sequence[Sample]) -> Model:
     names = sorted({name for sample in samples for name in sample.seconds})
     duels = (_duel(*pair, samples, gram) for pair in itertools.combinations(names, 2))
     cases = [sample.case for sample in samples]
-    return Model(cases, _SCALES, [duel for duel in duels if duel], samples[0].rate)
+    return Model(cases, _SCALES, [duel for duel in duels if duel], *samples[0].links)
 
 
 def _duel(first: str, second: str, samples: Sequence[Sample], gram: Any) -> Duel | None:
@@ -98,9 +104,10 @@ def _duel(first: str, second: str, samples: Sequence[Sample], gram: Any) -> Duel
 def regrets(models: Models, samples: Sequence[Sample]) -> dict[str, list[float]]:
     """By collective: how much longer the choice took than the best, in each held-out sample."""
     found = defaultdict(list)
-    for collective, case, seconds, held_out, rate in samples:
-        if held_out and (choice := choose(models.get(collective, ()), case, rate, list(seconds))):
-            found[collective].append(seconds[choice] / min(seconds.values()) - 1)
+    for sample in samples:
+        own, seconds = models.get(sample.collective, ()), sample.seconds
+        if sample.held_out and (choice := choose(own, sample.case, sample.links, list(seconds))):
+            found[sample.collective].append(seconds[choice] / min(seconds.values()) - 1)
     return found
 
 

@@ -54,7 +54,8 @@ def _samples(group: wiresum.Communicator, survey: Survey, whole: Layout) -> Iter
                 if wrong := [algorithm for algorithm, result in results.items() if result.wrong]:
                     raise wiresum.Error(f"{name} by {wrong[0]} gave a wrong result")
                 seconds = {name: float(f"{result.seconds:.4g}") for name, result in results.items()}
-                yield Sample(name, case_of(shape), seconds, survey.held_out, whole.rate)
+                links = whole.rate, whole.round_trip
+                yield Sample(name, case_of(shape), seconds, survey.held_out, *links)
 
 
 def run_surveys(comm: wiresum.Communicator, surveys: list[Survey]) -> None:

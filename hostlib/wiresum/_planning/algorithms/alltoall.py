@@ -5,9 +5,10 @@ import itertools
 from ..._engine import Action, size_of
 from ..schedule import INPUT, OUTPUT, DeferredPlan, Draft, Schedule
 from .exchanges import others
+from .pipelines import is_fast
 from .shape import Shape
 
-# More than this at once, from every rank, overflows the queues before the receivers.
+# More than this at once, from every rank, overflows the queues before slow links.
 _BURST_BYTES = 128 << 10
 
 # "fast" sends a row with the opening round if a rank's rows, were all as long, would fit in this.
@@ -57,7 +58,8 @@ def _in_rounds(rows: _Rows, ahead: int) -> None:
 def direct(shape: Shape, draft: Draft, stride: int) -> None:
     rows = _Rows(shape, draft, stride)
     totals = itertools.accumulate(rows.sent[peer] * size_of(shape.dtype) for peer in rows.peers)
-    _in_rounds(rows, max(1, sum(total <= _BURST_BYTES for total in totals)))
+    ahead = shape.size if is_fast(shape) else sum(total <= _BURST_BYTES for total in totals)
+    _in_rounds(rows, max(1, ahead))
 
 
 def pairwise(shape: Shape, draft: Draft, stride: int) -> None:

@@ -11,6 +11,9 @@ from .switches import block_elements
 _CHUNK_BYTES = 512 << 10
 _DEPTH = 4
 
+# A longer tensor has chunks enough to overlap, even if they are twice as long.
+_LONG_TENSOR = 4 << 20
+
 # From this many bits a second, the processors count for more than the links. Then messages are
 # longer, and fewer are under way, so that they stay in the caches. That never changes a sum's bits.
 _FAST_RATE = 10**9
@@ -47,15 +50,17 @@ def _wire_bytes(shape: Shape) -> int:
     return shape.rows * shape.elements * _width(shape)
 
 
-def _is_fast(shape: Shape) -> bool:
+def is_fast(shape: Shape) -> bool:
     return shape.layout.rate >= _FAST_RATE and not shape.layout.round_trip
 
 
 def in_pieces(shape: Shape) -> Pipeline:
     """For algorithms whose messages are a rank's share of a chunk. An alltoallv has no length."""
     wanted = min(_CHUNK_BYTES, _wire_bytes(shape) // _DEPTH) if shape.elements else _CHUNK_BYTES
+    if shape.rows == 1 and _wire_bytes(shape) > _LONG_TENSOR:
+        wanted = 2 * _CHUNK_BYTES
     least = min(shape.size * _LEAST_MESSAGE, 4 * _CHUNK_BYTES)
-    if not _is_fast(shape):
+    if not is_fast(shape):
         depth = _FAR_DEPTH if shape.layout.round_trip else _DEPTH
         return Pipeline(_stride(shape, max(wanted, least)), depth)
     # Where a chunk ends decides who owns an element, and so in which order its terms are added.
@@ -65,7 +70,7 @@ def in_pieces(shape: Shape) -> Pipeline:
 
 def hop_by_hop(shape: Shape) -> Pipeline:
     """For trees. Each hop delays the end by one chunk, and each chunk has a fixed cost."""
-    if _is_fast(shape):
+    if is_fast(shape):
         chunk_bytes = min(math.isqrt(_wire_bytes(shape) << 18), _CHUNK_BYTES)
         return Pipeline(_stride(shape, chunk_bytes), _DEPTH if shape.op else _FAST_DEPTH)
     chunk_bytes = min(max(_LEAST_MESSAGE, math.isqrt(_wire_bytes(shape) << 10)), _CHUNK_BYTES // 4)
