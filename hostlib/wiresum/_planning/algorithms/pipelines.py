@@ -11,13 +11,12 @@ from .switches import block_elements
 _CHUNK_BYTES = 512 << 10
 _DEPTH = 4
 
-# A longer tensor has chunks enough to overlap, even if they are twice as long.
+# A longer tensor has chunks enough to overlap, even if they are twice as long and half as many.
 _LONG_TENSOR = 4 << 20
 
 # From this many bits a second, the processors count for more than the links. Then messages are
 # longer, and fewer are under way, so that they stay in the caches. That never changes a sum's bits.
 _FAST_RATE = 10**9
-_FAST_DEPTH = 2
 
 # Where the round trip is long, more chunks must be under way to keep the links busy.
 _FAR_DEPTH = 16
@@ -57,22 +56,23 @@ def is_fast(shape: Shape) -> bool:
 def in_pieces(shape: Shape) -> Pipeline:
     """For algorithms whose messages are a rank's share of a chunk. An alltoallv has no length."""
     wanted = min(_CHUNK_BYTES, _wire_bytes(shape) // _DEPTH) if shape.elements else _CHUNK_BYTES
-    if shape.rows == 1 and _wire_bytes(shape) > _LONG_TENSOR:
-        wanted = 2 * _CHUNK_BYTES
     least = min(shape.size * _LEAST_MESSAGE, 4 * _CHUNK_BYTES)
-    if not is_fast(shape):
-        depth = _FAR_DEPTH if shape.layout.round_trip else _DEPTH
-        return Pipeline(_stride(shape, max(wanted, least)), depth)
+    depth = _FAR_DEPTH if shape.layout.round_trip else _DEPTH
+    is_long = shape.rows == 1 and _wire_bytes(shape) > _LONG_TENSOR
     # Where a chunk ends decides who owns an element, and so in which order its terms are added.
-    wanted = wanted if shape.op else 2 * _CHUNK_BYTES
-    return Pipeline(_stride(shape, max(wanted, least)), _FAST_DEPTH)
+    # That must not depend on the links.
+    if is_long or (is_fast(shape) and not shape.op):
+        wanted = 2 * _CHUNK_BYTES
+    if is_long or is_fast(shape):
+        depth //= 2
+    return Pipeline(_stride(shape, max(wanted, least)), depth)
 
 
 def hop_by_hop(shape: Shape) -> Pipeline:
     """For trees. Each hop delays the end by one chunk, and each chunk has a fixed cost."""
     if is_fast(shape):
         chunk_bytes = min(math.isqrt(_wire_bytes(shape) << 18), _CHUNK_BYTES)
-        return Pipeline(_stride(shape, chunk_bytes), _DEPTH if shape.op else _FAST_DEPTH)
+        return Pipeline(_stride(shape, chunk_bytes), _DEPTH if shape.op else _DEPTH // 2)
     chunk_bytes = min(max(_LEAST_MESSAGE, math.isqrt(_wire_bytes(shape) << 10)), _CHUNK_BYTES // 4)
     under_way = _CHUNK_BYTES * (_FAR_DEPTH if shape.layout.round_trip else 2)
     return Pipeline(_stride(shape, chunk_bytes), min(32, under_way // chunk_bytes))
