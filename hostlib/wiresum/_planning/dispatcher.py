@@ -63,7 +63,7 @@ class Model(NamedTuple):
     scales: Sequence[float]
     duels: Sequence[Duel]
     rate: int  # as a `Layout` has these
-    round_trip: int
+    round_trip: int = 0
 
     def knows(self, algorithm: str) -> bool:
         return any(algorithm in (duel.first, duel.second) for duel in self.duels)

@@ -18,6 +18,9 @@ _LONG_TENSOR = 4 << 20
 # longer, and fewer are under way, so that they stay in the caches. That never changes a sum's bits.
 _FAST_RATE = 10**9
 
+# With more ranks, a chunk's messages are short and its steps many, so it takes a deep pipeline.
+_MOST_FAST_RANKS = 16
+
 # Where the round trip is long, more chunks must be under way to keep the links busy.
 _FAR_DEPTH = 16
 
@@ -50,7 +53,8 @@ def _wire_bytes(shape: Shape) -> int:
 
 
 def is_fast(shape: Shape) -> bool:
-    return shape.layout.rate >= _FAST_RATE and not shape.layout.round_trip
+    layout = shape.layout
+    return layout.rate >= _FAST_RATE and not layout.round_trip and shape.size <= _MOST_FAST_RANKS
 
 
 def in_pieces(shape: Shape) -> Pipeline:
@@ -58,7 +62,7 @@ def in_pieces(shape: Shape) -> Pipeline:
     wanted = min(_CHUNK_BYTES, _wire_bytes(shape) // _DEPTH) if shape.elements else _CHUNK_BYTES
     least = min(shape.size * _LEAST_MESSAGE, 4 * _CHUNK_BYTES)
     depth = _FAR_DEPTH if shape.layout.round_trip else _DEPTH
-    is_long = shape.rows == 1 and _wire_bytes(shape) > _LONG_TENSOR
+    is_long = shape.rows == 1 and _wire_bytes(shape) > _LONG_TENSOR and least <= _CHUNK_BYTES
     # Where a chunk ends decides who owns an element, and so in which order its terms are added.
     # That must not depend on the links.
     if is_long or (is_fast(shape) and not shape.op):
