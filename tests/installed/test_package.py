@@ -108,7 +108,8 @@ def test_the_plain_install_can_bench_without_a_fabric(plain, monkeypatch):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="this processor is no x86")
 @pytest.mark.parametrize("processor", ["Nehalem", "Haswell"])
-def test_a_processor_without_avx_512_gives_the_same_bits(plain, processor):
+def test_a_processor_without_avx_512_gives_the_same_bits(plain, processor, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)  # which would name the real processor
     script = """
 import hashlib, numpy, wiresum._engine
 x = numpy.linspace(-3, 5, 100_000, dtype="float32")

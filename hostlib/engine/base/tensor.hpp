@@ -98,7 +98,8 @@ struct Slice {
   // Has `fill` write the elements side by side, and puts them in their places.
   template <typename Fill>
   void write(Bytes& spare, Fill fill) const {
-    if (uint8_t* const place = address(); place != nullptr || count == 0) return fill(place);
+    if (count == 0) return;
+    if (uint8_t* const place = address()) return fill(place);
     spare.resize(bytes());
     fill(spare.data());
     scatter(spare.data());
