@@ -1,6 +1,8 @@
 """A call follows its caller's stream, holds nothing else up, and leaves no result half made."""
 
 import gc
+import os
+import subprocess
 import time
 
 import numpy as np
@@ -218,3 +220,20 @@ def test_removing_any_kind_of_wait_fails_a_test(on_ranks, ranks, wait):
         assert ("failed" in on_ranks(2, without_a_wait, wait, work)) == (wait != "none")
     finally:
         ranks.close()  # their streams may go on to write anywhere
+
+
+def to_a_halting_receiver(comm, gpu):
+    """Its halts leave the sender's messages queued, while their pinned memory is used again."""
+    values = np.arange(6 << 20)
+    halt = f"kill -STOP {os.getpid()}; sleep 0.02; kill -CONT {os.getpid()}; sleep 0.002"
+    x = np.zeros_like(values) if comm.rank else gpu.array(values)
+    comm.barrier()
+    with subprocess.Popen(
+        ["sh", "-c", "; ".join([halt] * 25 * comm.rank)], env={"PATH": os.defpath}
+    ):
+        comm.broadcast(x, 0, "ring")
+    assert comm.rank == 0 or np.array_equal(x, values)
+
+
+def test_a_message_that_has_not_left_outlives_its_slab(on_ranks):
+    on_ranks(2, to_a_halting_receiver)
