@@ -2,11 +2,11 @@
 
 import time
 
-_PATIENCE = 60  # seconds; only a fault takes so long
+PATIENCE = 60  # seconds; only a fault takes so long
 
 
 def until(condition):
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)

@@ -8,6 +8,7 @@ import grpc
 import pytest
 
 from tests.commands import needs_bmv2
+from tests.waiting import PATIENCE
 from wiresum_controller.program import p4info, pipeline_config
 from wiresum_lab.emulator.registry import new_home
 from wiresum_lab.emulator.switches import start_switch
@@ -17,7 +18,6 @@ from wiresum_p4runtime.service import stub
 
 TARGETS = ["embedded", pytest.param("bmv2", marks=needs_bmv2)]
 embedded_only = pytest.mark.parametrize("target", TARGETS[:1], indirect=True)
-PATIENCE = 60  # seconds
 
 IDS = {
     item.preamble.alias: item.preamble.id

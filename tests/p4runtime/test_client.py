@@ -4,8 +4,9 @@ import contextlib
 
 import pytest
 
-from tests.p4runtime.peers import PATIENCE, prefix, route
+from tests.p4runtime.peers import prefix, route
 from tests.p4src.scenarios import SCENARIOS, TOPOLOGY
+from tests.waiting import PATIENCE
 from wiresum_controller.client import RefusedError, SwitchClient, SwitchError
 from wiresum_controller.program import installation
 from wiresum_p4runtime.messages import p4rt
