@@ -16,7 +16,8 @@ from compiled import native
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
-from wiresum.wire import MAX_WORDS, WORD_BYTES, Block, Kind
+from wiresum._sizes import MAX_WORDS, WORD_BYTES
+from wiresum.wire import Block, Kind
 from wiresum_controller.client import SwitchClient
 from wiresum_controller.program import installation
 from wiresum_controller.routes import Policy, plan

@@ -6,8 +6,11 @@ control Admit(in headers_t hdr, inout metadata_t meta, in standard_metadata_t st
     // A name that begins with a dot is the whole name in P4Info, by which clients know it.
     @name(".Arrive.configure")
     action configure(bit<16> id, bit<32> address, bit<16> pod, bit<1> leaf, bit<16> slots,
-                     micros_t timeout, micros_t lifetime, nanos_t threshold, bit<8> trees) {
-        meta.settings = { id, address, pod, leaf, slots, timeout, lifetime, threshold, trees };
+                     micros_t timeout, micros_t lifetime, nanos_t threshold, bit<8> trees,
+                     bit<32> lateness) {
+        meta.settings = {
+            id, address, pod, leaf, slots, timeout, lifetime, threshold, trees, lateness
+        };
     }
 
     @name(".Arrive.settings")
@@ -17,9 +20,10 @@ control Admit(in headers_t hdr, inout metadata_t meta, in standard_metadata_t st
     }
 
     @name(".Arrive.host")
-    action host(bit<64> rate, port_t uplink, ports_t live_uplinks) {
+    action host(bit<64> rate, port_t uplink, ports_t live_uplinks, nanos_t delay, bit<32> queue,
+                bit<8> tree) {
         meta.from_host = true;
-        meta.host = { rate, uplink, live_uplinks };
+        meta.host = { rate, uplink, live_uplinks, delay, queue, tree };
     }
 
     @name(".Arrive.hosts")
@@ -45,9 +49,10 @@ control Admit(in headers_t hdr, inout metadata_t meta, in standard_metadata_t st
         admitted = meta.settings.slots != 0;  // zero until the controller has been here
         if (admitted && on_data_port) {
             meta.arrival = PORT_SET(std.ingress_port);
-            if (hdr.block.isValid()) { meta.kind = hdr.block.kind; }
+            ReadBlock.apply(hdr, meta.block);
             if (hosts.apply().miss && hdr.ipv4.isValid()) {
                 note_peer_backlog(std.ingress_port, BACKLOG(hdr.ethernet), meta.now);
+                note_traffic(meta.arrival);
             }
         }
     }

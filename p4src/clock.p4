@@ -2,34 +2,40 @@
 
 register<micros_t>(1) last_tick;
 
-control Flush(inout headers_t hdr, in slot_t slot, in bit<32> address) {
+control Flush(inout headers_t hdr, inout block_t block, in slot_t slot, in bit<32> address) {
     apply {
-        bit<16> shape;
+        bit<20> shape;
+        bit<16> header_bytes;
         timeout_flushes.count(0);
         slot_state.write(slot, SLOT_FLUSHED);
         stop_timer(slot);
 
         slot_shape.read(shape, slot);
-        hdr.block = {
-            magic = MAGIC, kind = KIND_CONTRIBUTION, masks = shape[15:8], words = shape[7:0],
-            uplink = 0, job = 0, sequence = 0, check = 0, count = 0, window = 0,
-            expected = 0, switch_id = 0, ports = 0
-        };
-        slot_uplink.read(hdr.block.uplink, slot);
-        slot_advice.read(hdr.block.ports, slot);
-        slot_job.read(hdr.block.job, slot);
-        slot_sequence.read(hdr.block.sequence, slot);
-        slot_check.read(hdr.block.check, slot);
-        slot_count.read(hdr.block.count, slot);
-        slot_expected.read(hdr.block.expected, slot);
+        block.version = shape[19:18];
+        block.operation = shape[17:16];
+        block.masks = shape[15:8];
+        block.words = shape[7:0];
+        block.kind = KIND_CONTRIBUTION;
+        slot_uplink.read(block.uplink, slot);
+        slot_advice.read(block.ports, slot);
+        slot_job.read(block.job, slot);
+        slot_sequence.read(block.sequence, slot);
+        slot_check.read(block.check, slot);
+        slot_count.read(block.count, slot);
+        slot_expected.read(block.expected, slot);
+        BeginBlock.apply(hdr, block, header_bytes);
+        if (block.version == 2) {
+            slot_contributors.read(block.contributors, MASK_AT(slot, 0));
+        } else {
 #define LOAD_MASK(i) \
-        if (hdr.block.masks > i) { \
-            hdr.contributors[i].setValid(); \
-            slot_contributors.read(hdr.contributors[i].bits, MASK_AT(slot, i)); \
+            if (block.masks > i) { \
+                hdr.contributors[i].setValid(); \
+                slot_contributors.read(hdr.contributors[i].bits, MASK_AT(slot, i)); \
+            }
+            EACH_MASK(LOAD_MASK)
         }
-        EACH_MASK(LOAD_MASK)
 #define LOAD_WORD(i) \
-        if (hdr.block.words > i) { \
+        if (block.words > i) { \
             hdr.payload[i].setValid(); \
             slot_words.read(hdr.payload[i].bits, WORD_AT(slot, i)); \
         }
@@ -40,7 +46,7 @@ control Flush(inout headers_t hdr, in slot_t slot, in bit<32> address) {
         slot_udp_port.read(udp_port, slot);
         slot_leader.read(leader, slot);
         hdr.flow = { source = udp_port, destination = udp_port };
-        hdr.udp = { length = UDP_LENGTH(hdr.block), checksum = 0 };
+        hdr.udp = { length = UDP_LENGTH(header_bytes, block.words), checksum = 0 };
         hdr.ipv4 = {
             version = 4, header_length = 5, service = 0, length = IPV4_BYTES + hdr.udp.length,
             identification = 0, flags = 0, fragment = 0, ttl = INITIAL_TTL,
@@ -61,10 +67,10 @@ control Clock(inout headers_t hdr, inout metadata_t meta, in port_t ingress_port
             // The controller stands in for a silent clock, and must go on seeing that it is silent.
             if (ingress_port == CLOCK_PORT) { last_tick.write(0, meta.now); }
         }
-        OldestTimer.apply(meta.now, meta.settings.timeout, slot, expired);
+        OldestTimer.apply(meta.now, slot, expired);
         if (expired) {
-            Flush.apply(hdr, slot, meta.settings.address);
-            OldestTimer.apply(meta.now, meta.settings.timeout, slot, expired);
+            Flush.apply(hdr, meta.block, slot, meta.settings.address);
+            OldestTimer.apply(meta.now, slot, expired);
             if (expired) { clone(CloneType.I2E, AGAIN_SESSION); }
         }
     }

@@ -6,16 +6,17 @@ control Dispatch(inout headers_t hdr, inout metadata_t meta, in port_t ingress_p
             Probe.apply(hdr.probe, meta);
         } else if (hdr.arp.isValid()) {
             Arp.apply(hdr.arp, meta, ingress_port);
-        } else if (meta.kind == KIND_RESULT) {
-            Result.apply(hdr.block, meta);
-        } else if (meta.kind == KIND_RESTORATION && hdr.ipv4.destination == meta.settings.address) {
-            Restoration.apply(hdr.block, meta);
-        } else if (meta.kind == KIND_HELLO && meta.from_host) {
+        } else if (meta.block.kind == KIND_RESULT) {
+            Result.apply(meta);
+        } else if (meta.block.kind == KIND_RESTORATION &&
+                   hdr.ipv4.destination == meta.settings.address) {
+            Restoration.apply(meta);
+        } else if (meta.block.kind == KIND_HELLO && meta.from_host) {
             Hello.apply(hdr, meta, ingress_port);
         } else if (hdr.ipv4.isValid() && meta.verdict != verdict_t.ROUTE) {
             unroutable.count(0);
-        } else if (meta.kind == KIND_CONTRIBUTION) {
-            Contribution.apply(hdr, meta);
+        } else if (meta.arrival != 0 && meta.block.version != 0) {
+            Rise.apply(hdr, meta, ingress_port);
         }
     }
 }

@@ -1,16 +1,16 @@
 // Egress prunes the flood to a result's children, and addresses each packet to its next hop.
 
 control Depart(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
-    nanos_t per_kib = 0;
+    nanos_t per_mib = 0;
     nanos_t capacity = 0;
     bit<32> host = 0;
 
     // `address` is zero where the neighbour is a switch.
-    action link(bit<48> mac, bit<32> address, nanos_t nanos_per_kib, nanos_t queue_nanos) {
+    action link(bit<48> mac, bit<32> address, nanos_t nanos_per_mib, nanos_t queue_nanos) {
         hdr.ethernet.source = ROUTER_MAC;
         hdr.ethernet.destination = mac;
         host = address;
-        per_kib = nanos_per_kib;
+        per_mib = nanos_per_mib;
         capacity = queue_nanos;
     }
 
@@ -49,7 +49,7 @@ control Depart(inout headers_t hdr, inout metadata_t meta, inout standard_metada
             nanos_t bytes = (nanos_t) ETHERNET_BYTES;
             if (hdr.ipv4.isValid()) { bytes = bytes + (nanos_t) hdr.ipv4.length; }
             nanos_t backlog;
-            Enqueue.apply(std.egress_port, (bytes * per_kib) >> 10, capacity,
+            Enqueue.apply(std.egress_port, (bytes * per_mib) >> 20, capacity,
                           std.egress_global_timestamp, backlog);
             if (host == 0) { BACKLOG(hdr.ethernet) = (bit<24>) (backlog >> 10); }
             sent.count((bit<32>) std.egress_port);

@@ -15,18 +15,30 @@ const bit<48> ROUTER_MAC = 0x020000000000;
 const bit<16> ETHERNET_BYTES  = 14;
 const bit<16> IPV4_BYTES      = 20;
 const bit<16> UDP_BYTES       = 8;
-const bit<16> BLOCK_BYTES     = 56;
+const bit<16> V1_BYTES        = 56;  // without its masks
+const bit<16> V2_BYTES        = 40;
 
 // Communicators choose their own UDP ports, so this marks their packets. Its last byte is a version.
-const bit<32> MAGIC = 0xd7537501;
+const bit<32> MAGIC    = 0xd7537501;
+const bit<32> MAGIC_V2 = 0xd7537502;
 
 // Switches only route the kinds that are not named here.
 const bit<8> KIND_CONTRIBUTION = 1;
 const bit<8> KIND_BYPASS       = 2;
 const bit<8> KIND_RESULT       = 3;
 const bit<8> KIND_RESTORATION  = 4;
+const bit<8> KIND_REPAIR       = 6;
 const bit<8> KIND_HELLO        = 9;
 const bit<8> KIND_WELCOME      = 10;
+
+// How contributions are combined. Any other operation is the maximum of lanes of 8 bits.
+const bit<2> OPERATION_SUM    = 0;
+const bit<2> OPERATION_MAX_16 = 2;
+
+// In a repair: a switch on its way had no slot for the block, so the result cannot come back by it.
+const bit<8> FLAG_UNTRACED = 4;
+
+const bit<8> NO_UPLINK = 255;
 
 header ethernet_t {
     bit<48> destination;
@@ -69,7 +81,7 @@ header udp_t {
     bit<16> checksum;
 }
 
-header block_t {
+header v1_t {
     bit<32> magic;
     bit<8>  kind;
     bit<8>  masks;     // how many masks of contributors follow
@@ -89,6 +101,32 @@ header mask_t {
     bit<64> bits;
 }
 
+header v2_t {
+    bit<32> magic;
+    bit<8>  kind;
+    bit<2>  operation;
+    bit<6>  words;
+    bit<16> count;
+    bit<32> job;
+    bit<32> sequence;
+    bit<32> check;
+    bit<64> contributors;
+    bit<8>  uplink;
+}
+
+// How version 2 goes on, in a contribution or a bypass.
+header rising_t {
+    bit<56> expected;  // 11 bits for each of five stages
+    bit<32> way;       // the calm uplinks, modulo 32; in a bypass, the switch's id and the port
+}
+
+// And in any other kind.
+header addressed_t {
+    bit<8>  flags;
+    bit<16> number;
+    bit<64> ports;
+}
+
 header payload_t {
     word_t bits;
 }
@@ -103,7 +141,17 @@ header placement_t {
     bit<32> lifetime;  // microseconds
 }
 
+// It follows that in version 2.
+header surroundings_t {
+    bit<64> delay;     // nanoseconds, on the way to the host that the hello was for
+    bit<16> hops;      // the links of that way
+    bit<32> queue;     // bytes of the shortest queue that the host's blocks can meet
+    bit<32> lateness;  // microseconds
+    bit<8>  tree;      // the first static tree of a job that this host begins, or NO_UPLINK
+}
+
 header beacon_t {
+    bit<8>  number;   // it counts the beacons of the switch that passed this one on
     bit<32> surveyor; // in a survey, the address of the switch that sent it; otherwise zero
     bit<16> left_by;  // the port of that switch
     bit<16> came_by;  // and that of the next
@@ -111,5 +159,5 @@ header beacon_t {
     bit<32> silence;  // microseconds since the last clock packet
 }
 
-#define UDP_LENGTH(block) \
-    (UDP_BYTES + BLOCK_BYTES + (bit<16>) block.masks * MASK_BYTES + (bit<16>) block.words * WORD_BYTES)
+#define UDP_LENGTH(header_bytes, words) (UDP_BYTES + header_bytes + (bit<16>) words * WORD_BYTES)
+#define V1_AND_MASKS(masks) (V1_BYTES + (bit<16>) masks * MASK_BYTES)

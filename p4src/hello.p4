@@ -2,8 +2,15 @@
 
 control Hello(inout headers_t hdr, inout metadata_t meta, in port_t ingress_port) {
     apply {
-        hdr.block.kind = KIND_WELCOME;
-        hdr.block.switch_id = meta.settings.id;
+        meta.block.kind = KIND_WELCOME;
+        if (meta.block.version == 1) {
+            hdr.v1.switch_id = meta.settings.id;
+        } else {
+            hdr.surroundings = {
+                delay = meta.host.delay + meta.route.delay, hops = meta.route.hops + 1,
+                queue = meta.host.queue, lateness = meta.settings.lateness, tree = meta.host.tree
+            };
+        }
         hdr.placement = {
             address = meta.settings.address, pod = meta.settings.pod, slots = meta.settings.slots,
             rate = meta.host.rate, timeout = (bit<32>) meta.settings.timeout,

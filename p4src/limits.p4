@@ -7,12 +7,19 @@ const bit<16> WORD_BYTES = 256;
 // 8 KiB of payload, the most that a 9,000-byte jumbo frame holds in a power of two.
 #define MAX_WORDS 32
 
-// One bit for each of 1,024 hosts, in 64-bit masks.
+// A maximum has its words hashed all at once, and so has few.
+#define MAX_MAXIMUM_WORDS 4
+
+// Version 1 has one bit for each of 1,024 hosts, in 64-bit masks.
 #define MAX_MASKS 16
 const bit<16> MASK_BYTES = 8;
 
 // 32 MiB of accumulators. The controller chooses how many of them are used.
 #define MAX_SLOTS 4096
+
+// Learnt counts: those of so many jobs for each of 1,024 leaders.
+#define LEARNT_JOBS 16
+#define MAX_LEARNT  (1025 * LEARNT_JOBS)
 
 // A set of ports is one 64-bit field.
 #define MAX_PORTS 64

@@ -11,10 +11,33 @@ struct headers_t {
     ipv4_t               ipv4;
     flow_t               flow;
     udp_t                udp;
-    block_t              block;
+    v1_t                 v1;
+    v2_t                 v2;
+    rising_t             rising;
+    addressed_t          addressed;
     placement_t          placement;
+    surroundings_t       surroundings;
     mask_t[MAX_MASKS]    contributors;
     payload_t[MAX_WORDS] payload;
+}
+
+// A block's header, whichever version it came in. versions.p4 reads and writes it.
+struct block_t {
+    bit<2>  version;  // zero in any other packet
+    bit<8>  kind;
+    bit<2>  operation;
+    bit<8>  masks;
+    bit<8>  words;
+    bit<8>  uplink;
+    bit<8>  flags;
+    bit<64> job;
+    bit<64> sequence;
+    bit<64> check;
+    bit<16> count;
+    bit<64> contributors;  // of version 2; version 1 has its masks
+    bit<80> expected;
+    ports_t ports;
+    bool    collided_here;
 }
 
 enum bit<2> verdict_t {
@@ -34,6 +57,7 @@ struct settings_t {
     micros_t lifetime;
     bit<64>  threshold;  // nanoseconds of backlog that make a port busy
     bit<8>   trees;      // static trees in rotation; zero for adaptive routing
+    bit<32>  lateness;   // microseconds; only hosts use it
 }
 
 // The host that a packet came from.
@@ -41,6 +65,17 @@ struct host_t {
     bit<64> rate;          // of its link, in bits a second
     port_t  uplink;        // the default for blocks that it leads
     ports_t live_uplinks;  // of its leaf
+    bit<64> delay;         // of its link; this and the next two are for its welcome
+    bit<32> queue;
+    bit<8>  tree;
+}
+
+// What the route to the destination says, beside its ports.
+struct route_t {
+    bit<8>  stage;    // which of the header's expected counts applies here
+    bit<16> learner;  // where none of them is exact, the destination's number from 1; else zero
+    bit<64> delay;    // nanoseconds
+    bit<16> hops;
 }
 
 struct metadata_t {
@@ -53,13 +88,13 @@ struct metadata_t {
     settings_t settings;
     verdict_t  verdict;
     ports_t    arrival;     // the ingress port, as a set
-    bit<8>     kind;        // of a block that came by a data port, and otherwise zero
+    block_t    block;
     bool       from_host;
     host_t     host;
     port_t     port;        // the way out
     ports_t    candidates;  // the ways out that are as short, and alive
     bit<8>     width;       // how many those are
-    bit<8>     stage;       // which of the header's expected counts applies here
+    route_t    route;
     ports_t    children;
 }
 

@@ -57,7 +57,7 @@ parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
     state udp {
         packet.extract(hdr.flow);
         packet.extract(hdr.udp);
-        transition select((bit<1>) (hdr.udp.length >= UDP_BYTES + BLOCK_BYTES)) {
+        transition select((bit<1>) (hdr.udp.length >= UDP_BYTES + V2_BYTES)) {
             1:       magic;
             default: accept;
         }
@@ -65,30 +65,75 @@ parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
 
     state magic {
         transition select(packet.lookahead<bit<32>>()) {
-            MAGIC:   block;
+            MAGIC:    v1;
+            MAGIC_V2: v2;
+            default:  accept;
+        }
+    }
+
+    state v2 {
+        packet.extract(hdr.v2);
+        transition select(hdr.v2.kind) {
+            KIND_CONTRIBUTION: v2_contribution;
+            KIND_BYPASS:       v2_bypass;
+            default:           v2_addressed;
+        }
+    }
+
+    state v2_contribution {
+        packet.extract(hdr.rising);
+        remaining = (bit<8>) hdr.v2.words;
+        verify(remaining <= MAX_WORDS && hdr.udp.length == UDP_LENGTH(V2_BYTES, remaining) &&
+               (hdr.v2.operation == OPERATION_SUM || remaining <= MAX_MAXIMUM_WORDS),
+               error.BadLength);
+        transition payload;
+    }
+
+    state v2_bypass {
+        packet.extract(hdr.rising);
+        transition accept;
+    }
+
+    state v2_addressed {
+        packet.extract(hdr.addressed);
+        transition select(hdr.v2.kind) {
+            KIND_HELLO: v2_hello;
+            default:    accept;
+        }
+    }
+
+    state v2_hello {
+        packet.extract(hdr.placement);
+        packet.extract(hdr.surroundings);
+        transition accept;
+    }
+
+    state v1 {
+        transition select((bit<1>) (hdr.udp.length >= UDP_BYTES + V1_BYTES)) {
+            1:       v1_header;
             default: accept;
         }
     }
 
-    state block {
-        packet.extract(hdr.block);
-        transition select(hdr.block.kind) {
-            KIND_CONTRIBUTION: contribution;
-            KIND_HELLO:        hello;
+    state v1_header {
+        packet.extract(hdr.v1);
+        transition select(hdr.v1.kind) {
+            KIND_CONTRIBUTION: v1_contribution;
+            KIND_HELLO:        v1_hello;
             default:           accept;
         }
     }
 
-    state hello {
+    state v1_hello {
         packet.extract(hdr.placement);
         transition accept;
     }
 
-    state contribution {
-        verify(hdr.block.masks != 0 && hdr.block.masks <= MAX_MASKS &&
-               hdr.block.words <= MAX_WORDS && hdr.udp.length == UDP_LENGTH(hdr.block),
+    state v1_contribution {
+        verify(hdr.v1.masks != 0 && hdr.v1.masks <= MAX_MASKS && hdr.v1.words <= MAX_WORDS &&
+               hdr.udp.length == UDP_LENGTH(V1_AND_MASKS(hdr.v1.masks), hdr.v1.words),
                error.BadLength);
-        remaining = hdr.block.masks;
+        remaining = hdr.v1.masks;
         transition mask;
     }
 
@@ -96,13 +141,17 @@ parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
         packet.extract(hdr.contributors.next);
         remaining = remaining - 1;
         transition select(remaining) {
-            0:       payload;
+            0:       v1_payload;
             default: mask;
         }
     }
 
+    state v1_payload {
+        remaining = hdr.v1.words;
+        transition payload;
+    }
+
     state payload {
-        remaining = hdr.block.words;
         transition select(remaining) {
             0:       accept;  // it only joins the tree of a broadcast
             default: word;

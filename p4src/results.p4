@@ -1,17 +1,16 @@
 // A result retraces the contributions, and frees each slot on its way. It need not have their
 // length: a reduce's result has no words, and neither have a broadcast's contributions.
 
-control Result(in block_t block, inout metadata_t meta) {
+control Result(inout metadata_t meta) {
     apply {
-        slot_t slot;
-        bit<8> state;
-        bool   held;
-        FindSlot.apply(block, meta.settings.slots, slot, state, held);
-        if (held) {
+        place_t place;
+        FindSlot.apply(meta, place);
+        if (place.held) {
             results.count(0);
-            if (state == SLOT_SUMMING) { stop_timer(slot); }
-            slot_state.write(slot, SLOT_FREE);
-            slot_children.read(meta.children, slot);
+            if (place.state == SLOT_SUMMING) { stop_timer(place.slot); }
+            slot_state.write(place.slot, SLOT_FREE);
+            slot_children.read(meta.children, place.slot);
+            Learn.apply(place.slot, meta.block.flags);
             meta.verdict = verdict_t.COPY;
         } else {
             unmatched_results.count(0);
@@ -21,12 +20,13 @@ control Result(in block_t block, inout metadata_t meta) {
 }
 
 // No slot here remembers the children of a block that collided, so its leader lists them.
-control Restoration(inout block_t block, inout metadata_t meta) {
+control Restoration(inout metadata_t meta) {
     apply {
         restorations.count(0);
-        block.kind = KIND_RESULT;
-        meta.children = block.ports;
-        block.ports = 0;
+        meta.block.kind = KIND_RESULT;
+        meta.children = meta.block.ports;
+        meta.block.ports = 0;
+        if (meta.block.version == 2) { meta.block.uplink = NO_UPLINK; }  // it was the way here
         meta.verdict = verdict_t.COPY;
     }
 }

@@ -2,11 +2,12 @@
 
 control Routes(in ipv4_t ipv4, inout metadata_t meta) {
     // `port` is the destination's default. It leads to the same spine from every leaf.
-    action forward(port_t port, ports_t candidates, bit<8> width, bit<8> stage) {
+    action forward(port_t port, ports_t candidates, bit<8> width, bit<8> stage, bit<16> learner,
+                   nanos_t delay, bit<16> hops) {
         meta.port = port;
         meta.candidates = candidates;
         meta.width = width;
-        meta.stage = stage;
+        meta.route = { stage, learner, delay, hops };
         meta.verdict = verdict_t.ROUTE;
     }
 
@@ -23,7 +24,7 @@ control Routes(in ipv4_t ipv4, inout metadata_t meta) {
 }
 
 // Narrows meta.candidates to one port: by flow, by static tree, or by the leader's advice.
-control Spread(inout headers_t hdr, inout metadata_t meta, out bool adaptive) {
+control Spread(in headers_t hdr, inout metadata_t meta, out bool adaptive) {
     bit<8> index = 0;
 
     @name(".Arrive.Spread.choose")
@@ -41,23 +42,26 @@ control Spread(inout headers_t hdr, inout metadata_t meta, out bool adaptive) {
     }
 
     apply {
-        bool summed = hdr.block.isValid() && hdr.block.kind == KIND_CONTRIBUTION;
-        adaptive = hdr.block.isValid() && meta.settings.trees == 0;
+        bool summed = meta.block.kind == KIND_CONTRIBUTION;
+        adaptive = meta.block.version != 0 && meta.settings.trees == 0;
         if (adaptive) {
             // Leaves number their uplinks alike, so one leaf's advice holds on the others.
-            if (summed && meta.settings.leaf == 1) {
-                if (meta.candidates & PORT_SET(hdr.block.uplink) != 0) {
-                    meta.port = (port_t) hdr.block.uplink;
+            if ((summed || meta.block.version == 2) && meta.settings.leaf == 1) {
+                if (meta.candidates & PORT_SET(meta.block.uplink) != 0) {
+                    meta.port = (port_t) meta.block.uplink;
                 }
-                if (meta.candidates & hdr.block.ports != 0) {
-                    meta.candidates = meta.candidates & hdr.block.ports;
+                if (meta.block.kind != KIND_RESTORATION &&
+                        meta.candidates & meta.block.ports != 0) {
+                    meta.candidates = meta.candidates & meta.block.ports;
                 }
             }
             return;
         }
         if (summed) {
-            bit<8> tree;
-            hash(tree, HashAlgorithm.identity, 8w0, { hdr.block.sequence }, meta.settings.trees);
+            bit<16> tree;
+            hash(tree, HashAlgorithm.identity, 16w0, { meta.block.sequence }, meta.settings.trees);
+            // In place of advice, hosts give their job's first tree.
+            if (meta.block.version == 2) { tree = tree + (bit<16>) meta.block.uplink; }
             hash(index, HashAlgorithm.identity, 8w0, { tree }, meta.width);
         } else {
             bit<32> flow = 0;
@@ -75,7 +79,7 @@ control Spread(inout headers_t hdr, inout metadata_t meta, out bool adaptive) {
 
 // Results will leave by the uplink that the contributions come down. So a leader's leaf chooses
 // among its uplinks for each result too, and writes that into it as advice to the hosts.
-control ChoosePort(inout headers_t hdr, inout metadata_t meta) {
+control ChoosePort(in headers_t hdr, inout metadata_t meta) {
     apply {
         bool adaptive = false;
         bool advise = meta.verdict == verdict_t.COPY && meta.from_host &&
@@ -88,8 +92,10 @@ control ChoosePort(inout headers_t hdr, inout metadata_t meta) {
         }
         if (advise || adaptive) { AvoidBusyPort.apply(meta); }
         if (advise) {
-            hdr.block.uplink = (bit<8>) meta.port;
-            CalmPorts.apply(meta, hdr.block.ports);
+            meta.block.uplink = (bit<8>) meta.port;
+            ports_t calm;
+            CalmPorts.apply(meta, calm);
+            meta.block.ports = calm;
         }
     }
 }

@@ -5,8 +5,11 @@
 register<bit<32>>(MAX_SLOTS + 1) timer_older;
 register<bit<32>>(MAX_SLOTS + 1) timer_newer;
 
-action start_timer(in slot_t slot) {
+register<micros_t>(MAX_SLOTS) timer_due;
+
+action start_timer(in slot_t slot, in micros_t due) {
     bit<32> newest;
+    timer_due.write(slot, due);
     timer_older.read(newest, 0);
     timer_newer.write(newest, slot + 1);
     timer_older.write(slot + 1, newest);
@@ -23,16 +26,28 @@ action stop_timer(in slot_t slot) {
     timer_older.write(newer, older);
 }
 
-control OldestTimer(in micros_t now, in micros_t timeout, out slot_t slot, out bool expired) {
+// Has the next clock packet flush the slot.
+action expire_timer(in slot_t slot) {
+    bit<32> oldest;
+    stop_timer(slot);
+    timer_due.write(slot, 0);
+    timer_newer.read(oldest, 0);
+    timer_older.write(oldest, slot + 1);
+    timer_newer.write(slot + 1, oldest);
+    timer_older.write(slot + 1, 0);
+    timer_newer.write(0, slot + 1);
+}
+
+control OldestTimer(in micros_t now, out slot_t slot, out bool expired) {
     apply {
         bit<32> oldest;
         timer_newer.read(oldest, 0);
         slot = oldest - 1;
         expired = false;
         if (oldest != 0) {
-            micros_t born;
-            slot_born.read(born, slot);
-            expired = now >= born + timeout;
+            micros_t due;
+            timer_due.read(due, slot);
+            expired = now >= due;
         }
     }
 }

@@ -49,18 +49,22 @@ action note_peer_backlog(in port_t port, in bit<24> backlog, in micros_t now) {
     peer_idle_at.read(theirs, port); \
     if (theirs > idle_at) { idle_at = theirs; }
 
-// Keeps meta.port while it is not busy, so that contributions meet when the network is quiet.
+// Keeps meta.port while it is not busy, so that contributions meet when the network is quiet. For
+// the same reason it then takes the next port that is calm, and the least busy only if none is.
 control AvoidBusyPort(inout metadata_t meta) {
     apply {
         nanos_t least;
         nanos_t idle_at;
         nanos_t theirs;
+        nanos_t calm_until = NANOS(meta.now) + meta.settings.threshold;
         port_t  first_choice = meta.port;
         READ_IDLE_AT(least, (bit<32>) meta.port)
-        if (least > NANOS(meta.now) + meta.settings.threshold) {
+        if (meta.candidates & PORT_SET(meta.port) == 0) { least = ~64w0; }  // busy further on
+        if (least > calm_until) {
 #define CONSIDER_PORT(i) \
             if (meta.candidates[i:i] == 1) { \
                 READ_IDLE_AT(idle_at, i) \
+                if (idle_at <= calm_until) { idle_at = (nanos_t) (i - first_choice); } \
                 if (idle_at < least) { least = idle_at; meta.port = i; } \
             }
             EACH_PORT(CONSIDER_PORT)

@@ -12,8 +12,11 @@
 #include "counters.p4"
 #include "parser.p4"
 #include "checksum.p4"
+#include "versions.p4"
 #include "slots.p4"
 #include "timers.p4"
+#include "expectations.p4"
+#include "arithmetic.p4"
 #include "contributions.p4"
 #include "clock.p4"
 #include "results.p4"
@@ -41,6 +44,7 @@ control Arrive(inout headers_t hdr, inout metadata_t meta, inout standard_metada
         Routes.apply(hdr.ipv4, meta);
         Dispatch.apply(hdr, meta, std.ingress_port);
         ChoosePort.apply(hdr, meta);
+        WriteBlock.apply(hdr, meta.block, meta.settings.id, std.ingress_port);
         Forward.apply(hdr.ipv4, meta, std);
     }
 }

@@ -48,7 +48,8 @@ build/address/installed build/thread/installed: build/%/installed: $(BUILT)
 FUZZ_SECONDS ?= 30
 FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/*.cpp)))
 FUZZED := $(filter-out hostlib/engine/python/%,$(wildcard hostlib/engine/*/*.cpp))
-FUZZ_CXX := clang++ -std=c++17 -O1 -g1 $(ENGINE_INCLUDES) -fno-sanitize-recover=all \
+FUZZ_CXX := clang++ -std=c++17 -O1 -g1 $(ENGINE_INCLUDES) \
+    -Isoftswitch/wiresum_softswitch/compiler/include -fno-sanitize-recover=all \
     -fsanitize=fuzzer,address,undefined
 
 fuzz: setup

@@ -16,11 +16,12 @@ import numpy as np
 
 from tests.collectives import ROOTED, Trial
 from tests.embedded import EmbeddedSwitch
+from wiresum._bootstrap.hello import greeted, hello_of, host_info
 from wiresum._device.buffers import ELEMENTS, view_of
 from wiresum._engine import Core, Reducer, Status, arena_bytes
 from wiresum._planning.dispatcher import load_tuning
-from wiresum._planning.layout import group_by_host
-from wiresum._planning.placement import HostInfo, Rails, ReducerSet
+from wiresum._planning.layout import group_by_host, number_of
+from wiresum._planning.placement import Rails, ReducerSet
 from wiresum._planning.planner import Planner
 from wiresum._planning.reducers import Reducers
 from wiresum_controller.program import CLOCK_PORT
@@ -30,6 +31,7 @@ from wiresum_softswitch.clock import FRAME as TICK
 from wiresum_topologies.graph import QUEUE_BYTES
 from wiresum_topologies.shapes import parse_topology
 
+HELLO = hello_of(job=0)
 RATE = 100_000_000
 PORT = 4242
 HEADER_BYTES = 42  # Ethernet, IPv4 and UDP
@@ -106,19 +108,18 @@ class LossyNetwork:
 
     def _place_ranks(self, mtu, buffer, timeout, tuning, switches_sum):
         topology, size = self.topology, len(self._hosts)
-        infos = {
-            rank: HostInfo(
-                address=topology.address[host],
-                leaf=topology.address[topology.leaf_of(host)],
-                pod=topology.pod[host],
-                rate=RATE,
-                flush_timeout=self._timing.timeout(0),
-                mtu=mtu,
-                socket_buffer=buffer,
-                offloads=self._offloads,
+        hosts = list(dict.fromkeys(self._hosts))
+        by_host = {
+            host: host_info(
+                topology.address[host],
+                [self._welcome(host, peer) for peer in greeted(hosts, number)],
+                mtu,
+                buffer,
+                self._offloads,
             )
-            for rank, host in enumerate(self._hosts)
+            for number, host in enumerate(hosts)
         }
+        infos = {rank: by_host[host] for rank, host in enumerate(self._hosts)}
         rails = Rails(group_by_host(self._hosts), infos, self.random.getrandbits(64))
         layout = rails.layout
         self.jobs = [rails.job_of(rank) for rank in range(size)]
@@ -146,16 +147,24 @@ class LossyNetwork:
         no_network = "no switch sums" if size > 1 and not layout.block_words else None
         self._planners = [Planner(r, layout, tuning, no_network, reducers) for r in range(size)]
 
+    def _welcome(self, host, peer):
+        topology, leaf = self.topology, self.topology.leaf_of(host)
+        hello = encapsulate(
+            *(number_of(topology.address[end]) for end in (host, peer)), PORT, HELLO
+        )
+        ((_, answer),) = self.switches[leaf].process(topology.port(leaf, host), hello, 0)
+        return answer[HEADER_BYTES:]
+
     def start_reducer(self, name):
         reducer = self.reducers[name] = Reducer(self._reducer_memory)
         for job in filter(None, self._reducer_jobs):
             own = (
                 job.addresses[job.rank],
                 job.ports[job.rank],
-                job.batch_datagrams,
+                job.flow.batch_datagrams,
                 job.longest_datagram,
             )
-            reducer.admit(*own, job.patterns[job.rank], len(job.ports))
+            reducer.admit(*own, job.id, job.rank, len(job.ports))
 
     def plan(self, rank, collective, count, dtype, op):
         return self._planners[rank].plan(collective, count, ELEMENTS[dtype], "auto", op)
@@ -196,6 +205,13 @@ class LossyNetwork:
             self.cores[rank].submit(next(self._order), plan.call(x.array, out.array), self.now)
             self.after(self.random.randrange(MILLISECOND), self.advance, rank)
 
+    def start_allreduce(self, rank, x, algorithm):
+        """In place, and on one rank alone."""
+        view = view_of(x, True)
+        plan = self._planners[rank].plan("allreduce", x.size, view.element, algorithm, "sum")
+        self.cores[rank].submit(next(self._order), plan.call(view.array, view.array), self.now)
+        self.advance(rank)
+
     def allreduce(self, inputs, op="sum", algorithm="network"):
         """Every rank's result, after checking that they all have the same bits."""
         trial = Trial("allreduce", len(inputs), 0, op=op)
@@ -234,7 +250,7 @@ class LossyNetwork:
     def _socket_has_room_at(self, rank):
         if (job := self.jobs[rank]) is None:
             return 0
-        queued = job.most_queued * job.words * 256 * self._hosts.count(self._hosts[rank])
+        queued = job.flow.most_queued * job.words * 256 * self._hosts.count(self._hosts[rank])
         return self._idle_at.get((self._hosts[rank], 0), 0) - queued * 8 * 10**9 // RATE
 
     def _deliver_frame(self, sender, frame):
@@ -251,7 +267,8 @@ class LossyNetwork:
             self._transmit(switch, out, sent)
 
     def _transmit(self, node, port, frame):
-        peer, per_byte = self.topology.ports[node][port], 8 * 10**9 // RATE
+        end, peer = self.topology.hop(node, self.topology.ports[node][port])
+        per_byte = 8 * 10**9 // RATE
         per_byte = round(per_byte / self._weights.get(node, self._weights.get(peer, 1)))
         backlog = max(0, self._idle_at.get((node, port), 0) - self.now)
         # A reducer keeps what its link cannot take yet.
@@ -259,7 +276,7 @@ class LossyNetwork:
             return
         delay = backlog + len(frame) * per_byte
         self._idle_at[node, port] = self.now + delay
-        self.bytes_over[node, peer] += len(frame)
+        self.bytes_over[end, peer] += len(frame)
 
         chance, faults = self.random.random, self.faults
         frame = self.tamper(node, peer, frame)
@@ -268,7 +285,7 @@ class LossyNetwork:
         for _ in range(2 if chance() < faults.duplicate else 1):
             late = self.random.randrange(40 * MILLISECOND) if chance() < faults.reorder else 0
             copy = self._damaged(frame) if chance() < faults.damage else frame
-            self.after(delay + late, self._arrive, node, peer, copy)
+            self.after(delay + late, self._arrive, end, self.topology.node_of(peer), copy)
 
     def _damaged(self, frame):
         """Mostly in the headers, where one bit can do the most harm."""

@@ -93,6 +93,8 @@ class Interpreter:
                 _combine(step.combine, view(step, step.target), view(step, step.source))
             elif step.action is Action.SUMMARIZE:
                 view(step, step.summary)[:] = view(step, step.source).max()
+            elif step.action is Action.NETWORK_MAXIMUM:
+                yield from self._maximize(rank, view(step, step.target))
             elif switched and step is switched[0]:
                 spans = [
                     [view(s, span) for span in (s.source, s.target, s.summary)] for s in switched
@@ -150,6 +152,18 @@ class Interpreter:
         to_arena = step.target.buffer == ARENA
         (posted(rank, passed + 1, step.target) if to_arena else view(step, step.target))[:] = values
 
+    def _maximize(self, rank, summary):
+        rail = f"maximum of rail {self.layout.hosts[self.host[rank]].index(rank)}"
+        summaries = self.meetings[rail]
+        summaries.append(summary)
+        if len(summaries) < len(self.layout.hosts):
+            yield rail
+            return
+        greatest = np.max(summaries, axis=0)
+        for each in summaries:
+            each[:] = greatest
+        self.ready.extend(self.waiting.pop(rail, ()))
+
     def _meet(self, rank, steps, spans):
         """A rail's steps in the switches happen when all its ranks have come to them."""
         rail = f"rail {self.layout.hosts[self.host[rank]].index(rank)}"
@@ -187,7 +201,8 @@ def _combine(how, target, values):
     if how is Combine.REPLACE:
         target[:] = values
     else:
-        {Combine.SUM: np.add, Combine.MAX: np.maximum}[how](target, values, out=target)
+        assert how is Combine.SUM
+        target += values
 
 
 def with_deferred_steps(schedule, rank, counts):

@@ -69,10 +69,11 @@ class Cabling:
     def _planned_end(self, switch: str, port: int) -> str:
         if (peer := self._topology.neighbours[switch].get(port)) is None:
             return "nothing there"
-        return peer if self._topology.tier[peer] < 0 else self._name(peer, switch)
+        end, _ = self._topology.hop(switch, peer)
+        return peer if self._topology.tier[peer] < 0 else self._name(peer, end)
 
-    def _name(self, switch: str, peer: str) -> str:
-        return f"{switch}:{self._topology.port(switch, peer)}"
+    def _name(self, end: str, peer: str) -> str:
+        return f"{self._topology.node_of(end)}:{self._topology.port(end, peer)}"
 
     def _tell(self, switch: str, port: int, detail: str) -> None:
         finding = switch, f"{switch}:{port} {detail}"

@@ -4,8 +4,9 @@ import time
 
 from .client import RefusedError, silence_of
 from .events import EventLog
+from .health import ROUND
 from .inventory import Inventory
-from .reconciler import ROUND, Reconciler
+from .reconciler import Reconciler
 from .session import Session
 
 # Seconds for the switches to start, on a machine that starts a hundred of them at once.

@@ -4,18 +4,24 @@ import contextlib
 import ipaddress
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from wiresum_p4runtime.endpoints import EndpointError, Tls, socket_path
-from wiresum_topologies.files import read_links, read_toml, require_keys
-from wiresum_topologies.graph import MAX_PORTS, Link, Topology
+from wiresum_topologies.files import (
+    PROPERTIES,
+    read_links,
+    read_properties,
+    read_toml,
+    require_keys,
+)
+from wiresum_topologies.graph import MAX_PORTS, Link, Topology, told_apart
 from wiresum_topologies.units import (
     InputError,
     parse_duration,
-    parse_rate,
     require_between,
     require_one_of,
     within,
@@ -45,16 +51,23 @@ class Inventory:
 def read_inventory(path: Path) -> Inventory:
     with within(path):
         document = read_toml(path, VERSION)
-        optional = ["version", "links", "tls", "slots", "trees", "flush_timeout", "pins"]
+        optional = [
+            "version",
+            "links",
+            "tls",
+            "slots",
+            "trees",
+            "flush_timeout",
+            "lateness",
+            "pins",
+        ]
         require_keys(document, ["switches", "hosts"], optional)
         reader = _Reader(path.parent)
         for name, table in _tables(document, "switches"):
             reader.add_switch(name, table)
         for name, table in _tables(document, "hosts"):
             reader.add_host(name, table)
-        for number, link in enumerate(read_links(document.get("links", [])), 1):
-            with within(f"links, item {number}"):
-                reader.add_trunk(link)
+        reader.add_trunks(read_links(document.get("links", [])))
         topology = reader.topology()
         with within("tls"):
             tls = _tls(document["tls"], path.parent) if "tls" in document else None
@@ -67,26 +80,29 @@ def to_toml(topology: Topology, policy: Policy, addresses: Mapping[str, str]) ->
     def table(**values: object) -> str:
         return "{ " + ", ".join(f"{k} = {json.dumps(v)}" for k, v in values.items()) + " }"
 
-    def port(switch: str, peer: str) -> str:
-        return f"{switch}:{topology.port(switch, peer)}"
+    def port(end: str, peer: str) -> str:
+        return f"{topology.node_of(end)}:{topology.port(end, peer)}"
 
-    def rate(a: str, b: str) -> str:
-        return f"{bits}bit" if (bits := topology.rate(a, b)) else "unshaped"
+    def properties(a: str, b: str) -> dict[str, str]:
+        rate = f"{bits}bit" if (bits := topology.rate(a, b)) else "unshaped"
+        delay, queue = f"{topology.delay(a, b):.9f}s", str(topology.queue(a, b))
+        return {"rate": rate, "delay": delay, "queue": queue}
 
     lines = [f"version = {VERSION}", f"slots = {policy.slots}", f"trees = {policy.trees}"]
+    lines += [f'lateness = "{policy.lateness:.9f}s"']
     if policy.flush_timeout:
         lines += [f'flush_timeout = "{policy.flush_timeout:.9f}s"']
     lines += [f"pins = {json.dumps(policy.pins)}", "links = ["]
-    for a, b, _ in topology.links:
+    for a, b, *_ in topology.links:
         if min(topology.tier[a], topology.tier[b]) >= 0:
-            lines += [f"  {table(between=[port(a, b), port(b, a)], rate=rate(a, b))},"]
+            lines += [f"  {table(between=[port(a, b), port(b, a)], **properties(a, b))},"]
     lines += ["]", "[switches]"]
     for name in topology.switches:
         lines += [f"{name} = {table(p4runtime=addresses[name], address=topology.address[name])}"]
     lines += ["[hosts]"]
     for nic in topology.nics:
         leaf, address, mac = topology.leaf_of(nic), topology.address[nic], topology.mac(nic)
-        host = table(address=address, mac=mac, port=port(leaf, nic), rate=rate(nic, leaf))
+        host = table(address=address, mac=mac, port=port(leaf, nic), **properties(nic, leaf))
         lines += [f'"{nic}" = {host}']
     return "\n".join([*lines, ""])
 
@@ -133,27 +149,37 @@ class _Reader:
 
     def add_host(self, name: str, table: dict[str, Any]) -> None:
         with within(key := f"hosts.{name}"):
-            require_keys(table, ["address", "mac", "port"], ["rate"])
+            require_keys(table, ["address", "mac", "port"], PROPERTIES)
             if name in self.servers:
                 raise InputError("a switch has that name")
         with within(f"{key}.address"):
             self._add_address(name, table["address"])
         with within(f"{key}.mac"):
             self._macs[name] = _mac(_text(table["mac"]))
-        with within(f"{key}.rate"):
-            rate = parse_rate(str(table.get("rate", "unshaped")))
+        properties = read_properties({"rate": "unshaped", **table}, prefix=f"{key}.")
         with within(f"{key}.port"):
             switch, port = self._port(_text(table["port"]))
             self._plug(switch, port, name)
-        self._links.append(Link(name, switch, rate))
+        self._links.append(Link(name, switch, **properties))
 
-    def add_trunk(self, link: Link) -> None:
-        (a, a_port), (b, b_port) = self._port(link.a), self._port(link.b)
-        if a == b or b in self._ports[a]:
-            raise InputError(f"a link joins two switches, and no other joins the same: {a} and {b}")
-        self._plug(a, a_port, b)
-        self._plug(b, b_port, a)
-        self._links.append(Link(a, b, link.rate or 0))
+    def add_trunks(self, links: Sequence[Link]) -> None:
+        """Their ends are ports, such as "tor:1"."""
+        earlier: dict[frozenset[str], list[Link]] = defaultdict(list)
+        for number, link in enumerate(links, 1):
+            with within(f"links, item {number}"):
+                (a, a_port), (b, b_port) = self._port(link.a), self._port(link.b)
+                if a == b:
+                    raise InputError(f"a link joins two switches, and both ends are on {a}")
+                between = earlier[frozenset((a, b))]
+                between.append(link._replace(a=a, b=b, rate=link.rate or 0))
+                *_, trunk = told_apart(between, hosts=())
+                if trunk.a != a and {trunk.a, trunk.b} & {*self.servers, *self._macs}:
+                    raise InputError(
+                        f"its ends would be {trunk.a} and {trunk.b}, but one is a name"
+                    )
+                self._plug(a, a_port, trunk.b)
+                self._plug(b, b_port, trunk.a)
+                self._links.append(trunk)
 
     def _add_address(self, node: str, value: object) -> None:
         try:
@@ -230,18 +256,27 @@ def _tls(table: object, folder: Path) -> Tls:
         return Tls(**{key: folder / _text(value) for key, value in table.items()})
 
 
+def _seconds(value: object) -> float:
+    if (seconds := parse_duration(str(value))) > 5:
+        raise InputError("must be at most 5s")
+    return seconds
+
+
 def _policy(document: dict[str, Any], topology: Topology) -> Policy:
     with within("slots"):
         slots = _whole(document.get("slots", Policy.slots), 1, MAX_SLOTS)
     with within("trees"):
         trees = _whole(document.get("trees", 0), 0, MAX_PORTS)
     with within("flush_timeout"):
-        if (timeout := parse_duration(str(document.get("flush_timeout", 0)))) > 5:
-            raise InputError("must be at most 5s")
+        timeout = _seconds(document.get("flush_timeout", 0))
+    with within("lateness"):
+        lateness = _seconds(document["lateness"]) if "lateness" in document else Policy.lateness
+        if not lateness and not all(link.rate for link in topology.links):
+            raise InputError("it must be above 0 unless every link has a rate")
     pins = document.get("pins", [])
     for pin in pins if isinstance(pins, list) else [pins]:
         match pin:
             case [str(host), str(via)] if host in topology.hosts and via in topology.switches:
                 continue
         raise InputError(f"pins: {pin!r} must be a host and a switch")
-    return Policy(slots, trees, timeout or None, pins)
+    return Policy(slots, trees, timeout or None, pins, lateness)

@@ -22,10 +22,6 @@ from .routes import Policy, plan
 
 BEACON = beacon_frame()
 
-# Seconds from one beacon to the next. A link that dies just after a beacon is found five rounds
-# later, so traffic has left it within 300 ms.
-ROUND = 0.045
-
 # Seconds until a switch is asked again for what it has refused.
 RETRY = 1.0
 
@@ -53,7 +49,7 @@ class Reconciler:
 
     def __init__(self, topology: Topology, policy: Policy, notice: Notice, restarted: bool) -> None:
         self.topology, self.policy = topology, policy
-        self.health = Health(topology, notice)
+        self.health = Health(topology, policy.timing(topology).tick, notice)
         self._cabling = Cabling(topology, notice)
         self.switches = {switch: _Switch() for switch in topology.switches}
         self._notice = notice
@@ -74,8 +70,8 @@ class Reconciler:
         """Before any switch is read: another controller may have routed around dead links."""
         self._learning = True
 
-    def answered(self, switch: str, frame: bytes | None) -> bool:
-        """`frame` is the beacon as it came back, or None after a round without it.
+    def answered(self, switch: str, frame: bytes | None, took: float = 0) -> bool:
+        """`frame` is the beacon as it came back so long into the round, or None after one without.
 
         It may also be a neighbour's survey, and then this returns False: that is no answer.
         """
@@ -84,6 +80,7 @@ class Reconciler:
             if beacon and beacon.surveyor != NOBODY:
                 self._cabling.surveyed(switch, beacon)
                 return False
+            self.health.note_lateness(took)
             if not self._watching:
                 return True
             if beacon is None:
@@ -94,6 +91,11 @@ class Reconciler:
             if self.switches[switch].rounds >= _LEARNING:
                 self._learning = False
         return True
+
+    def woke(self, late: float) -> None:
+        """The driver itself has ended a round so much later than it meant to."""
+        with self._lock:
+            self.health.note_lateness(late)
 
     def asked(self, switch: str, frame: bytes) -> None:
         """`frame` is the controller's copy of a host's ARP request."""

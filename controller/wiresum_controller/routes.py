@@ -3,16 +3,20 @@
 import ipaddress
 import itertools
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import networkx as nx
 
-from wiresum_topologies.graph import QUEUE_BYTES, ROUTER_MAC, Topology
+from wiresum._planning.windows import LATENESS
+from wiresum._sizes import NO_UPLINK
+from wiresum_topologies.graph import ROUTER_MAC, Hop, Topology
 
 from .program import Entry
 from .timing import Timing
+from .ways import Ways
 
 # Which of a header's expected counts completes a slot, by what can reach the switch.
 _OWN_LEAF, _OWN_POD, _OTHER_PODS, _OTHER_LEAVES, _EVERYONE = range(5)
@@ -24,6 +28,10 @@ class Policy:
     trees: int = 0  # static trees in rotation; zero routes adaptively
     flush_timeout: float | None = None  # a leaf's, in seconds, in place of the default
     pins: Sequence[Sequence[str]] = ()  # each a host, and a switch to reach it through
+    lateness: float = LATENESS  # seconds by which a busy host or switch may be late
+
+    def timing(self, topology: Topology) -> Timing:
+        return Timing.of(topology, self.flush_timeout, self.lateness)
 
     def pinned_address(self, host: str, via: str) -> str:
         """A further address of the host, whose routes lead through that switch."""
@@ -31,9 +39,7 @@ class Policy:
         return f"10.254.{high}.{low}"
 
 
-def plan(
-    topology: Topology, policy: Policy, dead: Collection[tuple[str, str]] = ()
-) -> dict[str, list[Entry]]:
+def plan(topology: Topology, policy: Policy, dead: Collection[Hop] = ()) -> dict[str, list[Entry]]:
     """`dead` holds the links between switches that must not be used, in either direction.
 
     Where that leaves no way at all, the usual route stays: the verdict might be wrong.
@@ -63,28 +69,24 @@ def _number_uplinks_alike(topology: Topology, leaves: Iterable[str]) -> bool:
 
 
 class _Planner:
-    def __init__(
-        self, topology: Topology, policy: Policy, dead: Collection[tuple[str, str]]
-    ) -> None:
+    def __init__(self, topology: Topology, policy: Policy, dead: Collection[Hop]) -> None:
         self._topology = topology
         self._policy = policy
-        self._timing = Timing.of(topology, policy.flush_timeout)
-        live = topology.graph.subgraph(topology.switches).copy()
-        live.remove_edges_from(dead)
-        self._hops = dict(nx.all_pairs_shortest_path_length(live))
-        self._live_trunks = {
-            at: {port: n for port, n in topology.trunks(at).items() if n in live[at]} for at in live
-        }
+        self._timing = policy.timing(topology)
+        self._ways = Ways(topology, dead)
+        trunks = [(at, peer) for at in topology.switches for peer in topology.trunks(at).values()]
+        self._least_queue = min((topology.queue(*trunk) for trunk in trunks), default=math.inf)
         self._leaves = [switch for switch in topology.switches if topology.tier[switch] == 0]
         self._advises = _number_uplinks_alike(topology, self._leaves)
         self._number = {nic: number for number, nic in enumerate(topology.nics)}
+        self._pod_sizes = Counter(topology.pod[leaf] for leaf in self._leaves)
 
     def entries(self, switch: str) -> Iterator[Entry]:
         yield from self._neighbours(switch)
         spreads = set()
         for target in self._topology.switches:
-            if target in self._hops[switch]:
-                ports = self._ports_towards(switch, target)
+            if target in self._ways.between[switch]:
+                ports = self._ways.ports(switch, target)
                 yield from self._routes(switch, target, ports)
                 spreads.add(ports)
         yield from self._pinned_routes(switch)
@@ -97,6 +99,7 @@ class _Planner:
 
     def _settings(self, switch: str) -> Entry:
         tier = self._topology.tier[switch]
+        queues = (self._queue_time(switch, peer) for peer in self._topology.trunks(switch).values())
         settings = {
             "id": self._address(switch) & 0xFFFF,  # hosts take the other half from their own leaf
             "address": self._address(switch),
@@ -105,8 +108,11 @@ class _Planner:
             "slots": self._policy.slots,
             "timeout": round(self._timing.timeout(tier) * 1e6),
             "lifetime": round(self._timing.lifetime * 1e6),
-            "threshold": round(self._timing.busy * 1e9),
+            "threshold": round(
+                self._timing.busy(min(filter(None, queues), default=math.inf)) * 1e9
+            ),
             "trees": self._policy.trees,
+            "lateness": round(self._policy.lateness * 1e6),
         }
         return Entry("settings", {}, "configure", settings)
 
@@ -114,35 +120,54 @@ class _Planner:
         topology = self._topology
         uplinks = tuple(
             port
-            for port, n in self._live_trunks[switch].items()
+            for port, n in self._ways.trunks[switch].items()
             if topology.tier[n] > 0 and self._advises
         )
         for port, peer in topology.neighbours[switch].items():
             is_host, rate = topology.tier[peer] < 0, topology.rate(switch, peer)
-            per_kib = round(8 * 1024 * 1e9 / rate) if rate else 0
             link = {
                 "mac": int((topology.mac(peer) if is_host else ROUTER_MAC).replace(":", ""), 16),
                 "address": self._address(peer) if is_host else 0,
-                "nanos_per_kib": per_kib,
-                "queue_nanos": per_kib * QUEUE_BYTES // 1024,
+                "nanos_per_mib": round(8 * 2**20 * 1e9 / rate) if rate else 0,
+                "queue_nanos": round(self._queue_time(switch, peer) * 1e9),
             }
             yield Entry("neighbours", {"port": port}, "link", link)
             if is_host:
-                uplink = self._default(switch, self._number[peer], uplinks) if uplinks else 0
-                host = {"rate": rate, "uplink": uplink, "live_uplinks": _port_set(uplinks)}
+                number = self._number[peer]
+                host = {
+                    "rate": rate,
+                    "uplink": self._default(switch, number, uplinks) if uplinks else 0,
+                    "live_uplinks": _port_set(uplinks),
+                    "delay": round(topology.delay(switch, peer) * 1e9),
+                    "queue": int(min(topology.queue(switch, peer), self._least_queue)),
+                    "tree": number % NO_UPLINK if self._policy.trees else NO_UPLINK,
+                }
                 yield Entry("hosts", {"port": port}, "host", host)
+
+    def _queue_time(self, switch: str, peer: str) -> float:
+        """The seconds that a full queue holds. Zero where the link is unshaped."""
+        return (
+            8 * self._topology.queue(switch, peer) / (self._topology.rate(switch, peer) or math.inf)
+        )
 
     def _routes(self, switch: str, target: str, ports: tuple[int, ...]) -> Iterator[Entry]:
         """To a switch, for restorations, and to the hosts on it."""
-        hosts = self._topology.nics_on(target)
-        stage = self._stage(switch, target) if hosts else _EVERYONE
+        topology, way = self._topology, self._ways.between[switch][target]
+        hosts = topology.nics_on(target)
+        stage, is_exact = self._stage(switch, target) if hosts else (_EVERYONE, True)
         for node in hosts if switch == target else [target, *hosts]:
-            ways = ports or (self._topology.port(switch, node),)
+            ways, is_host = ports or (topology.port(switch, node),), node != target
+            number = self._number[node] if is_host else topology.switch_id(node)
             forward = {
-                "port": self._default(switch, self._number.get(node, 0), ways),
+                "port": self._default(switch, number, ways),
                 "candidates": _port_set(ways),
                 "width": len(ways),
                 "stage": stage,
+                "learner": number + 1 if is_host and not is_exact else 0,
+                "delay": round(
+                    (way.delay + (topology.delay(target, node) if is_host else 0)) * 1e9
+                ),
+                "hops": way.hops + is_host,
             }
             yield Entry("routes", {"destination": self._address(node)}, "forward", forward)
 
@@ -155,12 +180,8 @@ class _Planner:
             port = self._topology.port(switch, step)
             address = int(ipaddress.IPv4Address(self._policy.pinned_address(host, via)))
             forward = {"port": port, "candidates": 1 << port, "width": 1, "stage": _EVERYONE}
+            forward |= {"learner": 0, "delay": 0, "hops": 0}  # no block takes this route
             yield Entry("routes", {"destination": address}, "forward", forward)
-
-    def _ports_towards(self, switch: str, target: str) -> tuple[int, ...]:
-        """In the order of the neighbours, so that an index means the same spine on every leaf."""
-        hops, live = self._hops[target], self._live_trunks[switch]
-        return tuple(port for port, neighbour in live.items() if hops[neighbour] < hops[switch])
 
     def _default(self, switch: str, leader: int, ports: tuple[int, ...]) -> int:
         """Leaders take turns over the ports. Those that share a spine take turns again above it."""
@@ -170,22 +191,21 @@ class _Planner:
             leader //= max(1, len(topology.ports[leaf]) - len(topology.nics_on(leaf)))
         return ports[leader % len(ports)]
 
-    def _stage(self, switch: str, leaf: str) -> int:
-        """The least of the header's counts that covers all who can get to `leaf` through here."""
+    def _stage(self, switch: str, leaf: str) -> tuple[int, bool]:
+        """The least of the header's counts that covers all who can get to `leaf` through here, and
+        whether it covers no others."""
         if switch == leaf:
-            return _EVERYONE
-        hops, pod = self._hops, self._topology.pod
-        sources = {
-            source
-            for source in self._leaves
-            if hops[switch].get(source, math.inf) + hops[switch][leaf] == hops[leaf].get(source)
-        }
+            return _EVERYONE, True
+        pod = self._topology.pod
+        sources = [source for source in self._leaves if self._ways.is_between(source, switch, leaf)]
         pods = {pod[source] for source in sources}
-        if sources == {switch}:
-            return _OWN_LEAF
+        if sources == [switch]:
+            return _OWN_LEAF, True
         if pod[leaf] in pods:
-            return _OTHER_LEAVES
-        return _OWN_POD if len(pods) == 1 else _OTHER_PODS
+            return _OTHER_LEAVES, len(sources) == len(self._leaves) - 1
+        if len(pods) == 1:
+            return _OWN_POD, len(sources) == self._pod_sizes[pods.pop()]
+        return _OTHER_PODS, len(sources) == len(self._leaves) - self._pod_sizes[pod[leaf]]
 
     def _address(self, node: str) -> int:
         return int(ipaddress.IPv4Address(self._topology.address[node]))

@@ -10,10 +10,10 @@ from wiresum_p4runtime.endpoints import Tls
 
 from .cabling import ETHERTYPE_ARP
 from .client import DeposedError, RefusedError, SwitchClient, SwitchError
+from .health import ROUND
 from .inventory import Server
 from .program import changes, entries_among, installation, purges
-from .reconciler import BEACON, RETRY, ROUND, Reconciler
-from .timing import Timing
+from .reconciler import BEACON, RETRY, Reconciler
 
 _TICK = bytes(12) + ETHERTYPE_CLOCK.to_bytes(2) + bytes(Clock())
 
@@ -26,7 +26,7 @@ class Session:
         self._switch, self._reconciler = switch, reconciler
         self._connect = partial(SwitchClient, switch, server.address, 0.2, server.device_id, tls)
         # Slower than a switch's own clock, since each packet costs the controller a message.
-        self._tick = 4 * Timing.of(reconciler.topology, reconciler.policy.flush_timeout).tick
+        self._tick = 4 * reconciler.policy.timing(reconciler.topology).tick
         self._state = reconciler.switches[switch]
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -61,17 +61,18 @@ class Session:
         client.send(BEACON)
         if survey := self._reconciler.survey(self._switch):
             client.send(survey)
-        until = time.monotonic() + ROUND
+        until = (sent := time.monotonic()) + ROUND
         answered = False
         while (left := until - time.monotonic()) > 0:
             if not self._reconciler.health.has_clock(self._switch):
                 client.send(_TICK)
                 left = min(left, self._tick)
             if frame := client.receive(ETHERTYPE_BEACON, left):
-                answered |= self._reconciler.answered(self._switch, frame)
+                answered |= self._reconciler.answered(self._switch, frame, time.monotonic() - sent)
             self._reconcile(client)
         while frame := client.receive(ETHERTYPE_ARP, 0):
             self._reconciler.asked(self._switch, frame)
+        self._reconciler.woke(time.monotonic() - until)
         if not answered:
             self._reconciler.answered(self._switch, None)
 

@@ -1,49 +1,68 @@
-"""The switches' times. They are counted in full blocks, so that they scale with the link rate."""
+"""The switches' times. They follow the fabric's rate, its longest way, and its lateness."""
 
+import functools
 import math
 from dataclasses import dataclass
 from statistics import median_low
-from typing import Self
 
-from wiresum._planning.windows import FASTEST_RATE, reach_of
+from wiresum._planning.windows import LATENESS, reach_of, unit_time
 from wiresum_topologies.graph import Topology
 
-_BLOCK_BITS = 8 * (8192 + 106)  # the words, and the headers with one mask of contributors
+from .ways import Ways
 
 
 @dataclass(frozen=True)
 class Timing:
     """In seconds."""
 
-    block: float  # to send one over the median host's link
+    block: float  # to send a full one over the median host's link
+    lateness: float
     leaf_timeout: float
     upper_timeout: float
 
-    @classmethod
-    def of(cls, topology: Topology, leaf_timeout: float | None = None) -> Self:
-        # A slow host's blocks come after the flush and are only late. If its link set the times,
-        # every other job would wait that long for each loss.
-        rates = (topology.rate(host, topology.leaf_of(host)) for host in topology.hosts)
-        block = _BLOCK_BITS / min(median_low(rate or math.inf for rate in rates), FASTEST_RATE)
+    @staticmethod
+    @functools.lru_cache(maxsize=4)
+    def of(
+        topology: Topology, leaf_timeout: float | None = None, lateness: float = LATENESS
+    ) -> "Timing":
+        # A slow or distant host's blocks come after the flush and are only late. If its link set
+        # the times, every other job would wait that long for each loss.
+        access = [topology.access(nic) for nic in topology.nics]
+        block = unit_time(median_low(link.rate or math.inf for link in access), lateness=0)
         if leaf_timeout:
-            return cls(block, leaf_timeout, leaf_timeout / 2)
-        # Above the leaves, every block pays the timeout once paths split, so it is short: at 8
-        # blocks, most of a spine's slots timed out on a quiet fabric, because hosts drift apart.
-        # A leaf pays it only for a late packet. The leader's must outwait a spine's timeout and
-        # the slowest of all leaves, so leaves get twice as long, times the reach.
-        leaves = sum(topology.tier[switch] == 0 for switch in topology.switches)
-        return cls(block, 32 * reach_of(leaves) * block, 16 * block)
+            return Timing(block, lateness, leaf_timeout, leaf_timeout / 2)
+
+        # From one host to the furthest, with each link storing the block before it goes on.
+        leaves = {link.b for link in access}
+        ways = Ways(topology).between
+        unit = max(block, unit_time(math.inf, lateness))
+        way = max(ways[a][b].hops * unit + ways[a][b].delay for a in leaves for b in leaves)
+        way += 2 * (unit + median_low(link.delay or 0 for link in access))
+
+        # Hosts near a leader get its result a way sooner than others, and so send the next block
+        # sooner. At the leader's leaf, that block then waits for the others' to come a way too.
+        # A leaf pays its timeout only for a late packet, and must outwait a spine's and the slowest
+        # of all leaves. Above the leaves, every block pays it once paths split, so it is short. It
+        # must only allow for hosts that drift apart because they are late.
+        return Timing(
+            block, lateness, 24 * reach_of(len(leaves)) * unit + 2 * way, way + 3 * lateness / 8
+        )
+
+    @property
+    def unit(self) -> float:
+        """The block time, as hosts count it."""
+        return max(self.block, unit_time(math.inf, self.lateness))
 
     def timeout(self, tier: int) -> float:
         return self.leaf_timeout if tier == 0 else self.upper_timeout
 
     @property
     def tick(self) -> float:
-        """The clock's period: an eighth of a leaf's timeout, but from one to four blocks.
+        """The clock's period: an eighth of the lateness or a leaf's timeout, and a block or more.
 
         A flush is up to a period late, and a clock packet is as long as a block.
         """
-        return min(4 * self.block, max(self.block, self.leaf_timeout / 8))
+        return max(self.unit, min(self.lateness, self.leaf_timeout) / 8)
 
     @property
     def lifetime(self) -> float:
@@ -52,12 +71,11 @@ class Timing:
         That is several round trips, so its result comes in time. It is less than the 1,024 blocks
         of the default table, so a slot whose result was lost is free when its job is round again.
         """
-        return max(376 * self.block, 4 * self.leaf_timeout)
+        return max(376 * self.unit, 4 * self.leaf_timeout)
 
-    @property
-    def busy(self) -> float:
-        """The backlog beyond which a packet leaves its default port.
+    def busy(self, queue: float) -> float:
+        """The backlog beyond which a packet leaves its default port. `queue` is a full one's.
 
-        Hosts shrink their windows at a delay of 32 blocks, and packets must turn aside well before.
+        A link that is just full has two frames waiting. Late senders add their bursts to that.
         """
-        return 12 * self.block
+        return min(2 * self.block + 5 * self.lateness / 16, queue / 2)

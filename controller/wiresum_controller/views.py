@@ -1,6 +1,7 @@
 """The answers to `wiresum ctl`, as rows. Each is about the given switches."""
 
 import ipaddress
+import re
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -44,7 +45,7 @@ def slots(controller: Controller, names: Collection[str]) -> Iterator[Row]:
                 "switch": switch,
                 "slot": report.slot,
                 "state": report.sprintf("%state%"),
-                "job": f"{report.job:016x}",
+                "job": f"{report.job:08x}",
                 "block": report.sequence,
                 "leader": node_at.get(report.leader, report.leader),
                 "count": report.count,
@@ -83,8 +84,8 @@ def switches(controller: Controller, names: Collection[str]) -> Iterator[Row]:
 
 def links(controller: Controller, names: Collection[str]) -> Iterator[Row]:
     topology = controller.topology
-    for a, b, rate in topology.links:
-        if a in names or b in names:
+    for a, b, rate, *_ in topology.links:
+        if topology.node_of(a) in names or topology.node_of(b) in names:
             # A host has no other way, so nothing would follow from probing its link.
             probed = topology.tier[a] >= 0 and topology.tier[b] >= 0
             trouble = controller.reconciler.health.trouble(a, b) if probed else ""
@@ -113,7 +114,9 @@ def routes(controller: Controller, names: Collection[str]) -> Iterator[Row]:
 def events(controller: Controller, names: Collection[str]) -> Iterator[Row]:
     everything = len(names) == len(controller.sessions)
     for event in controller.log.read():
-        if everything or any(f"-{name}-" in f"-{event['subject']}-" for name in names):
+        if everything or any(
+            re.search(rf"-{re.escape(name)}(\.\d+)?-", f"-{event['subject']}-") for name in names
+        ):
             yield event
 
 

@@ -15,6 +15,9 @@ add_engine_folder(base)
 add_engine_folder(codec base)
 add_engine_folder(call codec)
 add_engine_folder(aggregation call)
+# A maximum's check is the CRC that switches compute.
+target_include_directories(engine_aggregation PRIVATE
+                           ${PROJECT_SOURCE_DIR}/softswitch/wiresum_softswitch/compiler/include)
 add_engine_folder(collective aggregation)
 add_engine_folder(p2p call)
 add_engine_folder(core collective p2p)

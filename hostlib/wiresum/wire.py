@@ -1,15 +1,18 @@
 """The wire format, as Scapy layers. docs/protocol.md says what each packet does.
 
-`Block` is the payload of a UDP datagram. `Clock`, `Probe` and `Beacon` follow an Ethernet header,
-and are internal to wiresum.
+`BlockV2` is the payload of a UDP datagram. `Block` is version 1 of it, which switches take too.
+`Clock`, `Probe` and `Beacon` follow an Ethernet header, and are internal to wiresum.
 """
 
 import enum
 from typing import Any, ClassVar
 
 from scapy.fields import (
+    BitEnumField,
+    BitField,
     ByteEnumField,
     ByteField,
+    ConditionalField,
     Field,
     FieldListField,
     IntField,
@@ -22,19 +25,17 @@ from scapy.fields import (
 )
 from scapy.packet import Packet, bind_bottom_up
 
-from ._sizes import MAX_HOSTS, WORD_BYTES
+from ._sizes import MAX_HOSTS, MAX_WORDS, NO_UPLINK, WORD_BYTES
 
-__all__ = ["WORD_BYTES", "Block", "Kind", "Placement"]
+__all__ = ["WORD_BYTES", "Block", "BlockV2", "Kind", "Placement"]
 
-MAGIC = 0xD7537501
+MAGIC, MAGIC_V2 = 0xD7537501, 0xD7537502
 MASK_BYTES = 8
-MAX_WORDS = 32
-NO_UPLINK = 255
 ETHERTYPE_CLOCK = 0x88B5
 ETHERTYPE_PROBE = 0x88B6
 ETHERTYPE_BEACON = 0x88B7
 
-_PRIME = 2654435761
+PRIME = 2654435761
 _NO_COUNTS: list[Any] = [0] * 5
 
 
@@ -49,6 +50,22 @@ class Kind(enum.IntEnum):
     REPLY = 8
     HELLO = 9
     WELCOME = 10
+
+
+class Operation(enum.IntEnum):
+    SUM = 0
+    MAX_8 = 1  # the greatest value in each lane of so many bits
+    MAX_16 = 2
+
+
+class Flag(enum.IntFlag):
+    REPAIRED = 1  # in a result: the leader needed a repair
+    COLLIDED = 2  # in a result: a part came by bypass
+    UNTRACED = 4  # in a repair: the result cannot come back the way that it went
+
+
+def _names(values: type[enum.IntEnum]) -> dict[int, str]:
+    return {each.value: each.name.lower() for each in values}
 
 
 class _Contributors(Field[int, int]):
@@ -66,7 +83,7 @@ class Block(Packet):
     name = "wiresum block"
     fields_desc: ClassVar[list[Any]] = [
         XIntField("magic", MAGIC),
-        ByteEnumField("kind", Kind.CONTRIBUTION, {kind.value: kind.name.lower() for kind in Kind}),
+        ByteEnumField("kind", Kind.CONTRIBUTION, _names(Kind)),
         ByteField("masks", 1),
         ByteField("words", 0),
         ByteField("uplink", NO_UPLINK),
@@ -86,13 +103,40 @@ class Block(Packet):
         """What `check` must equal, modulo its prime. It is linear, so sums keep it true."""
         number: int = (self.job << 64 | self.sequence) * self.count
         number = number << 8 * MASK_BYTES * self.masks | self.contributors
-        return int(number << 8 * len(self.data) | int.from_bytes(self.data)) % _PRIME
+        return int(number << 8 * len(self.data) | int.from_bytes(self.data)) % PRIME
 
     def is_sound(self) -> bool:
         """Whether the block is undamaged, and nobody was added to it twice."""
         whole = self.magic == MAGIC and len(self.data) == WORD_BYTES * self.words
         once = self.contributors.bit_count() == self.count > 0
-        return bool(whole and once and self.check % _PRIME == self.residue())
+        return bool(whole and once and self.check % PRIME == self.residue())
+
+
+def _only_in(rising: bool, field: Field[Any, Any]) -> ConditionalField:
+    kinds = Kind.CONTRIBUTION, Kind.BYPASS
+    return ConditionalField(field, lambda block: (block.kind in kinds) == rising)
+
+
+class BlockV2(Packet):
+    name = "wiresum block, version 2"
+    fields_desc: ClassVar[list[Any]] = [
+        XIntField("magic", MAGIC_V2),
+        ByteEnumField("kind", Kind.CONTRIBUTION, _names(Kind)),
+        BitEnumField("operation", Operation.SUM, 2, _names(Operation)),
+        BitField("words", 0, 6),
+        ShortField("count", 0),
+        XIntField("job", 0),
+        IntField("sequence", 0),
+        IntField("check", 0),
+        XLongField("contributors", 0),
+        ByteField("uplink", NO_UPLINK),
+        _only_in(True, BitField("expected", 0, 56)),
+        _only_in(True, XIntField("way", 0)),
+        _only_in(False, ByteField("flags", 0)),
+        _only_in(False, ShortField("number", 0)),
+        _only_in(False, XLongField("ports", 0)),
+        StrLenField("data", b"", length_from=lambda block: WORD_BYTES * block.words),
+    ]
 
 
 class Placement(Packet):
@@ -106,6 +150,19 @@ class Placement(Packet):
         LongField("rate", 0),
         IntField("timeout", 0),
         IntField("lifetime", 0),
+    ]
+
+
+class Surroundings(Packet):
+    """It follows the placement in version 2. p4src/headers.p4 describes the fields."""
+
+    name = "wiresum surroundings"
+    fields_desc: ClassVar[list[Any]] = [
+        LongField("delay", 0),
+        ShortField("hops", 0),
+        IntField("queue", 0),
+        IntField("lateness", 0),
+        ByteField("tree", NO_UPLINK),
     ]
 
 
@@ -139,6 +196,7 @@ class Probe(Packet):
 class Beacon(Packet):
     name = "wiresum beacon"
     fields_desc: ClassVar[list[Any]] = [
+        ByteField("number", 0),
         IPField("surveyor", "0.0.0.0"),
         ShortField("left_by", 0),
         ShortField("came_by", 0),

@@ -14,13 +14,12 @@ namespace sim {
 // There are more links than a process may have open files, so each is open only to be written.
 class Capture {
  public:
-  Capture(std::string path, size_t kept, double slowdown)
-      : path_(std::move(path)), kept_(kept), slowdown_(slowdown) {}
+  Capture(std::string path, size_t kept) : path_(std::move(path)), kept_(kept) {}
 
   void add(Time when, const Bytes& frame, size_t size) {
-    const auto real = uint64_t(double(when.count()) / slowdown_);
+    const uint64_t nanos = when.count();
     const auto kept = uint32_t(std::min(frame.size(), kept_));
-    const std::array record{uint32_t(real / kSecond), uint32_t(real % kSecond), kept,
+    const std::array record{uint32_t(nanos / kSecond), uint32_t(nanos % kSecond), kept,
                             uint32_t(size)};
     unwritten_.append(reinterpret_cast<const char*>(record.data()), sizeof(record));
     unwritten_.append(frame.begin(), frame.begin() + kept);
@@ -41,7 +40,6 @@ class Capture {
 
   std::string path_;
   size_t kept_;
-  double slowdown_;
   std::string unwritten_;
 };
 

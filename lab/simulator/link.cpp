@@ -13,7 +13,9 @@ void Link::send(Packet packet) {
     ++drops;
     return;
   }
-  idle_at_ = start + duration(packet.size);
+  const uint64_t owed = packet.size * kBitNanos + remainder_;
+  idle_at_ = start + Time(owed / shape.rate);
+  remainder_ = owed % shape.rate;
   ++packets;
   bytes += packet.size;
   if (capture) capture->add(start, packet.frame, packet.size);

@@ -56,7 +56,7 @@ class Link {
 
   void send(Packet packet);
 
-  Time duration(size_t size) const { return Time(size * 8'000'000'000 / shape.rate); }
+  Time duration(size_t size) const { return Time(size * kBitNanos / shape.rate); }
   Time idle_at() const { return idle_at_; }
 
   Shape shape;
@@ -67,6 +67,8 @@ class Link {
   uint64_t drops = 0;
 
  private:
+  static constexpr uint64_t kBitNanos = 8'000'000'000;  // a byte's nanoseconds, times the rate
+
   void await_next();
   void arrive();
 
@@ -74,6 +76,7 @@ class Link {
   uint32_t port_;
   Random& random_;
   Time idle_at_{};
+  uint64_t remainder_ = 0;  // what `idle_at_` lacks of a nanosecond, times the rate
   std::deque<std::pair<Time, Packet>> in_flight_;  // with their arrival times
   EventCore::Sender ns3_send_;
 };

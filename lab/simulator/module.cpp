@@ -51,8 +51,8 @@ void bind_links(nb::module_& module, nb::class_<Simulation>& simulation) {
       .def("set_rate", [](Link& link, uint64_t rate) { link.shape.rate = rate; })
       .def("apply", [](Link& link, int handle, cables::Effect& e) { link.effects[handle] = &e; })
       .def("lift", [](Link& link, int handle) { link.effects.erase(handle); })
-      .def("capture", [](Link& link, const std::filesystem::path& path, size_t kept,
-                         double slowdown) { link.capture.emplace(path, kept, slowdown); })
+      .def("capture", [](Link& link, const std::filesystem::path& path,
+                         size_t kept) { link.capture.emplace(path, kept); })
       .def("write_capture", [](Link& link) { link.capture.value().write(); });
   simulation.def(
       "add_link",
@@ -78,6 +78,11 @@ void bind_nodes(nb::module_& module, nb::class_<Simulation>& simulation) {
               nb::for_getter(
                   nb::sig("def pipeline(self) -> wiresum_softswitch._runtime.Pipeline | None")))
       .def_rw("ticking", &Switch::ticking)
+      .def("answer",
+           [](Switch& self, uint32_t port, uint32_t from, uint32_t to, const nb::bytes& datagram) {
+             const Bytes answer = self.answer(port, from, to, to_bytes(datagram));
+             return nb::bytes(answer.data(), answer.size());
+           })
       .def("packet_out", [](Switch& self, uint32_t port, const nb::bytes& frame) {
         nb::typed<nb::list, nb::bytes> answers;
         for (const Bytes& answer : self.packet_out(port, to_bytes(frame))) {
@@ -93,10 +98,11 @@ void bind_nodes(nb::module_& module, nb::class_<Simulation>& simulation) {
       kPart);
   simulation.def(
       "add_switch",
-      [](Simulation& self, uint32_t port, const nb::bytes& frame, Time period) -> Switch& {
-        return self.add<Switch>(Switch::Clock{port, to_bytes(frame), period});
+      [](Simulation& self, uint32_t port, const nb::bytes& frame, Time period,
+         Time rests_after) -> Switch& {
+        return self.add<Switch>(Switch::Clock{port, to_bytes(frame), period, rests_after});
       },
-      kPart, "clock_port"_a, "clock_frame"_a, "clock_period"_a);
+      kPart, "clock_port"_a, "clock_frame"_a, "clock_period"_a, "rests_after"_a);
 }
 
 void bind_flows(nb::module_& module, nb::class_<Simulation>& simulation) {

@@ -68,14 +68,18 @@ void Rank::send_datagrams() {
   while (!leaving_.empty() && leaving_.front() <= now()) leaving_.pop_front();
   for (auto& datagrams = core_->datagrams(); !datagrams.empty(); datagrams.pop_front()) {
     if (leaving_.size() >= most_queued_) return timer_.set(leaving_[leaving_.size() / 2]);
-    const auto& [to, bytes] = datagrams.front();
+    const auto& [to, bytes, yields] = datagrams.front();
     const size_t size = kUdpHeaders + bytes.size();
     Bytes frame = headers({endpoint_.nic.ip, endpoint_.udp_port}, {to.address, endpoint_.udp_port},
                           false, size);
     frame.insert(frame.end(), bytes.begin(), bytes.end());
     endpoint_.nic.send({std::move(frame), size});
     leaving_.push_back(endpoint_.nic.link->idle_at());
-    first_block = std::min(first_block, now());
+    const auto header = wiresum::load<wiresum::Header>(bytes.data());
+    if (header.operation() == wiresum::Operation::kSum &&
+        header.kind == wiresum::Kind::kContribution) {
+      first_block = std::min(first_block, now());
+    }
   }
 }
 

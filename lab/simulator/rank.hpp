@@ -42,7 +42,7 @@ class Rank {
 
   // Of the latest call:
   wiresum::Outcome outcome;
-  Time first_block = kNever;  // when it sent its first block
+  Time first_block = kNever;  // when it sent its first block of the tensor
   Time ended = kNever;
 
  private:

@@ -78,9 +78,15 @@ class Admission:
                 "port": int(port),
                 "batch": int(batch),
                 "hosts": int(hosts),
-                "pattern": str(pattern),
+                "job": int(job),
+                "rank": int(rank),
                 "datagram": int(datagram),
-            } if 0 < port < 1 << 16 and 0 < batch < 1 << 16 and 0 < hosts <= MAX_HOSTS:
+            } if (
+                0 < port < 1 << 16
+                and 0 < batch < 1 << 16
+                and 0 <= rank < hosts <= MAX_HOSTS
+                and 0 <= job < 1 << 64
+            ):
                 pass
             case _:
                 raise ValueError("its greeting is malformed")
@@ -91,7 +97,7 @@ class Admission:
         if len(self._members) >= MOST_MEMBERS:
             raise ValueError(f"there are {MOST_MEMBERS} members already")
         keep_alive(caller)
-        self._server.admit(number_of(address), port, batch, datagram, bytes.fromhex(pattern), hosts)
+        self._server.admit(number_of(address), port, batch, datagram, job, rank, hosts)
         self._members[address, port], self._endpoints[caller.fileno()] = caller, (address, port)
         self._poller.register(caller, select.POLLIN)
         self._log.info("%s joined, in a job of %d hosts", with_port(address, port), hosts)

@@ -5,10 +5,10 @@ TOPOLOGY = parse_topology("leaf-spine:leaves=2").with_rate(10**8)
 
 
 class Rounds:
-    def __init__(self):
+    def __init__(self, topology=TOPOLOGY):
         self.events = []
         self.health = Health(
-            TOPOLOGY, lambda event, subject, _: self.events.append((event, subject))
+            topology, 0.003, lambda event, subject, _: self.events.append((event, subject))
         )
 
     def play(self, count, silent=(), asleep=(), clockless=()):
@@ -55,6 +55,24 @@ def test_a_switch_that_stops_answering_takes_its_links_with_it():
     assert rounds.health.dead_links() == {("leaf0", "spine1"), ("leaf1", "spine1")}
     assert not rounds.play(1)
     assert rounds.events == [("switch-down", "spine1"), ("switch-up", "spine1")]
+
+
+def test_a_long_or_slow_link_is_given_the_time_to_cross_it():
+    for link in {"delay": 0.9}, {"rate": 80_000}:
+        rounds = Rounds(parse_topology("leaf-spine:leaves=2").with_defaults(**link))
+        assert not rounds.play(23, silent=[("leaf0", "spine0")])
+        assert rounds.play(1, silent=[("leaf0", "spine0")])
+
+
+def test_verdicts_wait_while_the_machine_is_busy_and_are_quick_again_after_it():
+    rounds = Rounds()
+    rounds.health.note_lateness(0.1)
+    for _ in range(20):
+        rounds.health.unanswered("spine1")
+    assert not rounds.play(15, silent=[("leaf0", "spine0")])
+    rounds.play(2000)
+    assert rounds.events == []
+    assert rounds.play(4, silent=[("leaf0", "spine0")])
 
 
 def test_a_stopped_clock_is_told_and_changes_no_route():

@@ -97,4 +97,4 @@ def test_one_slow_host_does_not_set_everyones_times():
     usual = parse_topology("star:hosts=3")
     slow = dataclasses.replace(usual, links=(usual.links[0]._replace(rate=10**6), *usual.links[1:]))
     assert Timing.of(slow.with_rate(10**7)) == Timing.of(usual.with_rate(10**7))
-    assert Timing.of(usual.with_rate(10**7)).block == pytest.approx(0.0066384)
+    assert Timing.of(usual.with_rate(10**7)).block == pytest.approx(0.0065536)

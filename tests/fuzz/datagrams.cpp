@@ -17,38 +17,30 @@ constexpr size_t kCount = 700;
 constexpr uint16_t kLongestDatagram = 200;
 constexpr size_t kReducerMemory = 3000;
 
-Bytes pattern_of(uint8_t contributors) {
-  Header header;
-  header.masks = 1;
-  header.count = __builtin_popcount(contributors);
-  Bytes pattern(sizeof(header) + kMaskBytes);
-  store(pattern.data(), 0, header);
-  pattern.back() = contributors;
-  return pattern;
-}
+constexpr uint64_t kJob = 0;
+
+const auto kRoster = std::make_shared<const Roster>(kJob, std::vector<uint32_t>(kHosts));
 
 Job job_of(int rank, bool at_reducers) {
   Job job;
   job.rank = rank;
+  job.roster = kRoster;
   job.addresses = {1, 2, 3};
-  job.patterns.assign(kHosts, pattern_of(1 << rank));
+  job.leaders = {0, 1, 2};
   job.words = kWords;
-  job.least_window = 1;
-  job.first_window = 3;
-  job.most_window = 5;
-  job.head_start = 2;
-  job.target = job.flush_timeout = 1ms;
+  job.flow = {1, 1, 1, 3, 5, 2, 8, 512, 100us, 1ms, 1ms};
   if (at_reducers) {
     job.reducers = {{8, 1}, {9, 1}};
     job.reducer_weights = {1, 0.5};
     job.longest_datagram = kLongestDatagram;
   } else {
     job.leaves = {7, 7, 8};
+    job.expected = {0, 0, 0};
   }
   return job;
 }
 
-Collective call_of(FuzzedDataProvider& input, Bytes& memory) {
+Collective call_of(FuzzedDataProvider& input, Bytes& memory, bool at_reducers) {
   const auto dtype = Dtype(input.ConsumeIntegralInRange(0, int(Dtype::kFloat64)));
   const Action action = input.PickValueInArray(
       {Action::kNetworkAllreduce, Action::kNetworkReduce, Action::kNetworkBroadcast});
@@ -62,27 +54,35 @@ Collective call_of(FuzzedDataProvider& input, Bytes& memory) {
   const Span summary{kScratch, 0, codec.summary_length(kCount)};
   const int divisor = input.ConsumeBool() ? kHosts : 1;
   const auto schedule = std::make_shared<Schedule>();
-  schedule->steps = {{Action::kSummarize, 0, source, {}, summary, Combine::kReplace, 1, 0, 1, 0},
-                     {action, 0, source, target, summary, Combine::kReplace, divisor, 0, 1, 0}};
+  schedule->steps = {
+      {Action::kSummarize, 0, source, {}, summary, Combine::kReplace, 1, 0, 1, 0},
+      {Action::kNetworkMaximum, 0, summary, summary, {}, Combine::kReplace, 1, 0, 1, 0},
+      {action, 0, source, target, summary, Combine::kReplace, divisor, 0, 1, 0}};
   schedule->scratches = {{codec.summary_dtype(), summary.count}};
   schedule->encoding = encoding;
+  schedule->at_reducers = at_reducers;
   schedule->derive();
-  return {"", schedule, {memory, dtype}, {memory, dtype}, false, {}, true};
+  return {"", schedule, {memory, dtype}, {memory, dtype}, false, {}, input.ConsumeBool()};
 }
 
 // Chance would never pass the check, so it is sealed. It may be damaged after that.
 Bytes datagram_of(FuzzedDataProvider& input) {
   const auto byte = [&] { return input.ConsumeIntegral<uint8_t>(); };
-  const uint64_t sequence = input.ConsumeBool() ? input.ConsumeIntegral<uint64_t>() : byte() % 32;
-  const Bytes pattern = pattern_of(byte() % 16);
-  const auto kind = Kind(byte() % 12);
-  Packet packet(pattern, kind, sequence, byte() % (kWords + 2));
-  std::fill_n(packet.payload(), packet.header().words * kWordBytes, byte());
-  input.ConsumeData(packet.payload(), packet.header().words > 0 ? byte() % 32 : 0);
-  packet.header().window = input.ConsumeIntegral<uint16_t>();
-  packet.header().uplink = byte();
-  packet.header().ports = input.ConsumeIntegral<uint64_t>();
-  packet.seal();
+  Header header;
+  header.magic = input.ConsumeBool() ? kSwitchMagic : kReducerMagic;
+  header.sequence = input.ConsumeBool() ? input.ConsumeIntegral<uint32_t>() : byte() % 32;
+  header.contributors = byte() % 16;
+  header.count = __builtin_popcountll(header.contributors);
+  header.kind = Kind(byte() % 12);
+  header.shape = shape_of(Operation(byte() % 4), byte() % (kWords + 2));
+  header.uplink = byte();
+  header.flags = byte();
+  header.number = input.ConsumeIntegral<uint16_t>();
+  header.ports = input.ConsumeIntegral<uint64_t>();
+  Packet packet(header);
+  std::fill_n(packet.payload(), header.words() * kWordBytes, byte());
+  input.ConsumeData(packet.payload(), header.words() > 0 ? byte() % 32 : 0);
+  packet.seal(*kRoster);
 
   Bytes datagram = std::move(packet).bytes();
   if (input.ConsumeBool()) datagram[byte() % datagram.size()] ^= byte();
@@ -94,21 +94,20 @@ Bytes datagram_of(FuzzedDataProvider& input) {
 void run(FuzzedDataProvider input) {
   Bytes memory;
   const int rank = input.ConsumeIntegralInRange(0, kHosts - 1);
-  Core core(rank, kHosts, 1h, {job_of(rank, input.ConsumeBool())});
+  const bool at_reducers = input.ConsumeBool();
+  Core core(rank, kHosts, 1h, {job_of(rank, false), job_of(rank, true)});
   Reducer reducer(kReducerMemory);
   for (uint32_t host = 0; host < kHosts; ++host) {
-    Packet greeting(pattern_of(1 << host), Kind::kContribution, 0, 0);
-    greeting.seal();
-    reducer.admit({host, 1, 1, kLongestDatagram}, std::move(greeting).bytes(), kHosts);
+    reducer.admit({host, 1, 1, kLongestDatagram}, kJob, int(host), kHosts);
   }
-  core.submit(0, call_of(input, memory), 1s);
+  core.submit(0, call_of(input, memory, at_reducers), 1s);
   for (Time now = 1s; input.remaining_bytes() > 0; now += input.ConsumeBool() ? 5ms : 0ms) {
     core.advance(now);
     core.datagrams().clear();
     Outbox pieces;
     const uint16_t longest = input.ConsumeBool() ? kLongestDatagram : 0xffff;
     post(pieces, {0, 0, 1, longest}, datagram_of(input));
-    for (auto& [to, bytes] : pieces) {
+    for (auto& [to, bytes, yields] : pieces) {
       if (!bytes.empty() && input.ConsumeBool())
         bytes[input.ConsumeIntegral<uint8_t>() % bytes.size()] ^= input.ConsumeIntegral<uint8_t>();
       core.receive(bytes.data(), bytes.size(), now);

@@ -1,5 +1,7 @@
 """The protocol's state machine against the real switch code: the sum may be late, never wrong."""
 
+from collections import defaultdict
+
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -8,8 +10,8 @@ from tests.collectives import Trial
 from tests.lossy_network import HEADER_BYTES, MILLISECOND, Faults, LossyNetwork, blocks_of
 from tests.tensors import FLOATS, INTEGERS, assert_sum, random_tensor
 from tests.wide import batches
-from wiresum._engine import HORIZON
-from wiresum.wire import Block, Kind
+from wiresum._engine import Status
+from wiresum.wire import PRIME, BlockV2, Kind, Operation
 
 SHAPES = [
     "star:hosts=2",
@@ -21,6 +23,8 @@ SHAPES = [
     "topologies/uneven.toml",
     "topologies/dumbbell.toml",
 ]
+UNTIERED = ["ring", "mesh:hosts=2", "torus", "dragonfly", "random-regular"]
+LARGE = "leaf-spine:leaves=5,spines=2,hosts=14"
 IN_SWITCHES = ["allreduce", "reduce", "broadcast", "reduce_scatter", "allgather"]
 KIND = HEADER_BYTES + 4
 chances = st.sampled_from([0, 0, 0.01, 0.05, 0.15])
@@ -39,7 +43,7 @@ def assert_the_bits_of_a_quiet_star(network, calls, seed):
 @batches(4)
 @settings(max_examples=32, derandomize=True, phases=[Phase.generate])
 @given(
-    shape=st.sampled_from(SHAPES),
+    shape=st.sampled_from(SHAPES + UNTIERED[:1] + UNTIERED[-1:]),
     faults=st.builds(Faults, chances, chances, chances, chances),
     slots=st.sampled_from([1, 1, 3, 1024]),
     trees=st.sampled_from([0, 0, 1, 2]),
@@ -136,10 +140,139 @@ def test_one_slot_gets_by_on_restoration_alone():
     assert network.total("repairs") == 0
 
 
-def test_more_than_64_hosts_use_several_masks():
-    network = LossyNetwork("leaf-spine:leaves=5,spines=2,hosts=14", faults=Faults(loss=0.01))
+@pytest.mark.parametrize("shape", UNTIERED)
+def test_switches_learn_whom_to_expect_on_any_graph(shape):
+    network = LossyNetwork(shape)
+    network.allreduce(blocks_of(network, 40))
+    network.bytes_over.clear()
+    before = [network.counted(name) for name in ("timeout_flushes", "stragglers")]
+    inputs = blocks_of(network, 120)
+    assert_sum(network.allreduce(inputs), inputs)
+    assert [network.counted(name) for name in ("timeout_flushes", "stragglers")] == before
+    assert max(network.bytes_over.values()) < 1.02 * inputs[0].nbytes
+
+
+@pytest.mark.parametrize("faults", [Faults(loss=0.01), Faults(0.01, 0.05, 0.05, 0.01)])
+def test_more_than_64_hosts_bear_any_faults(faults):
+    network = LossyNetwork(LARGE, faults=faults, mtu=1500, slots=3)
     inputs = blocks_of(network, 8)
     assert_sum(network.allreduce(inputs), inputs)
+
+
+def drop_once(network, senders, sequence):
+    """The first contribution that each sends to that block."""
+    left = set(senders)
+
+    def tamper(sender, _, frame):
+        if frame[KIND] != Kind.CONTRIBUTION or BlockV2(frame[HEADER_BYTES:]).sequence != sequence:
+            return frame
+        is_first = sender in left
+        left.discard(sender)
+        return None if is_first else frame
+
+    network.tamper = tamper
+
+
+@pytest.mark.parametrize(
+    ("senders", "repairs"),
+    [(["h14"], 1), (["h15", "h69"], 2), (["leaf3", "h20"], 15), (["h15", "h16", "h17"], 69)],
+)
+def test_a_large_job_asks_only_those_that_its_marks_show_missing(senders, repairs):
+    """Block 5 is the fourth of the tensor's, and a host of leaf0 leads it."""
+    network = LossyNetwork(LARGE, mtu=1500)
+    drop_once(network, senders, sequence=5)
+    inputs = blocks_of(network, 6)
+    assert_sum(network.allreduce(inputs), inputs)
+    assert network.total("repairs") == repairs
+
+
+def test_in_a_large_job_one_host_twice_does_not_pass_for_two_once():
+    """The count and the marks are made to look right, so only the tags can tell."""
+    network, held = LossyNetwork(LARGE, mtu=1500), {}
+
+    def swap(sender, _, frame):
+        block = BlockV2(frame[HEADER_BYTES:])
+        if sender not in ("h20", "h21") or (block.kind, block.sequence) != (Kind.CONTRIBUTION, 5):
+            return frame
+        other = BlockV2(held.setdefault("first", frame)[HEADER_BYTES:])
+        block.data, block.check = other.data, other.check
+        return frame[:HEADER_BYTES] + bytes(block)
+
+    network.tamper = swap
+    inputs = blocks_of(network, 6)
+    assert_sum(network.allreduce(inputs), inputs)
+    assert network.total("repairs") == 69
+
+
+def test_a_damaged_exponent_changes_no_bit():
+    network, damaged = LossyNetwork("star:hosts=3"), []
+
+    def raise_an_exponent(sender, _, frame):
+        block = BlockV2(frame[HEADER_BYTES:])
+        if (sender, block.kind, block.sequence) != ("h0", Kind.CONTRIBUTION, 1):
+            return frame
+        damaged.append(block.operation)
+        return frame[: HEADER_BYTES + 41] + b"\xf0" + frame[HEADER_BYTES + 42 :]
+
+    network.tamper = raise_an_exponent
+    assert_the_bits_of_a_quiet_star(network, [("float32", 5000)], 0)
+    assert damaged == [Operation.MAX_8]
+
+
+def test_a_call_opens_without_tcp():
+    network = LossyNetwork()
+    network.frame_delay = 500 * MILLISECOND
+    inputs = blocks_of(network, 300)
+    assert_sum(network.allreduce(inputs), inputs)
+    assert network.now < 1300 * MILLISECOND  # the closing round's two frames, and the blocks
+
+
+@pytest.mark.parametrize("placement", [None, [0, 0, 1, 1, 2, 2]])
+@pytest.mark.parametrize("odd_one", [0, 2])
+@pytest.mark.parametrize(("count", "algorithm"), [(30_000, "network"), (20_000, "ring")])
+def test_ranks_that_disagree_change_no_buffer_and_go_on(placement, odd_one, count, algorithm):
+    network = LossyNetwork("star:hosts=3", placement=placement, faults=Faults(0, 0.2, 0.2))
+    inputs = [random_tensor("int32", 20_000, rank) for rank in range(len(network.cores))]
+    given = [x.copy() for x in inputs]
+    given[odd_one] = random_tensor("int32", count, 9)
+    kept = [x.copy() for x in given]
+    for rank, x in enumerate(given):
+        network.start_allreduce(rank, x, algorithm if rank == odd_one else "network")
+    network.run_until(lambda: all(network.outcomes))
+    assert {own.pop()[1].status for own in network.outcomes} == {Status.MISMATCH}
+    assert [x.tobytes() for x in given] == [x.tobytes() for x in kept]
+    assert_sum(network.allreduce(inputs), inputs)
+
+
+@pytest.mark.parametrize("late", [0, 1, 7])
+def test_a_rank_that_calls_late_costs_no_more_than_that(late):
+    network = LossyNetwork()
+    inputs = blocks_of(network, 10)
+    sums = [x.copy() for x in inputs]
+    for rank, x in enumerate(sums):
+        network.after(
+            3000 * MILLISECOND * (rank == late), network.start_allreduce, rank, x, "network"
+        )
+    network.run_until(lambda: all(network.outcomes))
+    assert_sum(sums[late], inputs)
+    assert network.now < 3030 * MILLISECOND
+
+
+def test_a_loss_is_repaired_on_evidence_while_later_blocks_go_on():
+    quiet, lossy = LossyNetwork(), LossyNetwork()
+    struck = set(range(40, 260, 20))
+
+    def lose_results(_, receiver, frame):
+        sequence = BlockV2(frame[HEADER_BYTES:]).sequence if receiver == "h7" else None
+        if sequence not in struck or frame[KIND] != Kind.RESULT:
+            return frame
+        return None
+
+    lossy.tamper = lose_results
+    for network in quiet, lossy:
+        network.allreduce(blocks_of(network, 300))
+    assert lossy.total("repairs") == len(struck)
+    assert lossy.now < 1.05 * quiet.now
 
 
 def test_a_partial_sum_that_claims_to_be_a_result_is_refused():
@@ -155,7 +288,7 @@ def test_a_partial_sum_that_claims_to_be_a_result_is_refused():
 
     # The first contribution to block 2 holds the slot, so the second is copied to it as a result.
     network.tamper = lambda *hop: (
-        flip(*hop) if Block(hop[2][HEADER_BYTES:]).sequence == 2 else hop[2]
+        flip(*hop) if BlockV2(hop[2][HEADER_BYTES:]).sequence == 2 else hop[2]
     )
     inputs = blocks_of(network, 8)
     assert_sum(network.allreduce(inputs), inputs)
@@ -179,10 +312,7 @@ def test_swapped_words_are_noticed():
 
 def test_one_lost_packet_costs_few_repairs():
     network = LossyNetwork()
-    losses = iter([True])
-    network.tamper = lambda sender, _, frame: (
-        None if sender == "h5" and next(losses, False) else frame
-    )
+    drop_once(network, ["h5"], sequence=30)
     inputs = blocks_of(network, 200)
     assert_sum(network.allreduce(inputs), inputs)
     assert network.total("repairs") == 1
@@ -190,21 +320,22 @@ def test_one_lost_packet_costs_few_repairs():
 
 def test_nobody_runs_more_than_a_horizon_ahead_of_a_stalled_block():
     network = LossyNetwork("star:hosts=3")
-    furthest = 0
+    furthest, horizon = 0, network.jobs[0].flow.horizon
+    stalled = 30  # after the call's first maxima
 
-    def stall_block_zero(sender, receiver, frame):
+    def stall_one_block(sender, receiver, frame):
         nonlocal furthest
-        sequence = int.from_bytes(frame[HEADER_BYTES + 16 : HEADER_BYTES + 24])
+        sequence = int.from_bytes(frame[HEADER_BYTES + 12 : HEADER_BYTES + 16])
         if network.now > 1000 * MILLISECOND:
             return frame
         furthest = max(furthest, sequence)
-        return None if sequence == 0 and receiver == "h2" else frame
+        return None if sequence == stalled and receiver == "h2" else frame
 
-    network.tamper = stall_block_zero
-    inputs = blocks_of(network, 3 * HORIZON)
+    network.tamper = stall_one_block
+    inputs = blocks_of(network, 3 * horizon)
     assert_sum(network.allreduce(inputs), inputs)
     # The others may send a horizon beyond the last block that h2 has sent, but no result comes.
-    assert HORIZON <= furthest < 2 * HORIZON
+    assert horizon <= furthest - stalled < 2 * horizon
 
 
 def test_no_call_ends_while_a_rank_lacks_a_result():
@@ -248,10 +379,17 @@ def test_the_engine_speaks_the_format_that_scapy_defines():
     seen = []
     network.tamper = lambda sender, _, frame: seen.append((sender, frame)) or frame
     network.allreduce(blocks_of(network, 24))
-    blocks = [Block(frame[HEADER_BYTES:]) for sender, frame in seen if sender[0] == "h"]
-    assert all(block.is_sound() and not block.payload for block in blocks)
+    blocks = [BlockV2(frame[HEADER_BYTES:]) for sender, frame in seen if sender[0] == "h"]
+    assert not any(block.payload for block in blocks)
+    # What a check has beyond the id and the words is its contributors' tags, in every packet alike.
+    tags = defaultdict(set)
+    for block in (block for block in blocks if block.operation == Operation.SUM):
+        number = (block.job << 32 | block.sequence) * block.count << 8 * len(block.data)
+        tags[block.contributors].add((block.check - number - int.from_bytes(block.data)) % PRIME)
+    assert [len(own) for own in tags.values()] == [1] * 9
+    assert {sum(min(tags[1 << rank]) for rank in range(8)) % PRIME} == tags[255]
     assert {block.kind for block in blocks} == set(Kind) - {Kind.BYPASS, Kind.HELLO, Kind.WELCOME}
-    assert {block.window for block in blocks if block.kind == Kind.RESULT} <= set(range(4, 41))
+    assert {block.number for block in blocks if block.kind == Kind.RESULT} <= set(range(4, 41))
     assert all(0 < block.ports < 16 for block in blocks if block.kind == Kind.RESTORATION)
 
 
@@ -275,7 +413,7 @@ def test_batches_share_a_leader_and_change_no_bit(slots):
 
     def note_leader(sender, _, frame):
         if sender == "h7" and frame[KIND] == Kind.CONTRIBUTION:
-            leaders[Block(frame[HEADER_BYTES:]).sequence] = frame[30:34]
+            leaders[BlockV2(frame[HEADER_BYTES:]).sequence] = frame[30:34]
         return frame
 
     network.tamper = note_leader

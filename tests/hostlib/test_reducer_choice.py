@@ -32,7 +32,8 @@ def test_each_link_carries_what_byteps_gives_it(case, weights):
     network, (inputs, total) = network_with(weights), case
     assert network.allreduce(inputs, algorithm="reducers").tobytes() == total
     n, k = HOSTS, min(HOSTS, sum(weights))
-    at_reducers = BLOCKS * 2 * (n - 1) * k / (n * n + k * (n - 2))
+    maxima = 1 + -(-(BLOCKS * 32 + 2) // 1024) + 1  # the digest, and the exponents of two segments
+    at_reducers = (BLOCKS + maxima) * 2 * (n - 1) * k / (n * n + k * (n - 2))
     assert sums(network) == pytest.approx([at_reducers * w / sum(weights) for w in weights], abs=4)
     least = 2 * n * (n - 1) / (n * n + k * (n - 2)) * inputs[0].nbytes * (8256 + 6 * 50) / 8192
     sent = [network.bytes_over[host, "leaf0"] for host in network.topology.hosts[:n]]

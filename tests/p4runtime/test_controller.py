@@ -12,10 +12,10 @@ import pytest
 from tests.p4runtime.peers import Peer, entry, group, host, prefix, route, running_switch
 from tests.waiting import until
 from wiresum_controller.events import EventLog
+from wiresum_controller.health import ROUND
 from wiresum_controller.inventory import to_toml
 from wiresum_controller.program import p4info, pipeline_config
 from wiresum_controller.questions import ControllerError, ask
-from wiresum_controller.reconciler import ROUND
 from wiresum_controller.routes import Policy
 from wiresum_topologies.shapes import parse_topology
 

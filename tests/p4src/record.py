@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from tests.p4src import scenarios_v2  # noqa: F401, it adds to SCENARIOS
 from tests.p4src.scenarios import PORTS, SCENARIOS, TOPOLOGY
 from wiresum_controller.client import TO_CONTROLLER, SwitchClient
 from wiresum_controller.program import CLOCK_PORT, CPU_PORT, installation

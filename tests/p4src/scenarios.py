@@ -36,11 +36,12 @@ JOB = 0xF00D_0000_0000_0000
 SCENARIOS = {}
 
 
-def scenario(trees=0, slow=False):
-    """`slow` makes each KiB sent count as four seconds of backlog."""
+def scenario(trees=0, slow=False, **route):
+    """`slow` makes each KiB sent count as four seconds of backlog. `route` changes every route."""
     changes = {
         "configure": {"timeout": int(TIMEOUT * 1e6), "lifetime": int(LIFETIME * 1e6)},
-        "link": {"nanos_per_kib": 4 * 10**9 if slow else 0, "queue_nanos": 10**12},
+        "forward": route,
+        "link": {"nanos_per_mib": 4096 * 10**9 if slow else 0, "queue_nanos": 10**12},
     }
     entries = [
         entry._replace(parameters={**entry.parameters, **changes.get(entry.action, {})})
@@ -90,6 +91,10 @@ def blocks(outputs):
         checksum, header.chksum = header.chksum, None
         assert (IP(bytes(header)).chksum, header.len) == (checksum, len(sent) - 14)
     return {port: [sent[42:] for sent in frames] for port, frames in outputs.items()}
+
+
+def beacon(number):
+    return bytes(12) + ETHERTYPE_BEACON.to_bytes(2) + bytes(Beacon(number=number))
 
 
 def probe(switch):
@@ -231,16 +236,28 @@ def probes(switch):
 
 @scenario()
 def beacons(switch):
-    beacon = bytes(12) + ETHERTYPE_BEACON.to_bytes(2) + bytes(Beacon())
     assert switch.send(CLOCK_PORT, TICK) == {}
-    assert switch.send(SPINE1, beacon) == {}
+    assert switch.send(SPINE1, beacon(0)) == {}
     switch.wait(1)
-    for heard in (1 << SPINE1, 0):
-        outputs = switch.send(CPU_PORT, beacon)
+    for number, heard in (1, 1 << SPINE1), (2, 0):
+        outputs = switch.send(CPU_PORT, BEACON)
         (report,) = (Beacon(sent[14:]) for sent in outputs.pop(CPU_PORT))
         assert report.heard == heard
         assert 1e6 < report.silence < 3e6
-        assert outputs == {SPINE0: [beacon], SPINE1: [beacon]}
+        assert outputs == {port: [beacon(number)] for port in (SPINE0, SPINE1)}
+
+
+@scenario()
+def traffic_for_a_late_beacon(switch):
+    def is_heard_by_its_traffic():
+        switch.send(CPU_PORT, BEACON)
+        switch.send(SPINE1, bytes(ip("h4", "h0") / ICMP()))
+        (report,) = switch.send(CPU_PORT, BEACON)[CPU_PORT]
+        return Beacon(report[14:]).heard == 1 << SPINE1
+
+    for number, follows_the_last in (7, False), (8, True), (10, False), (11, True):
+        switch.send(SPINE1, beacon(number))
+        assert is_heard_by_its_traffic() == follows_the_last
 
 
 @scenario()

@@ -20,24 +20,30 @@ def test_the_compiled_program_is_fresh():
 
 
 @pytest.mark.parametrize(
-    ("header", "layer", "beyond"),
+    ("headers", "packet", "beyond"),
     [
-        ("block_t", wire.Block, ["contributors", "data"]),
-        ("placement_t", wire.Placement, []),
-        ("clock_t", wire.Clock, []),
-        ("probe_t", wire.Probe, []),
-        ("beacon_t", wire.Beacon, []),
+        ("v1_t", wire.Block(), ["contributors", "data"]),
+        ("v2_t rising_t", wire.BlockV2(), ["flags", "number", "ports", "data"]),
+        ("v2_t addressed_t", wire.BlockV2(kind=wire.Kind.RESULT), ["expected", "way", "data"]),
+        ("surroundings_t", wire.Surroundings(), []),
+        ("placement_t", wire.Placement(), []),
+        ("clock_t", wire.Clock(), []),
+        ("probe_t", wire.Probe(), []),
+        ("beacon_t", wire.Beacon(), []),
     ],
 )
-def test_scapy_has_the_p4_headers(header, layer, beyond):
-    (fields,) = (kind["fields"] for kind in compiled()[0]["header_types"] if kind["name"] == header)
-    packet = layer()
+def test_scapy_has_the_p4_headers(headers, packet, beyond):
+    kinds = {kind["name"]: kind["fields"] for kind in compiled()[0]["header_types"]}
     in_scapy = [
-        (field.name, 8 * len(field.addfield(packet, b"", packet.getfieldval(field.name))))
-        for field in layer.fields_desc
+        (
+            field.name,
+            getattr(field, "size", None)
+            or 8 * len(field.addfield(packet, b"", packet.getfieldval(field.name))),
+        )
+        for field in packet.fields_desc
         if field.name not in beyond
     ]
-    assert in_scapy == [(name, width) for name, width, _ in fields]
+    assert in_scapy == [(name, width) for each in headers.split() for name, width, _ in kinds[each]]
 
 
 def test_the_clock_sends_the_frame_of_the_wire_format():
@@ -51,7 +57,10 @@ def test_python_has_the_p4_constants():
     expected = {
         **{name: getattr(wire, name) for name in constants if hasattr(wire, name)},
         **{name: wire.Kind[name[5:]] for name in constants if name.startswith("KIND_")},
+        **{name: wire.Flag[name[5:]] for name in constants if name.startswith("FLAG_")},
+        **{name: wire.Operation[name[10:]] for name in constants if name.startswith("OPERATION_")},
         "MAGIC": wire.MAGIC,
+        "V2_BYTES": len(wire.BlockV2()),
         "MAX_MASKS": wire.MAX_HOSTS // 64,
         "MAX_PORTS": graph.MAX_PORTS,
         "MAX_SLOTS": program.MAX_SLOTS,

@@ -11,6 +11,7 @@ import pytest
 
 from tests.commands import needs_bmv2
 from tests.embedded import EmbeddedSwitch
+from tests.p4src import scenarios_v2  # noqa: F401, it adds to SCENARIOS
 from tests.p4src.scenarios import PORTS, SCENARIOS, TOPOLOGY
 from wiresum_controller.program import CPU_PORT, p4info
 from wiresum_softswitch.clock import FRAME as TICK

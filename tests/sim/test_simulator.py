@@ -141,7 +141,7 @@ def test_a_delay_is_exact_and_a_reordering_holds_a_packet_for_a_fifth_of_its_mos
 
 def test_an_interrupt_stops_a_run_and_another_can_begin():
     simulation = Simulation(event_core(), 0)
-    simulation.add_switch(clock_port=0, clock_frame=b"", clock_period=1)
+    simulation.add_switch(clock_port=0, clock_frame=b"", clock_period=1, rests_after=2**62)
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from wiresum_topologies.graph import Topology
+from wiresum_topologies.graph import Link, Topology
 from wiresum_topologies.shapes import parse_topology
 from wiresum_topologies.units import InputError, parse_rate, parse_size
 
@@ -25,6 +25,12 @@ CROWD = [f"h{index}" for index in range(65)]
         ("leaf-spine", 8, 6, 16, 1),
         ("leaf-spine: leaves=32, spines=32, hosts=32", 1024, 64, 2048, 1),
         ("fat-tree:k=4", 16, 20, 48, 4),
+        ("ring", 6, 6, 12, 1),
+        ("ring:switches=2,hosts=3", 6, 2, 7, 1),
+        ("mesh:rows=2,columns=3", 6, 6, 13, 1),
+        ("torus:rows=4,columns=4,hosts=2", 32, 16, 64, 1),
+        ("dragonfly:groups=5,switches=4", 20, 20, 60, 1),
+        ("random-regular:switches=12,degree=4", 12, 12, 36, 1),
         ("topologies/uneven.toml", 6, 5, 12, 1),
         ("topologies/dumbbell.toml", 6, 2, 7, 1),
     ],
@@ -50,6 +56,19 @@ def test_each_nic_is_an_end_node_with_a_link_like_the_first(tmp_path):
     assert [topology.rate(nic, "s") for nic in topology.nics] == [5, 5, 10**7, 10**7]
     assert (topology.interface("b.1", "s"), topology.interface("s", "b.1")) == ("b-eth1", "s-eth3")
     assert len(set(topology.address.values())) == 5
+    assert Topology.from_json(json.loads(json.dumps(topology.to_json()))) == topology
+
+
+def test_further_links_have_numbered_ends():
+    topology = parse_topology("tests/topologies/doubled.toml")
+    assert topology.nics == ("a", "a.1", "b", "c")
+    assert topology.ports["left"] == ["right", "right.1", "a", "b"]
+    assert topology.hop("right", "left.1") == ("right.1", "left.1")
+    assert topology.interface("left.1", "right.1") == "left-eth1"
+    assert (topology.leaf_of("a.1"), topology.interface("a.1", "right")) == ("right", "a-eth1")
+    assert [topology.delay("left", end) for end in ("right", "right.1")] == [0, 0.002]
+    assert [topology.queue("right", end) for end in ("left", "left.1")] == [580_992, 256 << 10]
+    assert topology.with_nics(2).nics_on("right") == ["a.1", "a.3", "c", "c.1"]
     assert Topology.from_json(json.loads(json.dumps(topology.to_json()))) == topology
 
 
@@ -97,6 +116,9 @@ def test_what_is_given_must_not_clash(given, words):
         ("leaf-spine:hosts=63", "hosts and spines: a switch would have 65 ports"),
         ("leaf-spine:leaves=64,hosts=17", "hosts: there are 1088"),
         ("fat-tree:k=3", "k: must be even"),
+        ("torus:rows=999999,columns=999999", "there would be 999998000001 switches"),
+        ("dragonfly:groups=500,switches=2", "groups and switches: a switch would have 252"),
+        ("random-regular:switches=7", "degree: must be from 3 to switches - 1, and even"),
     ],
 )
 def test_wrong_shapes(text, words):
@@ -109,7 +131,7 @@ def test_wrong_shapes(text, words):
 def test_files_from_any_editor(tmp_path, encoding, newline):
     path = tmp_path / "fabric.toml"
     path.write_bytes(GOOD.replace("\n", newline).replace("s = ", "s\xa0= ").encode(encoding))
-    assert parse_topology(str(path)).with_rate(5).links == (("a", "s", 5), ("b", "s", 10**7))
+    assert parse_topology(str(path)).with_rate(5).links == (Link("a", "s", 5), Link("b", "s", 10**7))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +146,11 @@ def test_files_from_any_editor(tmp_path, encoding, newline):
         (GOOD.replace('["s"]', '["s", "t"]'), "switches: t is unreachable"),
         (GOOD.replace('["a", "s"]', '["a", "x"]'), "links: 'x' is in neither"),
         (GOOD.replace('["a", "s"]', '["a", "b"]'), "links: a-b must join a switch"),
-        (GOOD.replace('["a", "s"]', '["a", "s"], ["s", "a"]'), "links: s-a is there twice"),
+        (GOOD.replace('["a", "s"]', '["a", "s"], ["s", "s"]'), "links: s-s must join a switch"),
+        (GOOD.replace('["a", "s"]', '["a", "s"], ["a.1", "s"]'), "links: 'a.1' is no name"),
+        (GOOD.replace("}", ", delay = 5 }"), "links, item 2: delay: '5' is not a time"),
+        (GOOD.replace("}", ', delay = "2s" }'), "links, item 2: delay: '2s' must be at most 1s"),
+        (GOOD.replace("}", ", queue = 64 }"), "links, item 2: queue: its bytes: 64 must be from"),
         (GOOD.replace('["a", "s"]', '["a"]'), "links, item 1: between: must name two"),
         (GOOD.replace('"a"', '"a; ls"'), "hosts: 'a; ls' cannot be a name"),
         (GOOD.replace('["s"]', '["s", "a"]'), "hosts: the name a is used twice"),

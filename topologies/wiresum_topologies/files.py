@@ -1,15 +1,19 @@
 """Topologies as TOML files. docs/topologies.md describes the format."""
 
 import tomllib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from .graph import Link, Topology
+from .graph import Link, Topology, told_apart
 from .text import read_text
-from .units import InputError, parse_rate, within
+from .units import InputError, parse_duration, parse_rate, parse_size, require_between, within
 
 VERSION = 1
+
+# What a link may be given. A queue must hold two jumbo frames.
+_LONGEST_DELAY = 1.0
+_LEAST_QUEUE, _MOST_QUEUE = 2 * 9014, 1 << 30
 
 
 def read_toml(path: Path, version: int) -> dict[str, Any]:
@@ -41,15 +45,42 @@ def read_topology(path: Path) -> Topology:
         document = read_toml(path, VERSION)
         require_keys(document, ["hosts", "switches", "links"], ["version"])
         links = read_links(document["links"])
-        return Topology(
-            _names(document["hosts"], "hosts"), _names(document["switches"], "switches"), links
-        )
+        hosts, switches = (_names(document[key], key) for key in ("hosts", "switches"))
+        if numbered := [end for link in links for end in link[:2] if "." in end]:
+            raise InputError(
+                f"links: {numbered[0]!r} is no name; for a further link, list it again"
+            )
+        return Topology(hosts, switches, tuple(told_apart(links, hosts)))
 
 
 def read_links(items: object) -> tuple[Link, ...]:
     if not isinstance(items, list):
         raise InputError("links: must be a list")
     return tuple(_link(item, number) for number, item in enumerate(items, 1))
+
+
+def read_properties(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Those fields of a `Link` that the table has. Errors put `prefix` before the key."""
+    properties = {}
+    for key in filter(table.__contains__, PROPERTIES):
+        with within(prefix + key):
+            properties[key] = PROPERTIES[key](str(table[key]))
+    return properties
+
+
+def _delay(text: str) -> float:
+    if (seconds := parse_duration(text)) > _LONGEST_DELAY:
+        raise InputError(f"{text!r} must be at most {_LONGEST_DELAY:g}s")
+    return seconds
+
+
+def _queue(text: str) -> int:
+    with within("its bytes"):
+        require_between(_LEAST_QUEUE, size := parse_size(text), _MOST_QUEUE)
+    return size
+
+
+PROPERTIES: dict[str, Callable[[str], Any]] = {"rate": parse_rate, "delay": _delay, "queue": _queue}
 
 
 def _names(value: object, key: str) -> tuple[str, ...]:
@@ -61,10 +92,8 @@ def _names(value: object, key: str) -> tuple[str, ...]:
 def _link(item: object, number: int) -> Link:
     table = item if isinstance(item, dict) else {"between": item}
     with within(f"links, item {number}"):
-        require_keys(table, ["between"], ["rate"])
+        require_keys(table, ["between"], PROPERTIES)
         ends = _names(table["between"], "between")
         if len(ends) != 2:
             raise InputError(f"between: must name two nodes, not {len(ends)}")
-        with within("rate"):
-            rate = parse_rate(str(table["rate"])) if "rate" in table else None
-    return Link(ends[0], ends[1], rate)
+        return Link(ends[0], ends[1], **read_properties(table))

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from ipaddress import IPv4Address
@@ -22,35 +22,62 @@ MAX_SWITCHES = 1024
 ROUTER_MAC = "02:00:00:00:00:00"
 GATEWAY = "10.0.0.254"
 
-# What a shaped link queues in each direction before it drops: 64 jumbo frames, and some room
-# for small ones.
+# What a shaped link queues in each direction before it drops, unless it is given a size: 64 jumbo
+# frames, and some room for small ones.
 QUEUE_BYTES = 64 * 9014 + 4096
 
 # An interface is NAME-eth63 at the longest, and Linux allows it 15 characters.
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,8}")
 
 
+Hop = tuple[str, str]  # one direction of a link, by its ends
+
+
 class Link(NamedTuple):
+    """Whatever is None takes a default."""
+
     a: str
     b: str
-    rate: int | None = None  # bits a second; None until --link-rate fills it in
+    rate: int | None = None  # bits a second
+    delay: float | None = None  # seconds
+    queue: int | None = None  # bytes, in each direction
+
+    @property
+    def hops(self) -> tuple[Hop, Hop]:
+        return (self.a, self.b), (self.b, self.a)
 
 
-def _nics(host: str, count: int) -> list[str]:
-    return [host, *(f"{host}.{number}" for number in range(1, count))]
+def _numbered(name: str, number: int) -> str:
+    return f"{name}.{number}" if number else name
 
 
-def owner(node: str) -> str:
-    """The host that a NIC is in. A switch is its own."""
-    return node.partition(".")[0]
+def owner(end: str) -> str:
+    """The host or the switch that a link's end is in."""
+    return end.partition(".")[0]
+
+
+def told_apart(links: Iterable[Link], hosts: Iterable[str]) -> Iterator[Link]:
+    """Numbers the ends of a host's further links, and of further links between two switches."""
+    earlier: Counter[frozenset[str]] = Counter()
+    ending = set(hosts)
+    for link in links:
+        ends = frozenset(link[:2])
+        shared = ends & ending or ends
+        a, b = (_numbered(end, earlier[shared] * (end in shared)) for end in (link.a, link.b))
+        earlier[shared] += 1
+        yield link._replace(a=a, b=b)
 
 
 @dataclass(frozen=True)
 class Topology:
-    """Always valid: each host hangs on one switch, and can reach every other.
+    """Always valid: each NIC hangs on one switch, and can reach every other.
 
     The graph's end nodes are NICs. A host's first has the host's name, and the others are h0.1,
     h0.2 and so on. To a switch, each is a host of its own.
+
+    A link is known by its two *ends*. Those are the names of its nodes, but a second link between
+    the switches a and b has the ends a.1 and b.1, and so on. Where a method takes a node and a
+    neighbour, the neighbour is the link's far end.
 
     An address, a MAC address or a port's number is derived from the graph unless it is given.
     """
@@ -58,7 +85,7 @@ class Topology:
     hosts: tuple[str, ...]
     switches: tuple[str, ...]
     links: tuple[Link, ...]
-    nics_per_host: int = 1
+    nics_per_host: int = 1  # for each link that the host was given
     given_addresses: Mapping[str, str] = field(default_factory=dict, hash=False)  # by node
     given_macs: Mapping[str, str] = field(default_factory=dict, hash=False)  # by NIC
     # By switch, and then by neighbour.
@@ -72,24 +99,30 @@ class Topology:
         self._check_given()
 
     def with_rate(self, rate: int) -> Self:
-        """Gives this rate to the links that have none of their own."""
-        links = (link._replace(rate=rate) if link.rate is None else link for link in self.links)
+        return self.with_defaults(rate=rate)
+
+    def with_defaults(self, **values: Any) -> Self:
+        """Gives these fields to the links that have none of their own."""
+        links = (
+            link._replace(**{key: new for key, new in values.items() if getattr(link, key) is None})
+            for link in self.links
+        )
         return dataclasses.replace(self, links=tuple(links))
 
     def with_nics(self, count: int) -> Self:
-        """From one NIC a host to so many, each with a link like the first."""
-        if len(self.hosts) * count > MAX_HOSTS:
-            raise InputError(
-                f"there would be {len(self.hosts) * count} NICs, more than {MAX_HOSTS}"
-            )
+        """Each link of a host so many times."""
+        if len(self.nics) * count > MAX_HOSTS:
+            raise InputError(f"there would be {len(self.nics) * count} NICs, more than {MAX_HOSTS}")
         for switch in self.switches:
             ports = len(self.trunks(switch)) + count * len(self.nics_on(switch))
             if ports > MAX_PORTS:
                 raise InputError(f"{switch} would have {ports} ports, more than {MAX_PORTS}")
         further = [
-            Link(nic, leaf, rate)
-            for host, leaf, rate in self.graph.edges(self.hosts, data="rate")
-            for nic in _nics(host, count)[1:]
+            self.access(nic)._replace(a=_numbered(host, number))
+            for host in self.hosts
+            for number, nic in enumerate(
+                self.nics_of(host) * (count - 1), start=len(self.nics_of(host))
+            )
         ]
         return dataclasses.replace(self, links=(*self.links, *further), nics_per_host=count)
 
@@ -102,7 +135,7 @@ class Topology:
     def on_one_switch(self) -> Self:
         """The same hosts and their links, all on the first switch."""
         only = self.switches[0]
-        links = (Link(nic, only, rate) for nic, _, rate in self.graph.edges(self.nics, data="rate"))
+        links = (self.access(nic)._replace(b=only) for nic in self.nics)
         return dataclasses.replace(self, switches=(only,), links=tuple(links))
 
     def to_json(self) -> dict[str, Any]:
@@ -123,14 +156,19 @@ class Topology:
     def graph(self) -> Any:
         graph = nx.Graph()
         graph.add_nodes_from(self.nics + self.switches)
-        graph.add_edges_from((link.a, link.b, {"rate": link.rate}) for link in self.links)
+        graph.add_edges_from((self.node_of(link.a), self.node_of(link.b)) for link in self.links)
         return graph
 
     @cached_property
+    def hops(self) -> list[Hop]:
+        return [hop for link in self.links for hop in link.hops]
+
+    @cached_property
     def tier(self) -> dict[str, int]:
-        """-1 for a NIC, 0 for a leaf, and one more for each hop further from any host."""
+        """Of each end: -1 for a NIC, 0 for a leaf, and one more for each hop further up."""
         layers = nx.bfs_layers(self.graph, self.nics)
-        return {node: hops - 1 for hops, layer in enumerate(layers) for node in layer}
+        of_node = {node: hops - 1 for hops, layer in enumerate(layers) for node in layer}
+        return {end: of_node[self.node_of(end)] for end, _ in self.hops}
 
     @cached_property
     def pod(self) -> dict[str, int]:
@@ -144,9 +182,12 @@ class Topology:
     @cached_property
     def ports(self) -> dict[str, list[str]]:
         """Each node's neighbours. Up-links come first, and in the same order on every leaf."""
+        peers: dict[str, list[str]] = {node: [] for node in self.graph}
+        for end, peer in self.hops:
+            peers[self.node_of(end)].append(peer)
         return {
-            node: sorted(self.graph[node], key=lambda peer: (-self.tier[peer], self._order[peer]))
-            for node in self.graph
+            node: sorted(own, key=lambda peer: (-self.tier[peer], self._order[self.node_of(peer)]))
+            for node, own in peers.items()
         }
 
     @cached_property
@@ -183,7 +224,24 @@ class Topology:
         return self.ports[host][0]
 
     def nics_of(self, host: str) -> list[str]:
-        return _nics(host, self.nics_per_host)
+        further = (_numbered(host, number) for number in itertools.count(1))
+        return [host, *itertools.takewhile(self._numbered_ends.__contains__, further)]
+
+    def node_of(self, end: str) -> str:
+        """The NIC or the switch."""
+        return end if end in self._order else end.rpartition(".")[0]
+
+    def link(self, node: str, neighbour: str) -> Link:
+        return self._links_at[self.node_of(node), neighbour]
+
+    def hop(self, node: str, neighbour: str) -> Hop:
+        link = self.link(node, neighbour)
+        return link.a if link.b == neighbour else link.b, neighbour
+
+    def access(self, nic: str) -> Link:
+        """Its link, with the NIC first."""
+        leaf = self.leaf_of(nic)
+        return self.link(nic, leaf)._replace(a=nic, b=leaf)
 
     def nics_on(self, switch: str) -> list[str]:
         return [peer for peer in self.ports[switch] if self.tier[peer] < 0]
@@ -198,14 +256,21 @@ class Topology:
         """The number that the link has on its switch, or on its host."""
         if self.tier[node] < 0:
             return self.nics_of(owner(node)).index(node)
-        return next(port for port, each in self.neighbours[node].items() if each == neighbour)
+        peers = self.neighbours[self.node_of(node)]
+        return next(port for port, each in peers.items() if each == neighbour)
 
     def interface(self, node: str, neighbour: str) -> str:
         return f"{owner(node)}-eth{self.port(node, neighbour)}"
 
     def rate(self, a: str, b: str) -> int:
         """Zero if the link is unshaped."""
-        return int(self.graph.edges[a, b]["rate"] or 0)
+        return self.link(a, b).rate or 0
+
+    def delay(self, a: str, b: str) -> float:
+        return self.link(a, b).delay or 0.0
+
+    def queue(self, a: str, b: str) -> int:
+        return self.link(a, b).queue or QUEUE_BYTES
 
     def host_rate(self) -> int:
         """That of the slowest host's link, which bounds any allreduce. Zero if none is shaped."""
@@ -215,6 +280,14 @@ class Topology:
     @cached_property
     def _order(self) -> Any:
         return {node: index for index, node in enumerate(self.nics + self.switches)}
+
+    @cached_property
+    def _numbered_ends(self) -> set[str]:
+        return {end for end, _ in self.hops}.difference(self.hosts, self.switches)
+
+    @cached_property
+    def _links_at(self) -> dict[tuple[str, str], Link]:
+        return {(self.node_of(end), far): link for link in self.links for end, far in link.hops}
 
     def _check_names(self) -> None:
         uses = Counter(self.hosts + self.switches)
@@ -232,25 +305,22 @@ class Topology:
                     raise InputError(f"{key}: the name {name} is used twice")
 
     def _check_links(self) -> None:
-        seen, hosts = set(), set(self.nics)
-        for a, b, _ in self.links:
+        nics = set(self.nics)
+        if len(nics) > MAX_HOSTS:
+            raise InputError(f"links: the hosts have {len(nics)}, more than {MAX_HOSTS}")
+        for a, b, *_ in self.links:
             for end in (a, b):
-                if end not in self._order:
+                if self.node_of(end) not in self._order:
                     raise InputError(f"links: {end!r} is in neither hosts nor switches")
-            if a == b or {a, b} <= hosts:
+            if self.node_of(a) == self.node_of(b) or {a, b} <= nics:
                 raise InputError(f"links: {a}-{b} must join a switch to another node")
-            if frozenset((a, b)) in seen:
-                raise InputError(f"links: {a}-{b} is there twice")
-            seen.add(frozenset((a, b)))
-        for node, ports in self.graph.degree:
-            if node in hosts and ports > 1:
-                raise InputError(f"links: host {node} has {ports} links, but can have only one")
+        for node, ports in Counter(self.node_of(end) for end, _ in self.hops).items():
             if ports > MAX_PORTS:
                 raise InputError(f"links: switch {node} has {ports} ports, more than {MAX_PORTS}")
 
     def _check_reach(self) -> None:
         reached = max(nx.connected_components(self.graph), key=len)
-        for key, names in (("hosts", self.hosts), ("switches", self.switches)):
+        for key, names in (("hosts", self.nics), ("switches", self.switches)):
             for name in names:
                 if name not in reached:
                     raise InputError(f"{key}: {name} is unreachable; no links join it to the rest")

@@ -2,12 +2,15 @@
 
 import inspect
 import itertools
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterable
 from importlib.resources import files
 from pathlib import Path
 
+import networkx as nx
+
 from .files import read_topology
-from .graph import MAX_HOSTS, MAX_PORTS, Link, Topology
+from .graph import MAX_HOSTS, MAX_PORTS, MAX_SWITCHES, Link, Topology
 from .text import is_file
 from .units import InputError, within
 
@@ -55,10 +58,72 @@ def fat_tree(k: int = 4) -> Topology:
     return _with_hosts(leaves, half, spines + cores, links)
 
 
+def _flat(switches: int, hosts: int, edges: Callable[[], Iterable[tuple[int, int]]]) -> Topology:
+    """Every switch has hosts. `edges` is called only once the size is known to be allowed."""
+    if switches > MAX_SWITCHES:
+        raise InputError(f"there would be {switches} switches, more than {MAX_SWITCHES}")
+    _require_ports(hosts, "hosts")
+    names, pairs = _names("s", switches), sorted({(min(e), max(e)) for e in edges()})
+    return _with_hosts(names, hosts, (), [Link(names[a], names[b]) for a, b in pairs if a != b])
+
+
+def _grid(rows: int, columns: int, hosts: int, wraps: bool) -> Topology:
+    def edges() -> Iterable[tuple[int, int]]:
+        for (a, b), (c, d) in nx.grid_2d_graph(rows, columns, periodic=wraps).edges:
+            yield a * columns + b, c * columns + d
+
+    return _flat(rows * columns, hosts, edges)
+
+
+def ring(switches: int = 6, hosts: int = 1) -> Topology:
+    return _grid(1, switches, hosts, wraps=True)
+
+
+def mesh(rows: int = 3, columns: int = 3, hosts: int = 1) -> Topology:
+    return _grid(rows, columns, hosts, wraps=False)
+
+
+def torus(rows: int = 3, columns: int = 3, hosts: int = 1) -> Topology:
+    return _grid(rows, columns, hosts, wraps=True)
+
+
+def dragonfly(groups: int = 4, switches: int = 3, hosts: int = 1) -> Topology:
+    """All switches of a group are linked. So are all groups, by their switches in turn."""
+
+    def edges() -> Iterable[tuple[int, int]]:
+        for first in range(0, groups * switches, switches):
+            yield from itertools.combinations(range(first, first + switches), 2)
+        for a, b in itertools.combinations(range(groups), 2):
+            yield a * switches + (b - 1) % switches, b * switches + a % switches
+
+    _require_ports(hosts + switches - 1 + -(-(groups - 1) // switches), "groups and switches")
+    return _flat(groups * switches, hosts, edges)
+
+
+def random_regular(switches: int = 10, degree: int = 3, hosts: int = 1, seed: int = 1) -> Topology:
+    """Each switch is linked to `degree` others."""
+    _require_ports(hosts + degree, "hosts and degree")
+    if not 3 <= degree < switches or switches * degree % 2:
+        raise InputError("degree: must be from 3 to switches - 1, and even if switches is odd")
+
+    def edges() -> Iterable[tuple[int, int]]:
+        chance = random.Random(seed)
+        while not nx.is_connected(graph := nx.random_regular_graph(degree, switches, chance)):
+            continue
+        return list(graph.edges)
+
+    return _flat(switches, hosts, edges)
+
+
 _SHAPES: dict[str, Callable[..., Topology]] = {
     "star": star,
     "leaf-spine": leaf_spine,
     "fat-tree": fat_tree,
+    "ring": ring,
+    "mesh": mesh,
+    "torus": torus,
+    "dragonfly": dragonfly,
+    "random-regular": random_regular,
 }
 _DATA = sorted(Path(str(each)) for each in files("wiresum_topologies").iterdir())
 _READY = {path.stem: path for path in _DATA if path.suffix == ".toml"}

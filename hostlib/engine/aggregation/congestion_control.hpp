@@ -2,19 +2,26 @@
 //
 // The window follows delay. Once an *epoch*, which is one window of results, it shrinks if the
 // round trip is over the job's target, and else grows. Loss is ignored: repair mends it, and
-// halving on it would starve the link. Hosts with different windows would drift apart and miss each
-// other in the switches, so only one leader, the window's *owner*, adjusts it. The others follow
-// its results.
+// halving on it would starve the link. It also shrinks where many blocks find no slot. Hosts with
+// different windows would drift apart and miss each other in the switches, so only one leader, the
+// window's *owner*, adjusts it. The others follow its results.
 #pragma once
 
 #include <array>
 
 #include "job.hpp"
+#include "patience.hpp"
 
 namespace wiresum {
 
 class CongestionControl {
  public:
+  struct Sample {
+    Time round_trip;
+    uint8_t flags;  // of the result
+    int in_flight;  // blocks, as it came
+  };
+
   explicit CongestionControl(const Job& job);
 
   int window() const { return window_; }
@@ -22,24 +29,44 @@ class CongestionControl {
   int window_owner() const { return window_owner_; }
   void set_window_owner(int rank) { window_owner_ = rank; }
   void follow(int window);
-  void measured(Time round_trip);
+  void measured(Sample sample);
 
-  // How long a block may stay unanswered, after `asked` earlier questions about it.
-  Time timeout(int asked) const;
+  // For a block that a later one has overtaken, and for one of which a leader has only a part.
+  Patience& overtaken() { return overtaken_; }
+  Patience& incomplete() { return incomplete_; }
+
+  // How long a block may stay unanswered, where nothing shows that it is lost.
+  Time timeout() const { return 2 * least_round_trip_ + flow_.flush_timeout; }
+
+  // And how long after a question. That waits in no slot.
+  Time retry_after(bool drained) const { return 2 * round_trip(drained) + flow_.flush_timeout / 4; }
+  Time backed_off(Time usual, int asked) const;
 
   // An answer sent less than this long ago may have crossed the question for it, and is not sent
-  // again. It is half the first timeout, so a question that is repeated is always answered.
-  Time crossing() const { return least_round_trip() + job_.flush_timeout / 2; }
+  // again.
+  Time crossing(bool drained) const { return round_trip(drained) * 3 / 2; }
 
  private:
-  Time least_round_trip() const;
-  void adjust_window();
+  // A stream is `drained` if it has no more to send, so that its queues are emptying.
+  Time round_trip(bool drained) const { return drained ? idle_round_trip_ : least_round_trip_; }
 
-  const Job& job_;
+  void note_collision(Sample sample);
+  void adjust_window();
+  int ceiling() const;
+
+  const Flow& flow_;
+  int rank_;
   int window_;
   int window_owner_ = 0;
   std::array<Time, 16> round_trips_{};  // enough that one has seldom waited for a repair
+  Time least_round_trip_;  // of those; they include other hosts' stalls, so a mean would run away
+  Time idle_round_trip_;   // the least of all
   size_t samples_ = 0;
+  Patience overtaken_;
+  Patience incomplete_;
+  bool epoch_repaired_ = false;
+  int collided_ = 0;  // of the last few results
+  int counted_ = 0;
 
   int epoch_samples_ = 0;
   Time epoch_least_ = kNever;

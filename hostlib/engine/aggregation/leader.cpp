@@ -3,98 +3,118 @@
 #include <algorithm>
 
 namespace wiresum {
+namespace {
 
-const Packet* Leader::add_own(Packet contribution, std::optional<Packet> result, Time now) {
-  Tally& tally = tallies_[contribution.header().sequence];
-  tally.result = std::move(result);
-  if (tally.sum && tally.sum->header().words != contribution.header().words) tally.sum.reset();
-  return absorb(tally, std::move(contribution), now);
+// In a large job, a guess at who is missing that has failed so often is given up.
+constexpr int kMostGuesses = 4;
+
+}  // namespace
+
+const Packet* Leader::add_own(uint64_t sequence, Packet contribution, std::optional<Packet> result,
+                              Time now) {
+  Block& block = blocks_[sequence];
+  block.result = std::move(result);
+  block.tally.add_own(std::move(contribution));
+  return finish(block, now);
 }
 
-const Packet* Leader::add(Packet partial, Time now) {
-  const Header header = partial.header();
-  if (header.sequence < forgotten_ || partial.includes(job_.rank)) {
+const Packet* Leader::add(uint64_t sequence, Packet part, Time now) {
+  const Header header = part.header();
+  const Roster& roster = *job_.roster;
+  const std::optional<int> sender = roster.sender(header);
+  const bool is_own =
+      roster.is_exact() ? (header.contributors & roster.mark(job_.rank)) != 0 : sender == job_.rank;
+  // Only damage makes a repair of several hosts, or a bypass where there is no switch.
+  if (sequence < forgotten_ || is_own || (header.kind == Kind::kRepair && !sender) ||
+      (header.kind == Kind::kBypass && job_.leaves.empty())) {
     ++counters_.discarded;
     return nullptr;
   }
 
-  // Even a sum that cannot be used tells where somebody waits for the result.
-  Tally& tally = tallies_[header.sequence];
-  if (header.kind == Kind::kContribution) {
-    if (job_.reducers.empty() || header.uplink < job_.reducers.size()) tally.tree = header.uplink;
-  } else if (header.kind == Kind::kBypass) {
-    if (job_.leaves.empty()) return nullptr;  // only damage makes one where there is no switch
+  Block& block = blocks_[sequence];
+  note_way(block, header);
+  const bool used = !block.sum && (header.kind == Kind::kRepair && sender
+                                       ? block.tally.add_repair(std::move(part), *sender, roster)
+                                       : block.tally.add_partial(std::move(part), roster));
+  if (used) return finish(block, now);
+  ++counters_.discarded;
+  return nullptr;
+}
+
+// Even a part that cannot be used tells where somebody waits for the result.
+void Leader::note_way(Block& block, const Header& part) {
+  const bool in_switches = job_.reducers.empty();
+  if (part.kind == Kind::kBypass) {
     ++counters_.collisions;
-    tally.collisions[header.switch_id] |= header.ports;
-  } else if (const int rank = partial.first_contributor();
-             std::count(tally.repairers.begin(), tally.repairers.end(), rank) == 0) {
-    tally.repairers.push_back(rank);
+    block.collisions[part.collided_at()] |= part.collided_port();
+  } else if (part.kind == Kind::kContribution || (in_switches && (part.flags & kUntraced) == 0)) {
+    if (in_switches || part.uplink < job_.reducers.size()) block.tree = part.uplink;
+  } else if (const std::optional<int> rank = job_.roster->sender(part);
+             rank && std::count(block.untraced.begin(), block.untraced.end(), *rank) == 0) {
+    block.untraced.push_back(*rank);
   }
-
-  if (tally.sum && (tally.sum->overlaps(partial) || tally.sum->header().words != header.words)) {
-    ++counters_.discarded;
-    return nullptr;
-  }
-  return absorb(tally, std::move(partial), now);
 }
 
-const Packet* Leader::absorb(Tally& tally, Packet partial, Time now) {
-  if (tally.sum) {
-    tally.sum->add(partial);
-  } else {
-    tally.sum = std::move(partial);
-  }
-  if (tally.sum->header().count != job_.size()) return nullptr;
-  tally.completed = now;
-  distribute(tally);
-  return &*tally.sum;
+const Packet* Leader::finish(Block& block, Time now) {
+  block.sum = block.tally.finish(*job_.roster);
+  if (!block.sum) return nullptr;
+  block.completed = now;
+  block.sum->header().flags = (block.requested && block.tally.needed_repairs() ? kRepaired : 0) |
+                              (block.collisions.empty() ? 0 : kCollided);
+  distribute(block);
+  return &*block.sum;
 }
 
-void Leader::distribute(const Tally& tally) {
-  if (tally.tree) {
-    send(tally, Kind::kResult, job_.reducers.empty() ? job_.own_leaf() : job_.reducer(*tally.tree));
+void Leader::distribute(const Block& block) {
+  if (block.tree && job_.reducers.empty()) {
+    send(block, Kind::kResult, job_.own_leaf(), kNoUplink);
+  } else if (block.tree) {
+    send(block, Kind::kResult, job_.reducer(*block.tree), *block.tree);
   }
-  for (const auto& [id, ports] : tally.collisions) {
-    ++counters_.restorations;
-    send(tally, Kind::kRestoration, job_.switch_with(id), ports);
+  for (const auto& [id, ports] : block.collisions) {
+    const Destination to = job_.switch_with(id);
+    const uint64_t turn = counters_.restorations++;
+    send(block, Kind::kRestoration, to, advice_.uplink_to_switch(to.address, turn), ports);
   }
-  for (const int rank : tally.repairers) send(tally, Kind::kReply, job_.host(rank));
+  for (const int rank : block.untraced) {
+    send(block, Kind::kReply, job_.host(rank), advice_.uplink(rank), advice_.calm(rank));
+  }
 }
 
-void Leader::send(const Tally& tally, Kind kind, Destination to, uint64_t ports) {
-  Packet packet = tally.result ? *tally.result : *tally.sum;
+void Leader::send(const Block& block, Kind kind, Destination to, uint8_t uplink, uint64_t ports) {
+  if (!block.sum) return;
+  Packet packet = block.result ? *block.result : *block.sum;
   Header& header = packet.header();
   header.kind = kind;
-  header.window = static_cast<uint16_t>(congestion_.window());
-  header.uplink = load<Header>(job_.patterns[job_.rank].data()).uplink;
-  if (job_.reducers.empty()) {
-    header.ports = ports;
-  } else if (kind == Kind::kResult && tally.tree) {
-    header.uplink = *tally.tree;
-  }
+  header.uplink = uplink;
+  header.flags = block.sum->header().flags;
+  header.number = uint16_t(congestion_.window());
+  header.ports = job_.reducers.empty() ? ports : block.sum->header().ports;
   post(outbox_, to, std::move(packet).bytes());
 }
 
-void Leader::answer(uint64_t sequence, int rank, Time now) {
-  const auto tally = tallies_.find(sequence);
-  if (tally == tallies_.end() || !tally->second.completed) return;
-  if (*tally->second.completed > now - congestion_.crossing()) return;
+void Leader::answer(uint64_t sequence, int rank, Time crossing, Time now) {
+  const auto block = blocks_.find(sequence);
+  if (block == blocks_.end() || !block->second.sum) return;
+  // A maximum is too short and too urgent to mind an answer too many.
+  const bool is_sum = block->second.sum->header().operation() == Operation::kSum;
+  if (is_sum && block->second.completed > now - crossing) return;
   ++counters_.repairs;
-  send(tally->second, Kind::kReply, job_.host(rank));
+  send(block->second, Kind::kReply, job_.host(rank), advice_.uplink(rank), advice_.calm(rank));
 }
 
-void Leader::request_missing(uint64_t sequence) {
-  const Packet& sum = *tallies_.at(sequence).sum;
-  for (int rank = 0; rank < job_.size(); ++rank) {
-    if (sum.includes(rank)) continue;
+void Leader::request_missing(uint64_t sequence, int asked) {
+  Block& block = blocks_.at(sequence);
+  block.requested = true;
+  for (const int rank : block.tally.missing(*job_.roster, job_.rank, asked > kMostGuesses)) {
     ++counters_.requests;
-    outbox_.push_back({job_.host(rank), job_.question(Kind::kRequest, sequence)});
+    post(outbox_, job_.host(rank), job_.question(Kind::kRequest, sequence, kNoUplink, advice_.calm(rank)));
   }
 }
 
 void Leader::forget_before(uint64_t sequence) {
   forgotten_ = std::max(forgotten_, sequence);
-  tallies_.erase(tallies_.begin(), tallies_.lower_bound(forgotten_));
+  blocks_.erase(blocks_.begin(), blocks_.lower_bound(forgotten_));
 }
 
 }  // namespace wiresum

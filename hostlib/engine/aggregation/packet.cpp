@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <array>
 
+#include "hashes.hpp"
+
 namespace wiresum {
 namespace {
 
 // Not 2^32 - 1: that would miss swapped words, and 1.5% of double bit flips.
 constexpr uint64_t kPrime = 2654435761;
-constexpr size_t kMaxLimbs = (16 * kMaskBytes + kMaxWords * kWordBytes) / sizeof(uint32_t);
+constexpr size_t kMaxLimbs = kMaxWords * kWordBytes / sizeof(uint32_t);
 
 // What each 32-bit limb weighs modulo the prime, in an integer whose last limb is the last here.
 constexpr auto kWeights = [] {
@@ -42,75 +44,70 @@ void add_lanes(uint8_t* into, const uint8_t* from, size_t count) {
   }
 }
 
-}  // namespace
-
-Packet::Packet(const Bytes& pattern, Kind kind, uint64_t sequence, size_t words)
-    : bytes_(pattern.size() + words * kWordBytes) {
-  std::memcpy(bytes_.data(), pattern.data(), pattern.size());
-  header().kind = kind;
-  header().sequence = sequence;
-  header().words = static_cast<uint8_t>(words);
+// Leaves the greater of each lane in `ours`, and the lesser in `theirs`.
+void sort_lanes(uint8_t* ours, uint8_t* theirs, size_t bytes, Operation operation) {
+  const size_t width = operation == Operation::kMax16 ? 2 : 1;
+  for (size_t i = 0; i < bytes; i += width) {
+    if (std::lexicographical_compare(ours + i, ours + i + width, theirs + i, theirs + i + width)) {
+      std::swap_ranges(ours + i, ours + i + width, theirs + i);
+    }
+  }
 }
 
-std::optional<Packet> Packet::verified(const uint8_t* data, size_t size, const Bytes& pattern,
-                                       int hosts) {
-  if (size < pattern.size() || size > sizeof(Header) + kMaxLimbs * sizeof(uint32_t)) return {};
-  const auto ours = load<Header>(pattern.data());
-  const auto theirs = load<Header>(data);
-  if (theirs.magic != ours.magic || theirs.job != ours.job || theirs.masks != ours.masks ||
-      size != pattern.size() + theirs.words * kWordBytes) {
-    return {};
-  }
+// Of the block's id and its words, with zeros for those that it does not have.
+uint32_t crc_of(const Header& header, const uint8_t* words) {
+  constexpr size_t kIdBytes = sizeof(header.job) + sizeof(header.sequence);
+  std::array<uint8_t, kIdBytes + kMaxMaximumWords * kWordBytes> bytes{};
+  store(bytes.data(), 0, header.job);
+  store(bytes.data(), 1, header.sequence);
+  std::copy_n(words, header.words() * kWordBytes, &bytes[kIdBytes]);
+  return uint32_t(softswitch::hashes::crc32(bytes.data(), bytes.size()));
+}
 
-  Packet packet(Bytes(data, data + size));
-  int contributors = 0;
-  for (size_t i = 0; i < ours.masks; ++i) contributors += __builtin_popcountll(packet.mask(i));
-  const bool stranger = hosts % 64 != 0 && packet.mask(0) >> (hosts % 64) != 0;
-  if (contributors == 0 || contributors != theirs.count || stranger ||
-      theirs.check % kPrime != packet.residue()) {
+}  // namespace
+
+Packet::Packet(const Header& header) : bytes_(sizeof(Header) + header.words() * kWordBytes) {
+  store(bytes_.data(), 0, header);
+}
+
+std::optional<Packet> Packet::parse(const uint8_t* data, size_t size, const Roster& roster) {
+  if (size < sizeof(Header)) return {};
+  const auto header = load<Header>(data);
+  const size_t most = header.operation() == Operation::kSum ? kMaxWords : kMaxMaximumWords;
+  if (header.words() > most || size != sizeof(Header) + header.words() * kWordBytes ||
+      header.count == 0 || header.count > roster.size()) {
     return {};
   }
+  Packet packet(Bytes(data, data + size));
+  if (roster.names_all(header) && !packet.is_sound(roster)) return {};
   return packet;
 }
 
-// The masks are one big-endian integer, in which rank r is bit r.
-bool Packet::includes(int rank) const {
-  return (mask(header().masks - 1 - rank / 64) >> (rank % 64) & 1) != 0;
-}
-
-int Packet::first_contributor() const {
-  int rank = 0;
-  while (!includes(rank)) ++rank;
-  return rank;
-}
-
-bool Packet::overlaps(const Packet& other) const {
-  for (size_t i = 0; i < header().masks; ++i) {
-    if ((mask(i) & other.mask(i)) != 0) return true;
+void Packet::combine(const Packet& other) {
+  Header& own = header();
+  const size_t bytes = size() - sizeof(Header);
+  own.count = own.count + other.header().count;
+  own.contributors = own.contributors + other.header().contributors;
+  own.ports = own.ports | other.header().ports;
+  if (own.operation() == Operation::kSum) {
+    add_lanes(payload(), other.payload(), bytes / sizeof(uint64_t));
+    own.check = uint32_t((uint64_t{own.check} + other.header().check) % kPrime);
+  } else {
+    Packet lesser = other;
+    sort_lanes(payload(), lesser.payload(), bytes, own.operation());
+    own.check = own.check ^ other.header().check ^ crc_of(own, lesser.payload());
   }
-  return false;
 }
 
-void Packet::include_all(int hosts) {
-  uint8_t* masks = &bytes_[sizeof(Header)];
-  std::fill(masks, payload(), 0xff);
-  if (hosts % 64 != 0) store_big(masks, 0, (uint64_t{1} << (hosts % 64)) - 1);
-  header().count = static_cast<uint16_t>(hosts);
-}
-
-void Packet::add(const Packet& other) {
-  header().count = header().count + other.header().count;
-  header().check = header().check + other.header().check;
-  header().ports = header().ports | other.header().ports;
-  add_lanes(&bytes_[sizeof(Header)], &other.bytes_[sizeof(Header)],
-            (bytes_.size() - sizeof(Header)) / sizeof(uint64_t));
-}
-
-// The block's id once for each contributor, then the masks and the words, read as one integer.
-uint64_t Packet::residue() const {
-  const size_t limbs = (bytes_.size() - sizeof(Header)) / sizeof(uint32_t);
-  const uint64_t id = modulo_prime(&bytes_[offsetof(Header, job)], 4) * header().count % kPrime;
-  return (id * kWeights[kMaxLimbs - limbs] + modulo_prime(&bytes_[sizeof(Header)], limbs)) % kPrime;
+// For a sum: the block's id once for each contributor and then the words, read as one integer.
+std::optional<uint32_t> Packet::check(const Roster& roster) const {
+  const std::optional<uint64_t> tags = roster.tags(header());
+  if (!tags) return {};
+  if (header().operation() != Operation::kSum) return uint32_t(*tags ^ crc_of(header(), payload()));
+  const size_t limbs = (size() - sizeof(Header)) / sizeof(uint32_t);
+  const uint64_t id = modulo_prime(&bytes_[offsetof(Header, job)], 2) * header().count % kPrime;
+  const uint64_t before_words = id * kWeights[kMaxLimbs - limbs] % kPrime;
+  return uint32_t((before_words + modulo_prime(payload(), limbs) + *tags) % kPrime);
 }
 
 }  // namespace wiresum

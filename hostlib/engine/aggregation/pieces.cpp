@@ -22,8 +22,8 @@ static_assert(sizeof(Tag) == 8);
 
 }  // namespace
 
-void post(Outbox& outbox, Destination to, Bytes packet) {
-  if (packet.size() <= to.longest) return outbox.push_back({to, std::move(packet)});
+void post(Outbox& outbox, Destination to, Bytes packet, bool yields) {
+  if (packet.size() <= to.longest) return enqueue(outbox, {to, std::move(packet), yields});
   const auto header = load<Header>(packet.data());
   const size_t count = ceil_div(packet.size(), to.longest - sizeof(Tag));
   const size_t length = ceil_div(packet.size(), count);
@@ -36,7 +36,7 @@ void post(Outbox& outbox, Destination to, Bytes packet) {
     Bytes piece(sizeof(tag) + own);
     store(piece.data(), 0, tag);
     std::memcpy(&piece[sizeof(tag)], &packet[index * length], own);
-    outbox.push_back({to, std::move(piece)});
+    enqueue(outbox, {to, std::move(piece), yields});
   }
 }
 

@@ -12,7 +12,7 @@
 namespace wiresum {
 
 // Puts a packet in the outbox: whole, or in pieces if it is too long for its destination.
-void post(Outbox& outbox, Destination to, Bytes packet);
+void post(Outbox& outbox, Destination to, Bytes packet, bool yields = false);
 
 bool is_piece(const uint8_t* data, size_t size);
 

@@ -8,27 +8,24 @@ namespace {
 // By then the hosts have long repaired the block.
 constexpr Time kSlotLifetime = std::chrono::seconds(10);
 
-// What a slot takes beside its packet: a node of the list, one of the map, and the heap's headers.
-constexpr size_t kSlotOverhead = 256;
+// What a slot takes beside its packet: its senders, a node of the list, one of the map, and the
+// heap's headers.
+constexpr size_t kSlotOverhead = 384;
 
 }  // namespace
 
-void Reducer::admit(Destination host, const Bytes& pattern, int hosts) {
-  const bool fits =
-      hosts > 1 && pattern.size() == sizeof(Header) + ceil_div(hosts, 64) * kMaskBytes;
-  const auto packet =
-      fits ? Packet::verified(pattern.data(), pattern.size(), pattern, hosts) : std::nullopt;
-  if (!packet || packet->header().words != 0) throw std::invalid_argument("it is malformed");
-  const Member member{packet->header().job, packet->first_contributor()};
-  if (const auto job = jobs_.find(member.job); job != jobs_.end() && job->second.hosts != hosts) {
+void Reducer::admit(Destination host, uint64_t job, int rank, int hosts) {
+  if (hosts < 2 || rank < 0 || rank >= hosts) throw std::invalid_argument("it is malformed");
+  if (const auto known = jobs_.find(job);
+      known != jobs_.end() && known->second.roster.size() != hosts) {
     throw std::invalid_argument("the job has another size");
   }
   dismiss(host);
-  Members& job = jobs_.try_emplace(member.job, Members{hosts, pattern}).first->second;
-  if (!job.by_rank.emplace(member.rank, host).second) {
+  const Roster roster(job, std::vector<uint32_t>(hosts));
+  if (!jobs_.try_emplace(job, Members{roster}).first->second.by_rank.emplace(rank, host).second) {
     throw std::invalid_argument("another host has that rank");
   }
-  members_.emplace(std::pair(host.address, host.port), member);
+  members_.emplace(std::pair(host.address, host.port), Member{job, rank});
 }
 
 void Reducer::dismiss(Destination host) {
@@ -63,17 +60,15 @@ Reducer::Counts Reducer::counts() const {
 
 void Reducer::take(const Member& member, const uint8_t* data, size_t size, Time now,
                    Outbox& outbox) {
-  Members& job = jobs_.at(member.job);
-  if (size < sizeof(Header)) return void(++counts_.damaged);
-  store_big<uint64_t>(&job.pattern[offsetof(Header, job)], 0, load<Header>(data).job);
-  std::optional<Packet> packet = Packet::verified(data, size, job.pattern, job.hosts);
-  if (!packet) return void(++counts_.damaged);
+  const Members& job = jobs_.at(member.job);
+  std::optional<Packet> packet = Packet::parse(data, size, job.roster);
+  if (!packet || packet->header().magic != kReducerMagic) return void(++counts_.damaged);
 
   Header& header = packet->header();
-  const bool own = header.count == 1 && packet->includes(member.rank);
+  const bool own = job.roster.sender(header) == member.rank;
   if (header.kind == Kind::kContribution && own) {
     add(member, job, std::move(*packet), now, outbox);
-  } else if (header.kind == Kind::kResult && header.count == job.hosts) {
+  } else if (header.kind == Kind::kResult && header.count == job.roster.size()) {
     ++counts_.results;
     for (const auto& [rank, host] : job.by_rank) {
       if (rank != member.rank) post(outbox, host, {data, data + size});
@@ -99,15 +94,16 @@ void Reducer::add(const Member& member, const Members& job, Packet contribution,
     slots_.push_back({key, std::move(contribution), now});
     found = slot_of_.emplace(key, std::prev(slots_.end())).first;
   } else if (Packet& sum = found->second->sum;
-             sum.overlaps(contribution) || sum.header().words != header.words) {
+             found->second->senders[member.rank] || sum.header().shape != header.shape) {
     return void(++counts_.duplicates);
   } else {
-    sum.add(contribution);
+    sum.combine(contribution);
   }
+  found->second->senders.set(member.rank);
 
-  if (found->second->sum.header().count < job.hosts - 1) return;
+  if (found->second->sum.header().count < job.roster.size() - 1) return;
   Packet sum = release(found->second);
-  if (const auto leader = job.by_rank.find(header.switch_id); leader != job.by_rank.end()) {
+  if (const auto leader = job.by_rank.find(header.number); leader != job.by_rank.end()) {
     ++counts_.sums;
     post(outbox, leader->second, std::move(sum).bytes());
   }

@@ -6,6 +6,7 @@
 // the hosts that its driver has admitted, and sends to nobody else.
 #pragma once
 
+#include <bitset>
 #include <list>
 #include <map>
 
@@ -30,9 +31,8 @@ class Reducer {
   // The slots take at most `memory` bytes.
   explicit Reducer(size_t memory) : memory_(memory) {}
 
-  // `pattern` begins one of the host's contributions, and so tells its job and its rank. Throws
-  // std::invalid_argument if that is malformed, or does not fit the job's other members.
-  void admit(Destination host, const Bytes& pattern, int hosts);
+  // Throws std::invalid_argument if the host does not fit the job's other members.
+  void admit(Destination host, uint64_t job, int rank, int hosts);
   void dismiss(Destination host);
 
   void receive(Destination sender, const uint8_t* data, size_t size, Time now, Outbox& outbox);
@@ -43,8 +43,7 @@ class Reducer {
 
  private:
   struct Members {
-    int hosts;
-    Bytes pattern;
+    Roster roster;
     std::map<int, Destination> by_rank = {};
   };
 
@@ -60,6 +59,7 @@ class Reducer {
     Key key;
     Packet sum;
     Time born;
+    std::bitset<1024> senders{};
   };
 
   void take(const Member& member, const uint8_t* data, size_t size, Time now, Outbox& outbox);

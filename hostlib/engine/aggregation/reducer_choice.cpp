@@ -71,15 +71,15 @@ void ReducerChoice::heard_from(size_t reducer) {
   unreachable_ &= ~(uint64_t{1} << reducer);
 }
 
-void ReducerChoice::note_result(const Header& result) {
-  if (result.sequence < newest_) return;
-  newest_ = result.sequence;
-  if (std::exchange(avoided_, result.ports) != result.ports) divide_work();
+void ReducerChoice::note_result(uint64_t sequence, uint64_t avoided) {
+  if (sequence < newest_) return;
+  newest_ = sequence;
+  if (std::exchange(avoided_, avoided) != avoided) divide_work();
 }
 
 void ReducerChoice::probe(Time now, Outbox& outbox) {
   if (now < next_probe_) return;
-  next_probe_ = now + job_.target / 2;
+  next_probe_ = now + job_.flow.target / 2;
   for (size_t reducer = 0; reducer < silent_for_.size(); ++reducer) {
     int& rounds = silent_for_[reducer];
     if (rounds == kMostSilent) unreachable_ |= uint64_t{1} << reducer;
@@ -93,9 +93,7 @@ void ReducerChoice::probe(Time now, Outbox& outbox) {
 }
 
 void ReducerChoice::greet(size_t reducer, Outbox& outbox) const {
-  Bytes hello = job_.question(Kind::kHello, 0);
-  hello[offsetof(Header, uplink)] = uint8_t(reducer);
-  outbox.push_back({job_.reducer(reducer), std::move(hello)});
+  outbox.push_back({job_.reducer(reducer), job_.question(Kind::kHello, 0, uint8_t(reducer))});
 }
 
 }  // namespace wiresum

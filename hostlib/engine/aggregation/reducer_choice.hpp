@@ -21,7 +21,7 @@ class ReducerChoice {
   uint64_t unreachable() const { return unreachable_; }
 
   void heard_from(size_t reducer);
-  void note_result(const Header& result);
+  void note_result(uint64_t sequence, uint64_t avoided);
 
   // For as long as blocks are unanswered.
   void probe(Time now, Outbox& outbox);

@@ -3,42 +3,54 @@
 
 #include <algorithm>
 
+#include "job.hpp"
 #include "schedule.hpp"
 #include "sparse.hpp"
 
 namespace wiresum {
 
-// The hosts take turns to lead the blocks of an allreduce. One host leads all those of a reduce,
-// whose results have no words, and of a broadcast, whose contributions have none.
+// The hosts take turns to lead the blocks of an allreduce or a maximum. One host leads all those of
+// a reduce, whose results have no words, and of a broadcast, whose contributions have none.
 class Segment {
  public:
   // `faint`, unless it is null, gets this host's own part of each faint sum of an allreduce.
-  Segment(const Step& step, Slice source, Slice target, const Codec& codec, Terms terms,
+  Segment(Action action, int root, Slice source, Slice target, const Codec& codec, Terms terms,
           size_t max_words, Sparse* faint)
-      : action_(step.action),
-        root_(step.peer),
+      : action_(action),
+        root_(root),
         source_(source),
         target_(target),
         count_(std::max(source.count, target.count)),
         codec_(codec),
         terms_(terms),
         stripe_(codec.stripe(terms)),
-        block_stripes_(max_words / stripe_.words),
+        operation_(operation_of(action, source)),
+        block_stripes_(std::min(max_words, is_maximum() ? kMaxMaximumWords : kMaxWords) /
+                       stripe_.words),
         missing_(blocks()),
         faint_(faint) {}
+
+  // Replaces each entry of `summary` with the greatest of all hosts'.
+  static Segment maximum(Slice summary, size_t max_words) {
+    const Codec& codec = codec_for(Encoding::kComparable, summary.dtype());
+    return {Action::kNetworkMaximum, 0, summary, summary, codec, {}, max_words, nullptr};
+  }
 
   size_t blocks() const { return ceil_div(count_, block_elements()); }
   bool finished() const { return missing_ == 0; }
   void finish_block() { --missing_; }
 
-  int leader(uint64_t batch, int hosts) const {
-    return action_ == Action::kNetworkAllreduce ? int(batch % hosts) : root_;
+  bool is_maximum() const { return action_ == Action::kNetworkMaximum; }
+
+  int leader(uint64_t sequence, const Job& job) const {
+    if (action_ != Action::kNetworkAllreduce && !is_maximum()) return root_;
+    return job.leaders[sequence / job.flow.batch % job.size()];
   }
-  size_t contribution_words(size_t block) const {
-    return action_ == Action::kNetworkBroadcast ? 0 : words(block);
+  uint8_t contribution_shape(size_t block) const {
+    return shape_of(operation_, action_ == Action::kNetworkBroadcast ? 0 : words(block));
   }
-  size_t result_words(size_t block) const {
-    return action_ == Action::kNetworkReduce ? 0 : words(block);
+  uint8_t result_shape(size_t block) const {
+    return shape_of(operation_, action_ == Action::kNetworkReduce ? 0 : words(block));
   }
 
   // A block's elements change only when its result comes, so until then it can be packed again.
@@ -56,6 +68,11 @@ class Segment {
   }
 
  private:
+  static Operation operation_of(Action action, const Slice& source) {
+    if (action != Action::kNetworkMaximum) return Operation::kSum;
+    return size_of(source.dtype()) == 1 ? Operation::kMax8 : Operation::kMax16;
+  }
+
   // This comes before the sums are written, since the target may be the source.
   void keep_faint(size_t block, const uint8_t* words) {
     const Slice part = source_.part(block * block_elements(), length(block));
@@ -82,6 +99,7 @@ class Segment {
   const Codec& codec_;
   Terms terms_;
   Stripe stripe_;
+  Operation operation_;
   size_t block_stripes_;
   size_t missing_;  // blocks without a result
   Sparse* faint_;

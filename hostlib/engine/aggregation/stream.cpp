@@ -1,21 +1,40 @@
 #include "stream.hpp"
 
 namespace wiresum {
+namespace {
+
+// Blocks that may be sent tentatively. It is within the least horizon, and more than the first
+// maxima of a call usually take.
+constexpr uint64_t kMostTentative = 256;
+
+// A brief wait is a round trip and the time for so many repairs from every host. A question that was
+// needless then costs at most an eighth of the wait.
+constexpr int kBriefResends = 8;
+
+}  // namespace
 
 Stream::Stream(Job job, Outbox& outbox, Counters& counters)
     : job_(std::move(job)),
       outbox_(outbox),
       counters_(counters),
       congestion_(job_),
-      leader_(job_, congestion_, outbox, counters),
-      advice_(job_) {
+      advice_(job_),
+      leader_(job_, congestion_, advice_, outbox, counters) {
   if (!job_.reducers.empty()) reducers_.emplace(job_);
+}
+
+void Stream::skip_tentative() {
+  abandon();
+  next_sequence_ = tentative_from_.value_or(next_sequence_) + kMostTentative;
+  confirm();
+  forget_results();
 }
 
 void Stream::abandon() {
   waiting_.clear();
   sent_.clear();
-  unanswered_ = 0;
+  next_index_ = unanswered_ = released_ = 0;
+  has_asked_ = false;
 }
 
 Stream::Block* Stream::unanswered(uint64_t sequence) {
@@ -25,173 +44,265 @@ Stream::Block* Stream::unanswered(uint64_t sequence) {
 }
 
 void Stream::receive(const uint8_t* data, size_t size, Time now) {
-  std::optional<Packet> packet = Packet::verified(data, size, job_.patterns[0], job_.size());
-  // Nobody can be further ahead, since every result needs this host's contribution.
-  if (!packet || packet->header().sequence >= next_sequence_ + job_.horizon()) {
-    ++counters_.discarded;
-    return;
-  }
+  std::optional<Packet> packet = Packet::parse(data, size, *job_.roster);
+  if (!packet) return void(++counters_.discarded);
+  const Header header = packet->header();
+  // The header has the number's lowest 32 bits. Nobody can be further ahead than the horizon, since
+  // every result needs this host's contribution.
+  const uint64_t sequence = next_sequence_ + int32_t(header.sequence - uint32_t(next_sequence_));
+  if (sequence >= next_sequence_ + job_.flow.horizon) return void(++counters_.discarded);
 
   // The check does not cover the kind, so damage can change it. A question must therefore be empty,
   // and a result must have everyone in. A question that has turned into a contribution is harmless:
   // it has the wrong length, or is the very contribution that a broadcast would send.
-  const Header header = packet->header();
-  const bool question = header.words == 0 && header.count == 1;
+  const auto asker = header.shape == 0 ? job_.roster->sender(header) : std::nullopt;
   const Kind kind = header.kind;
   if (reducers_) reducers_->heard_from(header.uplink);
   if (kind == Kind::kContribution || kind == Kind::kBypass || kind == Kind::kRepair) {
-    finish(leader_.add(std::move(*packet), now), now);
-  } else if (question && kind == Kind::kQuery) {
-    leader_.answer(header.sequence, packet->first_contributor(), now);
-  } else if (question && kind == Kind::kRequest) {
-    repair(header.sequence, now);
+    take_part(sequence, std::move(*packet), now);
+  } else if (asker && kind == Kind::kQuery) {
+    leader_.answer(sequence, *asker, congestion_.crossing(is_drained(now)), now);
+  } else if (asker && kind == Kind::kRequest) {
+    repair(sequence, now);
   } else if (header.count == job_.size() && (kind == Kind::kResult || kind == Kind::kReply)) {
-    take_result(*packet, now);
+    take_result(sequence, *packet, now);
   } else if (!reducers_ || kind != Kind::kWelcome) {
     ++counters_.discarded;
   }
 }
 
-void Stream::take_result(const Packet& result, Time now) {
+void Stream::take_part(uint64_t sequence, Packet part, Time now) {
+  const bool was_flushed = part.header().kind == Kind::kContribution;
+  finish(sequence, leader_.add(sequence, std::move(part), now), now);
+  if (sequence >= next_sequence_) return hasten(now);
+  Block* block = unanswered(sequence);
+  if (was_flushed && block != nullptr && block->leader == job_.rank) {
+    suspect(*block, congestion_.incomplete().time(), now);
+  }
+}
+
+// Others have gone on to later blocks. So whoever was away is back, and there is no more reason to
+// ask seldom.
+void Stream::hasten(Time now) {
+  if (!has_asked_) return;
+  for (Block& block : sent_) {
+    block.ask_at = std::min(block.ask_at, now + congestion_.retry_after(false));
+    due_at_ = std::min(due_at_, block.ask_at);
+  }
+}
+
+void Stream::take_result(uint64_t sequence, const Packet& result, Time now) {
   const Header& header = result.header();
-  const Block* block = unanswered(header.sequence);
-  if (block == nullptr || block->segment->result_words(block->index) != header.words) {
+  const Block* block = unanswered(sequence);
+  if (block == nullptr || block->segment->result_shape(block->index) != header.shape) {
     ++counters_.discarded;
     return;
   }
   const int leader = block->leader;
-  if (leader == congestion_.window_owner()) congestion_.follow(header.window);
+  const Time round_trip = now - block->sent_at;
+  if (leader == congestion_.window_owner()) congestion_.follow(header.number);
   if (header.kind == Kind::kResult && !reducers_) advice_.note(leader, header);
-  finish(&result, now);
+  finish(sequence, &result, now);
+  if (header.kind == Kind::kResult) note_overtaking(sequence, round_trip, now);
 }
 
-void Stream::finish(const Packet* result, Time now) {
-  if (result == nullptr) return;
-  const uint64_t sequence = result->header().sequence;
-  Block* found = unanswered(sequence);
+void Stream::finish(uint64_t sequence, const Packet* result, Time now) {
+  Block* found = result != nullptr ? unanswered(sequence) : nullptr;
   if (found == nullptr) return;
   const Block block = *found;
+  const Header& header = result->header();
   found->segment = nullptr;
-  --unanswered_;
-  in_step_ = unanswered_ > 0 || !waiting_.empty();
+  released_ -= block.released ? 1 : 0;
+  if (--unanswered_ == 0) has_asked_ = false;
   while (!sent_.empty() && sent_.front().segment == nullptr) sent_.pop_front();
-  if (result->header().words > 0) block.segment->unpack(block.index, result->payload());
+  if (header.words() > 0) block.segment->unpack(block.index, result->payload());
   block.segment->finish_block();
-  ++counters_.blocks;
-  if (reducers_) reducers_->note_result(result->header());
-  congestion_.measured(now - block.first_sent);
+  counters_.blocks += block.segment->is_maximum() ? 0 : 1;
+  if (reducers_) reducers_->note_result(sequence, header.ports);
+  // A reply mends a loss just as a repair does.
+  const bool repaired = header.kind == Kind::kReply && block.asked > 0;
+  const uint8_t flags = header.flags | (repaired ? kRepaired : 0);
+  // A maximum is shorter than other blocks, and may have waited for the last host to call.
+  if (!block.segment->is_maximum()) {
+    if (block.suspected != kNever && (flags & kRepaired) == 0) {
+      patience_for(block).note(now - block.suspected);
+    }
+    congestion_.measured({now - block.sent_at, flags, int(unanswered_)});
+  }
   // Every host sent this block, so each had all the results a horizon before it.
-  if (sequence >= job_.horizon()) leader_.forget_before(sequence - job_.horizon() + 1);
+  if (sequence >= job_.flow.horizon) leader_.forget_before(sequence - job_.flow.horizon + 1);
 }
 
-// Hosts begin a call at different times, and with a wide window they would stay that far apart.
-// So each sends only a few blocks until the first result, which reaches them together.
-size_t Stream::room() const {
-  return in_step_ ? congestion_.window() : std::min(congestion_.window(), job_.head_start);
+// A whole call waits for its first maxima, and they are short. So for those nobody waits much longer
+// than it would take all hosts to send one again.
+void Stream::note_overtaking(uint64_t sequence, Time round_trip, Time now) {
+  const Time patience = congestion_.overtaken().time();
+  const Time brief = round_trip + kBriefResends * resending(kMaxMaximumWords);
+  overtaken_to_ = std::max(overtaken_to_, next_sequence_ - sent_.size());
+  for (; overtaken_to_ < sequence; ++overtaken_to_) {
+    Block* block = unanswered(overtaken_to_);
+    if (block == nullptr) continue;
+    if (block->tentative && brief < patience) {
+      block->retry_after = brief;
+      suspect(*block, brief, now);
+    } else if (may_ask_blindly(*block)) {
+      suspect(*block, patience, now);
+    }
+    block->release_at = now + patience;
+    due_at_ = std::min(due_at_, block->release_at);
+  }
+  silent_at_ = waiting_.empty() ? now + patience : kNever;
+}
+
+Time Stream::resending(size_t words) const {
+  return job_.flow.block_time * job_.size() * int(words) / int(job_.words);
+}
+
+// Until its leaf has sent a part, a leader would have to ask everyone. That is worth it only if the
+// links have nothing else to carry, and the answers come well before the part would.
+bool Stream::may_ask_blindly(const Block& block) const {
+  if (block.leader != job_.rank) return true;
+  return waiting_.empty() && 2 * resending(job_.words) < job_.flow.flush_timeout;
+}
+
+void Stream::suspect(Block& block, Time patience, Time now) {
+  if (block.suspected != kNever) return;
+  block.suspected = now;
+  if (block.asked > 0) return;
+  block.ask_at = std::min(block.ask_at, now + patience);
+  due_at_ = std::min(due_at_, block.ask_at);
+}
+
+Patience& Stream::patience_for(const Block& block) {
+  return block.leader == job_.rank ? congestion_.incomplete() : congestion_.overtaken();
+}
+
+// Whether its own blocks have left the queues, so that a question and its answer are quick.
+bool Stream::is_drained(Time now) const {
+  return tentative_from_ || now - last_sent_ > congestion_.crossing(false) / 2;
 }
 
 // A batch that has begun is finished, even beyond the window.
 bool Stream::may_send() const {
-  if (waiting_.empty() || sent_.size() >= job_.horizon()) return false;
-  return next_sequence_ % job_.batch != 0 || (unanswered_ < room() && outbox_.size() < kFullOutbox);
+  if (waiting_.empty() || sent_.size() >= job_.flow.horizon) return false;
+  if (tentative_from_ && next_sequence_ == *tentative_from_ + kMostTentative) return false;
+  const bool has_room = unanswered_ - released_ < size_t(congestion_.window());
+  return next_sequence_ % job_.flow.batch != 0 || (has_room && outbox_.size() < kFullOutbox);
 }
 
 void Stream::advance(Time now) {
+  // No later block can overtake the last ones, so there a pause in the results is the evidence.
+  if (now >= silent_at_) {
+    silent_at_ = kNever;
+    for (Block& block : sent_) {
+      if (may_ask_blindly(block)) suspect(block, {}, now);
+    }
+  }
+  if (now >= due_at_) {
+    due_at_ = kNever;
+    uint64_t next = next_sequence_ - sent_.size();
+    for (Block& block : sent_) {
+      const uint64_t sequence = next++;
+      if (block.segment == nullptr) continue;
+      if (block.ask_at <= now) ask(sequence, block, now);
+      if (block.release_at <= now) {
+        block.release_at = kNever;
+        block.released = true;
+        ++released_;
+      }
+      due_at_ = std::min({due_at_, block.ask_at, block.release_at});
+    }
+  }
   while (may_send()) send_next(now);
   if (reducers_ && unanswered_ > 0) reducers_->probe(now, outbox_);
-  if (now < ask_at_) return;
-  ask_at_ = kNever;
-  uint64_t next = next_sequence_ - sent_.size();
-  for (Block& block : sent_) {
-    const uint64_t sequence = next++;
-    if (block.segment == nullptr) continue;
-    if (block.ask_at <= now) ask(sequence, block, now);
-    ask_at_ = std::min(ask_at_, block.ask_at);
-  }
 }
 
 Time Stream::deadline() const {
   if (unanswered_ == 0) return kNever;
-  return reducers_ ? std::min(ask_at_, reducers_->next_probe()) : ask_at_;
+  return std::min({due_at_, silent_at_, reducers_ ? reducers_->next_probe() : kNever});
 }
 
 void Stream::send_next(Time now) {
   const uint64_t sequence = next_sequence_++;
-  const int leader = waiting_.front()->leader(sequence / job_.batch, job_.size());
-  const Block block{waiting_.front(), next_index_, leader, now, now, now + congestion_.timeout(0)};
-  ask_at_ = unanswered_ == 0 ? block.ask_at : std::min(ask_at_, block.ask_at);
+  Segment* segment = waiting_.front();
+  const int leader = segment->leader(sequence, job_);
+  const Time ask_at = now + congestion_.timeout();
+  const Block block{segment, next_index_, leader, now, ask_at, tentative_from_.has_value()};
+  last_sent_ = now;
+  silent_at_ = kNever;
+  due_at_ = unanswered_ == 0 ? ask_at : std::min(due_at_, ask_at);
   sent_.push_back(block);
   ++unanswered_;
-  if (++next_index_ == block.segment->blocks()) {
+  if (++next_index_ == segment->blocks()) {
     waiting_.pop_front();
     next_index_ = 0;
   }
 
   Packet packet = contribution(Kind::kContribution, sequence, block);
   if (leader == job_.rank) {
-    finish(leader_.add_own(std::move(packet), result_apart(sequence, block), now), now);
+    std::optional<Packet> result = result_apart(sequence, block);
+    finish(sequence, leader_.add_own(sequence, std::move(packet), std::move(result), now), now);
   } else {
-    contribute(std::move(packet), leader);
+    contribute(sequence, std::move(packet), leader);
   }
 }
 
 // What a leader is to sum itself goes to it as a repair does, and so is answered directly.
-void Stream::contribute(Packet packet, int leader) {
+void Stream::contribute(uint64_t sequence, Packet packet, int leader) {
   Destination to = job_.host(leader);
-  if (Header& header = packet.header(); reducers_) {
-    if (const auto reducer = reducers_->choose(header.sequence / job_.batch)) {
-      header.uplink = *reducer;
-      header.switch_id = uint16_t(leader);
-      to = job_.reducer(*reducer);
-    } else {
-      header.kind = Kind::kRepair;
-    }
+  Header& header = packet.header();
+  if (!reducers_) {
+    header.set_rising(job_.expected[leader], advice_.calm(leader));
+    if (job_.first_tree != kNoUplink) header.uplink = job_.first_tree;
+  } else if (const auto reducer = reducers_->choose(sequence / job_.flow.batch)) {
+    header.uplink = *reducer;
+    header.number = uint16_t(leader);
+    to = job_.reducer(*reducer);
+  } else {
+    header.kind = Kind::kRepair;
   }
-  post(outbox_, to, std::move(packet).bytes());
+  post(outbox_, to, std::move(packet).bytes(), /*yields=*/true);
 }
 
 void Stream::ask(uint64_t sequence, Block& block, Time now) {
-  block.ask_at = now + congestion_.timeout(++block.asked);
-  if (block.leader == job_.rank) {
-    leader_.request_missing(sequence);
-  } else {
-    ++counters_.queries;
-    outbox_.push_back({job_.host(block.leader), job_.question(Kind::kQuery, sequence)});
-  }
+  has_asked_ = true;
+  const Time usual = block.retry_after.value_or(congestion_.retry_after(is_drained(now)));
+  block.ask_at = now + congestion_.backed_off(usual, ++block.asked);
+  if (block.leader == job_.rank) return leader_.request_missing(sequence, block.asked);
+  ++counters_.queries;
+  const uint64_t calm = advice_.calm(block.leader);
+  post(outbox_, job_.host(block.leader), job_.question(Kind::kQuery, sequence, kNoUplink, calm));
 }
 
 // A block that is not sent yet must wait its turn. Sending it now could pass the horizon.
 void Stream::repair(uint64_t sequence, Time now) {
-  Block* found = unanswered(sequence);
-  if (found == nullptr) return;
-  Block& block = *found;
-  if (block.leader == job_.rank || block.last_sent > now - congestion_.crossing()) return;
-  block.last_sent = now;
+  const Block* block = unanswered(sequence);
+  if (block == nullptr || block->leader == job_.rank) return;
+  if (!block->tentative && block->sent_at > now - congestion_.crossing(is_drained(now))) return;
   ++counters_.repairs;
-  post(outbox_, job_.host(block.leader), contribution(Kind::kRepair, sequence, block).bytes());
+  post(outbox_, job_.host(block->leader), contribution(Kind::kRepair, sequence, *block).bytes());
 }
 
 Packet Stream::contribution(Kind kind, uint64_t sequence, const Block& block) const {
-  const size_t words = block.segment->contribution_words(block.index);
-  Packet packet(job_.patterns[block.leader], kind, sequence, words);
-  if (reducers_) {
-    packet.header().ports = reducers_->unreachable();
-  } else {
-    advice_.echo(block.leader, packet.header());
-  }
-  if (words > 0) block.segment->pack(block.index, packet.payload());
-  packet.seal();
+  Packet packet = job_.packet(kind, sequence, block.segment->contribution_shape(block.index));
+  Header& header = packet.header();
+  header.uplink = advice_.uplink(block.leader);
+  header.ports = reducers_ ? reducers_->unreachable() : advice_.calm(block.leader);
+  if (header.words() > 0) block.segment->pack(block.index, packet.payload());
+  packet.seal(*job_.roster);
   return packet;
 }
 
 // The result, where it is not the sum: a broadcast's words, or a reduce's empty answer.
 std::optional<Packet> Stream::result_apart(uint64_t sequence, const Block& block) const {
-  const size_t words = block.segment->result_words(block.index);
-  if (words == block.segment->contribution_words(block.index)) return {};
-  Packet packet(job_.patterns[job_.rank], Kind::kResult, sequence, words);
-  packet.include_all(job_.size());
-  if (words > 0) block.segment->pack(block.index, packet.payload());
-  packet.seal();
+  const uint8_t shape = block.segment->result_shape(block.index);
+  if (shape == block.segment->contribution_shape(block.index)) return {};
+  Packet packet = job_.packet(Kind::kResult, sequence, shape);
+  Header& header = packet.header();
+  header.count = uint16_t(job_.size());
+  header.contributors = job_.roster->everyone();
+  if (header.words() > 0) block.segment->pack(block.index, packet.payload());
+  packet.seal(*job_.roster);
   return packet;
 }
 

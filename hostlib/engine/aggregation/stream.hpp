@@ -4,7 +4,10 @@
 // Segments are cut into blocks, whose sequence numbers run on across calls. Every host must add the
 // same segments in the same order, so that a number means the same elements everywhere. A block is
 // sent to its leader when the window allows, and stays *unanswered* until its result comes. When it
-// is overdue, its leader requests the missing contributions, and any other host queries the leader.
+// seems lost, its leader requests the missing contributions, and any other host queries the leader.
+// It seems so once a later block has overtaken it, or at its leader once a switch has sent only a
+// part of it. Where there is no such evidence, a timeout stands in.
+//
 // Nothing is kept to be sent again: a repair is packed anew from the source, which only the block's
 // own result overwrites.
 #pragma once
@@ -16,8 +19,8 @@
 
 namespace wiresum {
 
-// No new batch joins an outbox this long. So a result or a repair waits there for at most a quarter
-// of a leaf's timeout of 32 blocks, and not behind a whole window.
+// No new batch joins an outbox this long. So a block is packed, and takes its advice, only shortly
+// before it leaves.
 constexpr size_t kFullOutbox = 8;
 
 class Stream {
@@ -33,6 +36,16 @@ class Stream {
   // Every host is known to have all results so far.
   void forget_results() { leader_.forget_before(next_sequence_); }
 
+  // Until `confirm`, the hosts may be making different calls, and so only a few blocks are sent.
+  void begin_tentatively() { tentative_from_ = next_sequence_; }
+  void confirm() { tentative_from_.reset(); }
+
+  // They were. Every host calls this, and goes on beyond all the numbers that any may have used.
+  void skip_tentative();
+
+  // Whether a block has been asked for since the stream was last idle.
+  bool has_asked() const { return has_asked_; }
+
   // Lets go of every segment, after a failure.
   void abandon();
 
@@ -46,7 +59,9 @@ class Stream {
 
   int window() const { return congestion_.window(); }
   uint64_t results() const { return next_sequence_ - unanswered_; }
-  uint64_t job() const { return job_.id(); }
+  bool owns(const Header& header) const {
+    return header.magic == job_.magic() && header.job == job_.id;
+  }
   int hosts() const { return job_.size(); }
   size_t words() const { return job_.words; }
 
@@ -55,21 +70,32 @@ class Stream {
     Segment* segment;  // null once answered
     size_t index;
     int leader;
-    Time first_sent;
-    Time last_sent;
+    Time sent_at;
     Time ask_at;
+    bool tentative;            // so its round trip includes the wait for the last host's call
+    Time suspected = kNever;   // since when it has seemed lost
+    Time release_at = kNever;  // when it is to stop counting against the window
+    bool released = false;
     int asked = 0;
+    std::optional<Time> retry_after = std::nullopt;  // in place of the usual time
   };
 
   Block* unanswered(uint64_t sequence);
-  size_t room() const;
+  Time resending(size_t words) const;
+  bool may_ask_blindly(const Block& block) const;
+  bool is_drained(Time now) const;
   bool may_send() const;
   void send_next(Time now);
-  void contribute(Packet packet, int leader);
+  void contribute(uint64_t sequence, Packet packet, int leader);
   void ask(uint64_t sequence, Block& block, Time now);
   void repair(uint64_t sequence, Time now);
-  void take_result(const Packet& result, Time now);
-  void finish(const Packet* result, Time now);
+  void take_part(uint64_t sequence, Packet part, Time now);
+  void take_result(uint64_t sequence, const Packet& result, Time now);
+  void finish(uint64_t sequence, const Packet* result, Time now);
+  void note_overtaking(uint64_t sequence, Time round_trip, Time now);
+  void suspect(Block& block, Time patience, Time now);
+  Patience& patience_for(const Block& block);
+  void hasten(Time now);
   Packet contribution(Kind kind, uint64_t sequence, const Block& block) const;
   std::optional<Packet> result_apart(uint64_t sequence, const Block& block) const;
 
@@ -77,15 +103,20 @@ class Stream {
   Outbox& outbox_;
   Counters& counters_;
   CongestionControl congestion_;
+  UplinkAdvice advice_;
   Leader leader_;
   std::deque<Segment*> waiting_;
   size_t next_index_ = 0;  // in the first waiting segment
   uint64_t next_sequence_ = 0;
   std::deque<Block> sent_;  // from the oldest unanswered one, up to the next sequence number
   size_t unanswered_ = 0;
-  bool in_step_ = false;  // a result has come since it last had nothing to do
-  Time ask_at_ = kNever;  // no later than that of any unanswered block
-  UplinkAdvice advice_;
+  size_t released_ = 0;        // of those
+  uint64_t overtaken_to_ = 0;  // the first block that no later one has overtaken
+  std::optional<uint64_t> tentative_from_;
+  bool has_asked_ = false;
+  Time last_sent_{};
+  Time silent_at_ = kNever;  // when, with nothing left to send, the next result is overdue
+  Time due_at_ = kNever;     // no later than any unanswered block is to be asked for, or released
   std::optional<ReducerChoice> reducers_;
 };
 

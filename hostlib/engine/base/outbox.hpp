@@ -17,9 +17,17 @@ struct Destination {
 struct Datagram {
   Destination to;
   Bytes bytes;
+  bool yields = false;  // to any that does not
 };
 
 using Outbox = std::deque<Datagram>;
+
+// New blocks yield to results and repairs, since every host is waiting for those.
+inline void enqueue(Outbox& outbox, Datagram datagram) {
+  auto place = outbox.end();
+  while (!datagram.yields && place != outbox.begin() && std::prev(place)->yields) --place;
+  outbox.insert(place, std::move(datagram));
+}
 
 struct Counters {
   uint64_t bytes_sent = 0;

@@ -9,6 +9,7 @@ void Schedule::derive() {
     if (wrong) throw std::invalid_argument(flaw);
   };
   refuse_if(depth == 0, "a schedule needs a depth");
+  refuse_if(maxima_ahead >= depth, "a chunk would wait for the maximum of one that cannot begin");
   for (const Step& step : steps) {
     refuse_if(step.repeat == 0, "a step never runs");
     const bool receives_onto = step.action == Action::kReceive && step.source.count > 0;
@@ -33,6 +34,7 @@ void Schedule::derive() {
       }
     }
     chunks = std::max(chunks, step.first + step.repeat);
+    if (step.action == Action::kNetworkMaximum) maxima = std::max(maxima, step.first + step.repeat);
     uses_network = uses_network || step.in_network();
     uses_arena = uses_arena || step.in_arena();
   }

@@ -19,6 +19,7 @@ enum class Action : uint8_t {
   kBarrier,
   kFetch,
   kReduce,
+  kNetworkMaximum,
   kNetworkAllreduce,
   kNetworkReduce,
   kNetworkBroadcast,
@@ -63,7 +64,8 @@ struct Step {
     return action == Action::kReceive && combine == Combine::kReplace && target.buffer != kSparse;
   }
   bool in_arena() const { return action >= Action::kPost && action <= Action::kReduce; }
-  bool in_network() const { return action >= Action::kNetworkAllreduce; }
+  bool in_network() const { return action >= Action::kNetworkMaximum; }
+  bool streams() const { return action >= Action::kNetworkAllreduce; }
 };
 
 struct Scratch {
@@ -95,9 +97,11 @@ struct Schedule {
   Encoding encoding = Encoding::kLanes;  // of sums in the switches
   Dtype accumulator = Dtype::kFloat32;   // of the steps that have two or more terms
   bool at_reducers = false;              // its network steps use reducers, and not switches
+  size_t maxima_ahead = 0;               // later chunks, whose maxima go before a chunk's sums
 
   // Derived:
   size_t chunks = 0;
+  size_t maxima = 0;  // the first so many chunks have one
   bool uses_network = false;
   bool uses_arena = false;
   std::array<size_t, kSparse> extents{};  // the elements that kInput, kOutput and kArena must have

@@ -10,6 +10,7 @@ enum class Encoding : uint8_t {
   kGuardedLanes,  // faint sums are looked for, so that the hosts can add them again
   kNarrowLanes,   // floats of up to 32 bits take lanes of 16; for at most 128 hosts
   kVerbatim,      // for elements that nobody adds to
+  kComparable,    // for a summary, whose entries switches compare as big-endian numbers
 };
 
 // What all hosts pack a segment by.

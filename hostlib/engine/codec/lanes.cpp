@@ -429,12 +429,29 @@ class Verbatim final : public Codec {
   }
 };
 
+class BigEndian16 final : public Codec {
+ public:
+  Stripe stripe(Terms /*terms*/) const override { return {kWordBytes / sizeof(uint16_t), 1}; }
+
+  void pack(Terms, size_t, const uint8_t* values, size_t count, uint8_t* words) const override {
+    for (size_t i = 0; i < count; ++i) store_big(words, i, load<uint16_t>(values, i));
+  }
+
+  void unpack(Terms, size_t, const uint8_t* words, size_t count, uint8_t* values) const override {
+    for (size_t i = 0; i < count; ++i) store(values, i, load_big<uint16_t>(words, i));
+  }
+};
+
 template <typename Kind, bool... Options>
 constexpr Kind kCodec{Options...};
 
 }  // namespace
 
 const Codec& codec_for(Encoding encoding, Dtype element) {
+  if (encoding == Encoding::kComparable) {
+    if (element == Dtype::kUint16) return kCodec<BigEndian16>;
+    return kCodec<Verbatim<uint8_t>>;
+  }
   return *with_element(element, [=](auto e) -> const Codec* {
     using T = decltype(e);
     if (encoding == Encoding::kVerbatim) return &kCodec<Verbatim<T>>;

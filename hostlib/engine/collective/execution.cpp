@@ -19,7 +19,14 @@ Execution::Execution(Collective call, uint64_t number, Context& context, Stream*
       began_(now),
       opening_(call_, number, context),
       closing_(number, context) {
-  if (call_.matched) state_.move_to(kAgreed);
+  if (stream != nullptr && !call_.matched) stream->begin_tentatively();
+  if (call_.matched) {
+    state_.move_to(kAgreed);
+  } else if (stream != nullptr && NetworkOpening::suits(call_, context, *stream)) {
+    network_opening_.emplace(call_.digest, *stream);
+  } else {
+    opening_.announce();
+  }
   if (schedule_.uses_arena) arena_steps_.emplace(call_, context);
   if (call_.input.device() || call_.output.device()) {
     staging_ = std::make_unique<Staging>(call_, context);
@@ -49,6 +56,11 @@ bool Execution::advance(Time now) {
     moved |= run_states();
     if (stream_ != nullptr) stream_->advance(now);
   } while (results_seen_ != results());
+  // Some rank may have made a call that does not use the switches, and only TCP would show that.
+  if (state_ == kOpening && network_opening_ &&
+      (network_opening_->disagrees() || stream().has_asked())) {
+    opening_.announce();
+  }
   if (moved) context_.detector.moved(moved_ = now);
   return moved;
 }
@@ -56,7 +68,8 @@ bool Execution::advance(Time now) {
 bool Execution::run_states() {
   bool progressed = state_ == kOpening && !schedule_.uses_arena && hear_verdict();
   if (state_ == kOpening || state_ == kAgreed) progressed |= run_chunks();
-  if (state_ == kAgreed && chunks_.empty() && (!staging_ || staging_->is_settled())) {
+  const bool all_opened = !network_opening_ || network_opening_->agrees();
+  if (state_ == kAgreed && all_opened && chunks_.empty() && (!staging_ || staging_->is_settled())) {
     state_.move_to(call_.closing_round ? kClosing : kOver);
     if (state_ == kClosing) closing_.begin();
   }
@@ -69,12 +82,16 @@ bool Execution::run_states() {
 
 // Returns whether there is one.
 bool Execution::hear_verdict() {
-  std::optional<Outcome> verdict = opening_.advance();
+  std::optional<Outcome> verdict =
+      network_opening_ && network_opening_->agrees() ? Outcome{} : opening_.advance();
   if (!verdict) return false;
   state_.move_to(verdict->status == Status::kDone ? kAgreed : kOver);
   if (state_ == kOver) {
     outcome_ = std::move(*verdict);
-  } else if (const auto& deferred = schedule_.deferred_plan) {
+    return true;
+  }
+  if (stream_ != nullptr) stream_->confirm();
+  if (const auto& deferred = schedule_.deferred_plan) {
     planner_.emplace(*deferred, context_.rank, opening_.counts());
   }
   return true;
@@ -83,14 +100,16 @@ bool Execution::hear_verdict() {
 bool Execution::run_chunks() {
   bool progressed = false;
   bool retired = false;  // which makes room to stage more
+  size_t maximized = 0;  // a later chunk's maximum can let an earlier chunk go on
   do {
+    maximized = maximized_;
     while (has_room()) begin_chunk();
     stage_ahead();
     for (Chunk& chunk : chunks_) progressed |= is_on_host(chunk) && run_steps(chunk);
     for (retired = false; !chunks_.empty() && is_over(chunks_.front()); retired = true) {
       retire_chunk();
     }
-  } while (has_room() || (retired && staging_));
+  } while (has_room() || (retired && staging_) || maximized != maximized_);
   return progressed;
 }
 
@@ -135,7 +154,8 @@ void Execution::stage_ahead() {
 // until the first has reached them.
 bool Execution::has_room() const {
   constexpr size_t kFirstChunks = 4;
-  const bool filling = schedule_.uses_network && streamed_ == 0 && begun_ == kFirstChunks;
+  const bool filling =
+      schedule_.uses_network && maximized_ + streamed_ == 0 && begun_ == kFirstChunks;
   return begun_ < chunk_count() && chunks_.size() < schedule_.depth && !filling;
 }
 
@@ -156,6 +176,7 @@ void Execution::begin_chunk() {
 
 void Execution::retire_chunk() {
   const size_t wanted = chunks_.front().index + lead();
+  chunks_.front().maximum.reset();
   chunks_.front().segments.clear();
   if (staging_) staging_->retire(chunks_.front().index);
   retired_.splice(retired_.end(), chunks_, chunks_.begin());
@@ -185,7 +206,7 @@ bool Execution::run_steps(Chunk& chunk) {
 }
 
 bool Execution::run(const Step& step, Chunk& chunk) {
-  if (state_ == kOpening && (step.target.buffer == kOutput || step.in_network())) return false;
+  if (state_ == kOpening && (step.target.buffer == kOutput || step.streams())) return false;
   if (step.source.buffer == kSparse || step.target.buffer == kSparse) {
     return use_sparse(step, chunk);
   }
@@ -196,6 +217,7 @@ bool Execution::run(const Step& step, Chunk& chunk) {
     case Action::kReceive: return receive(step, chunk);
     case Action::kAgree: return state_ != kOpening;
     case Action::kSummarize: make_summary(step, chunk); return true;
+    case Action::kNetworkMaximum: return agree_on_summary(step, chunk);
     default: return use_network(chunk);
   }
 }
@@ -323,13 +345,23 @@ void Execution::make_summary(const Step& step, const Chunk& chunk) {
   });
 }
 
+bool Execution::agree_on_summary(const Step& step, Chunk& chunk) {
+  if (chunk.index == maximized_ && maximized_ <= streamed_ + schedule_.maxima_ahead) {
+    const Slice summary = slice(step.target, step, chunk);
+    stream().add(chunk.maximum.emplace(Segment::maximum(summary, stream().words())));
+    ++maximized_;
+  }
+  return chunk.maximum && chunk.maximum->finished();
+}
+
 // A chunk's steps in the switches start together, and the first of them waits for all.
 bool Execution::use_network(Chunk& chunk) {
   const std::vector<Step>& steps = schedule_.steps;
-  if (chunk.index == streamed_) {
+  const size_t maxima_before = std::min(streamed_ + 1 + schedule_.maxima_ahead, schedule_.maxima);
+  if (chunk.index == streamed_ && maximized_ >= maxima_before) {
     if (streamed_++ == 0) stream().set_window_owner(steps[chunk.step].peer);
     for (size_t i = chunk.step; i < steps.size(); ++i) {
-      if (steps[i].in_network() && steps[i].runs_in(chunk.index)) add_segment(steps[i], chunk);
+      if (steps[i].streams() && steps[i].runs_in(chunk.index)) add_segment(steps[i], chunk);
     }
   }
   while (!chunk.segments.empty() && chunk.segments.front().finished()) chunk.segments.pop_front();
@@ -346,8 +378,8 @@ void Execution::add_segment(const Step& step, Chunk& chunk) {
   const Terms terms{summary, stream().hosts(), step.divisor};
   Sparse* faint = encoding == Encoding::kGuardedLanes ? &chunk.sparse : nullptr;
   context_.mailbox.reclaim(&target);
-  stream().add(
-      chunk.segments.emplace_back(step, source, target, codec, terms, stream().words(), faint));
+  stream().add(chunk.segments.emplace_back(step.action, step.peer, source, target, codec, terms,
+                                           stream().words(), faint));
 }
 
 Stream& Execution::stream() const {

@@ -3,15 +3,18 @@
 // A few chunks are under way at once, and each runs its steps in order until one must wait. A send
 // never waits for its receive, only for *credit* from a peer that is far behind, so ranks cannot
 // deadlock and memory is bounded. The opening round runs beside the first steps. Until its verdict
-// they may read the input and send a little, but neither write the output nor use the switches. So
-// when ranks disagree, no buffer has changed. In a schedule that uses the arena, the opening round
-// is the first barrier, and so what is posted before that travels with the digest.
+// they may read the input and send a little, but neither write the output nor sum in the switches.
+// So when ranks disagree, no buffer has changed. Where it can, the round goes through the switches,
+// and takes TCP only if that shows a disagreement or takes long. In a schedule that uses the arena,
+// the opening round is the first barrier, and so what is posted before that travels with the
+// digest.
 #pragma once
 
 #include <list>
 
 #include "arena_steps.hpp"
 #include "closing.hpp"
+#include "network_opening.hpp"
 #include "opening.hpp"
 #include "staging.hpp"
 #include "state_machine.hpp"
@@ -57,6 +60,7 @@ class Execution {
     std::vector<Bytes> memory;
     std::vector<Tensor> scratches;  // views of that
     Sparse sparse;
+    std::optional<Segment> maximum;
     std::deque<Segment> segments;
   };
 
@@ -95,6 +99,7 @@ class Execution {
   bool receive_sparse(const Step& step, Chunk& chunk);
   bool use_sparse(const Step& step, Chunk& chunk);
   bool use_arena(const Step& step, const Chunk& chunk);
+  bool agree_on_summary(const Step& step, Chunk& chunk);
   bool use_network(Chunk& chunk);
 
   void send_sparse(const Step& step, const Chunk& chunk);
@@ -114,6 +119,7 @@ class Execution {
   Time began_;
   Time moved_ = began_;
   Opening opening_;
+  std::optional<NetworkOpening> network_opening_;
   Closing closing_;
   std::optional<FastPlanner> planner_;  // of a deferred plan
   std::optional<ArenaSteps> arena_steps_;
@@ -122,7 +128,12 @@ class Execution {
   std::list<Chunk> chunks_;   // under way, oldest first
   std::list<Chunk> retired_;  // kept for their memory
   size_t begun_ = 0;
-  size_t streamed_ = 0;  // chunks handed to the stream, which must come in order
+
+  // The chunks whose maxima have been handed to the stream, and those whose other segments have.
+  // The second count stays `maxima_ahead` behind the first, so that all hosts have the same order.
+  size_t maximized_ = 0;
+  size_t streamed_ = 0;
+
   uint64_t results_seen_ = results();
   size_t bytes_sent_ = 0;
   Bytes input_copy_;

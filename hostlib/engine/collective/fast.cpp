@@ -1,7 +1,6 @@
 #include "fast.hpp"
 
 #include <algorithm>
-#include <map>
 
 namespace wiresum {
 namespace {
@@ -9,15 +8,21 @@ namespace {
 // How many times a rail's load a rank sends in a chunk to the ranks of its own host together.
 constexpr size_t kLocalLoads = 4;
 
-// A rail's share of the first `amount` elements between two hosts.
-uint64_t share(uint64_t amount, size_t rail, size_t rails) {
-  return amount / rails + (rail < amount % rails ? 1 : 0);
-}
+// Each rail's share of the first `amount` elements between two hosts.
+class Shares {
+ public:
+  Shares(uint64_t amount, size_t rails) : least_(amount / rails), longer_(amount % rails) {}
+  uint64_t operator[](size_t rail) const { return least_ + (rail < longer_ ? 1 : 0); }
+
+ private:
+  uint64_t least_;
+  uint64_t longer_;
+};
 
 }  // namespace
 
 FastPlanner::FastPlanner(const DeferredPlan& plan, int rank, const Counts& counts)
-    : plan_(plan), counts_(counts), rank_(rank) {
+    : plan_(plan), counts_(counts), rank_(rank), bound_for_(counts.size()) {
   const auto& hosts = plan.hosts;
   size_t rails = counts.size();
   for (size_t host = 0; host < hosts.size(); ++host) {
@@ -56,12 +61,15 @@ FastPlanner::Loads FastPlanner::balance(const std::vector<int>& sources,
   for (const int source : sources) {
     for (const int destination : destinations) total += row(source, destination);
   }
+  const Shares shares(total, rails);
   Loads loads(rails);
+  for (std::vector<Load>& own : loads) own.reserve(2 * destinations.size());
   std::vector<uint64_t> loaded(rails);
   const auto load = [&](size_t rail, Piece& piece) {
-    const uint64_t length = std::min(piece.length, share(total, rail, rails) - loaded[rail]);
-    if (length > 0) loads[rail].push_back({piece.source, piece.destination, piece.offset, length});
+    const uint64_t length = std::min(piece.length, shares[rail] - loaded[rail]);
+    if (length == 0) return;
     loaded[rail] += length;
+    loads[rail].push_back({{piece.source, piece.destination, piece.offset, length}, loaded[rail]});
     piece.offset += length;
     piece.length -= length;
   };
@@ -111,79 +119,67 @@ uint64_t FastPlanner::take_turns() {
   return time;
 }
 
-std::vector<FastPlanner::Turn> FastPlanner::turns_in(const Direction& direction,
-                                                     size_t chunk) const {
-  std::vector<Turn> turns;
-  for (size_t section = 0; section < plan_.sections && chunk < section_; ++section) {
-    const uint64_t from = (section * section_ + chunk) * slot_;
-    const std::vector<Turn> more = turns_between(direction, from, from + slot_);
-    turns.insert(turns.end(), more.begin(), more.end());
-  }
-  return turns;
-}
-
 // Short stages share a slot, and then a host's turns in them are joined.
-std::vector<FastPlanner::Turn> FastPlanner::turns_between(const Direction& direction, uint64_t from,
-                                                          uint64_t until) {
+void FastPlanner::find_turns(const Direction& direction, uint64_t from, uint64_t until) const {
   const auto is_over = [&](const Turn& turn) { return turn.time + turn.end - turn.begin <= from; };
-  std::vector<Turn> joined;
+  turns_.clear();
   for (auto turn = std::partition_point(direction.turns.begin(), direction.turns.end(), is_over);
        turn != direction.turns.end() && turn->time < until; ++turn) {
     const auto is_same = [&](const Turn& earlier) { return earlier.host == turn->host; };
-    auto found = std::find_if(joined.begin(), joined.end(), is_same);
-    if (found == joined.end()) {
-      found = joined.insert(found, *turn);
+    auto found = std::find_if(turns_.begin(), turns_.end(), is_same);
+    if (found == turns_.end()) {
+      found = turns_.insert(found, *turn);
       found->begin += from - std::min(from, turn->time);
     }
     found->end = std::min(turn->end, turn->begin + until - turn->time);
   }
-  return joined;
 }
 
 // Where that burdens no rank more than its rail would, the pieces go straight to their
 // destinations.
-std::vector<FastPlanner::Cargo> FastPlanner::on_rails(const Loads& loads, const Turn& turn,
-                                                      const std::vector<int>& senders,
-                                                      const std::vector<int>& receivers) {
-  std::vector<Cargo> cargo;
-  std::map<int, uint64_t> bound_for;
+void FastPlanner::put_on_rails(const Direction& direction, const Turn& turn) const {
+  const bool leaves = &direction == &outward_;
+  const std::vector<int>& senders = plan_.hosts[leaves ? host_ : turn.host];
+  const std::vector<int>& receivers = plan_.hosts[leaves ? turn.host : host_];
+  const Loads& loads = direction.loads[turn.host];
+  const Shares begins(turn.begin, loads.size());
+  const Shares ends(turn.end, loads.size());
+  const size_t earlier = cargo_.size();
   uint64_t most = 0;
   for (size_t rail = 0; rail < loads.size(); ++rail) {
-    const uint64_t begin = share(turn.begin, rail, loads.size());
-    const uint64_t end = share(turn.end, rail, loads.size());
-    uint64_t position = 0;
-    for (const auto& [source, destination, offset, length] : loads[rail]) {
-      const uint64_t first = std::max(begin, position);
-      const uint64_t last = std::min(end, position + length);
-      if (first < last) {
-        const Piece piece{source, destination, offset + first - position, last - first};
-        cargo.push_back({piece, senders[rail], receivers[rail]});
-        most = std::max(most, bound_for[destination] += piece.length);
-      }
-      position += length;
+    const auto is_over = [&](const Load& load) { return load.end <= begins[rail]; };
+    auto load = std::partition_point(loads[rail].begin(), loads[rail].end(), is_over);
+    for (uint64_t first = begins[rail]; first < ends[rail]; first = load++->end) {
+      Piece piece = load->piece;
+      piece.offset += piece.length - (load->end - first);
+      piece.length = std::min(ends[rail], load->end) - first;
+      cargo_.push_back({piece, senders[rail], receivers[rail]});
+      most = std::max(most, bound_for_[piece.destination] += piece.length);
     }
   }
-  if (most <= ceil_div(turn.end - turn.begin, loads.size())) {
-    for (Cargo& each : cargo) each.receiver = each.piece.destination;
+  const bool straight = most <= ceil_div(turn.end - turn.begin, loads.size());
+  for (size_t i = earlier; i < cargo_.size(); ++i) {
+    bound_for_[cargo_[i].piece.destination] = 0;
+    if (straight) cargo_[i].receiver = cargo_[i].piece.destination;
   }
-  return cargo;
 }
 
-// All that leaves this host in a chunk, or all that arrives. Its ranks come to the same list.
-std::vector<FastPlanner::Cargo> FastPlanner::cargo(const Direction& direction, size_t chunk) const {
-  std::vector<Cargo> cargo;
-  const bool leaves = &direction == &outward_;
-  for (const Turn& turn : turns_in(direction, chunk)) {
-    const std::vector<Cargo> more =
-        on_rails(direction.loads[turn.host], turn, plan_.hosts[leaves ? host_ : turn.host],
-                 plan_.hosts[leaves ? turn.host : host_]);
-    cargo.insert(cargo.end(), more.begin(), more.end());
+// All that leaves this host in a chunk, or all that arrives. Its ranks come to the same list, which
+// lasts until the next is asked for.
+const std::vector<FastPlanner::Cargo>& FastPlanner::cargo(const Direction& direction,
+                                                          size_t chunk) const {
+  cargo_.clear();
+  for (size_t section = 0; section < plan_.sections && chunk < section_; ++section) {
+    const uint64_t from = (section * section_ + chunk) * slot_;
+    find_turns(direction, from, from + slot_);
+    for (const Turn& turn : turns_) put_on_rails(direction, turn);
   }
-  return cargo;
+  return cargo_;
 }
 
 std::vector<Step> FastPlanner::steps(size_t chunk, size_t number) const {
   std::vector<Step> steps;
+  steps.reserve(2 * (plan_.hosts[host_].size() + 4 * plan_.sections));
   const auto add = [&](Action action, int peer, Span source, Span target) {
     if (source.count + target.count == 0) return;
     steps.push_back({action, peer, source, target, {}, Combine::kReplace, 1, number, 1, 0});
@@ -195,7 +191,7 @@ std::vector<Step> FastPlanner::steps(size_t chunk, size_t number) const {
     send(to, {kScratch, 0, piece.length});
   };
 
-  const std::vector<Cargo> leaving = cargo(outward_, chunk);
+  const std::vector<Cargo>& leaving = cargo(outward_, chunk);
   for (const auto& [piece, sender, receiver] : leaving) {
     if (piece.source == rank_ && sender != rank_) send(sender, input(piece));
   }
@@ -203,7 +199,7 @@ std::vector<Step> FastPlanner::steps(size_t chunk, size_t number) const {
     if (sender != rank_) continue;
     piece.source == rank_ ? send(receiver, input(piece)) : pass_on(piece.source, receiver, piece);
   }
-  const std::vector<Cargo> arriving = cargo(inward_, chunk);
+  const std::vector<Cargo>& arriving = cargo(inward_, chunk);
   for (const auto& [piece, sender, receiver] : arriving) {
     if (receiver != rank_) continue;
     piece.destination == rank_ ? receive(sender, output(piece))

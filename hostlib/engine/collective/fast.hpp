@@ -35,8 +35,14 @@ class FastPlanner {
     uint64_t length;
   };
 
-  // The pieces that each rail carries between two hosts, in order.
-  using Loads = std::vector<std::vector<Piece>>;
+  // A piece on a rail, where it ends `end` elements into all that the rail carries.
+  struct Load {
+    Piece piece;
+    uint64_t end;
+  };
+
+  // What each rail carries between two hosts, in order.
+  using Loads = std::vector<std::vector<Load>>;
 
   // Elements [begin, end) of all that passes between this host and another.
   struct Turn {
@@ -62,12 +68,9 @@ class FastPlanner {
   uint64_t row(int source, int destination) const;
   Loads balance(const std::vector<int>& sources, const std::vector<int>& destinations) const;
   uint64_t take_turns();
-  std::vector<Turn> turns_in(const Direction& direction, size_t chunk) const;
-  static std::vector<Turn> turns_between(const Direction& direction, uint64_t from, uint64_t until);
-  static std::vector<Cargo> on_rails(const Loads& loads, const Turn& turn,
-                                     const std::vector<int>& senders,
-                                     const std::vector<int>& receivers);
-  std::vector<Cargo> cargo(const Direction& direction, size_t chunk) const;
+  void find_turns(const Direction& direction, uint64_t from, uint64_t until) const;
+  void put_on_rails(const Direction& direction, const Turn& turn) const;
+  const std::vector<Cargo>& cargo(const Direction& direction, size_t chunk) const;
   Piece local_piece(int source, int destination, size_t chunk) const;
   Span input(const Piece& piece) const;
   Span output(const Piece& piece) const;
@@ -83,6 +86,11 @@ class FastPlanner {
   Direction outward_;
   Direction inward_;
   std::vector<uint64_t> offsets_;  // of this rank's rows, in the order of its counts
+
+  // Room for `steps` to work in. To allocate it for each chunk would take most of the time.
+  mutable std::vector<Turn> turns_;
+  mutable std::vector<Cargo> cargo_;
+  mutable std::vector<uint64_t> bound_for_;  // by rank; zero between turns
 };
 
 }  // namespace wiresum

@@ -13,20 +13,19 @@ std::string in_thousands(uint64_t number) {
 
 }  // namespace
 
-Opening::Opening(const Collective& call, uint64_t number, Context& context)
-    : call_(call), number_(number), context_(context) {
-  if (call.matched) return;
+void Opening::announce() {
+  if (std::exchange(announced_, true)) return;
   Bytes body;
-  body.reserve(call.digest.size() + (2 + call.counts.size()) * sizeof(uint64_t));
-  append_text(body, call.digest);
-  append_number(body, call.counts.size());
-  for (const uint64_t count : call.counts) append_number(body, count);
-  if (context.arena) {
-    context.arena->post_note(body);
-  } else if (call.schedule->all_to_all_check) {
-    context.send_to_others(FrameKind::kData, number, kDigestChunk, body);
-  } else if (context.rank != 0) {
-    context.mailbox.send(0, FrameKind::kData, number, kDigestChunk, std::move(body));
+  body.reserve(call_.digest.size() + (2 + call_.counts.size()) * sizeof(uint64_t));
+  append_text(body, call_.digest);
+  append_number(body, call_.counts.size());
+  for (const uint64_t count : call_.counts) append_number(body, count);
+  if (context_.arena) {
+    context_.arena->post_note(body);
+  } else if (call_.schedule->all_to_all_check) {
+    context_.send_to_others(FrameKind::kData, number_, kDigestChunk, body);
+  } else if (context_.rank != 0) {
+    context_.mailbox.send(0, FrameKind::kData, number_, kDigestChunk, std::move(body));
   }
 }
 

@@ -11,8 +11,12 @@ namespace wiresum {
 
 class Opening {
  public:
-  // Sends this rank's digest. `call` outlives this.
-  Opening(const Collective& call, uint64_t number, Context& context);
+  // `call` outlives this.
+  Opening(const Collective& call, uint64_t number, Context& context)
+      : call_(call), number_(number), context_(context) {}
+
+  // Sends this rank's digest, unless it has already.
+  void announce();
 
   // Gives the verdict once, when it is known.
   std::optional<Outcome> advance();
@@ -30,6 +34,7 @@ class Opening {
   const Collective& call_;
   uint64_t number_;
   Context& context_;
+  bool announced_ = false;
   std::vector<std::string> digests_;  // those heard so far, in rank order
   Counts counts_;
 };

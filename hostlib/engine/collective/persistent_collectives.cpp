@@ -30,12 +30,12 @@ void PersistentCollectives::wake(uint64_t key) {
 
 bool PersistentCollectives::receive(const uint8_t* datagram, size_t size, Time now) {
   if (requests_.empty() || size < sizeof(Header)) return false;
+  const auto header = load<Header>(datagram);
   for (const std::optional<Job>& job : jobs_) {
-    const auto found =
-        job ? requests_.find(load<Header>(datagram).job - job->id()) : requests_.end();
+    const auto found = job ? requests_.find(uint32_t(header.job - job->id)) : requests_.end();
     if (found == requests_.end()) continue;
     std::optional<Stream>& stream = found->second.stream;
-    if (!stream) continue;
+    if (!stream || !stream->owns(header)) continue;
     stream->receive(datagram, size, now);
     wake(found->first);
     return true;

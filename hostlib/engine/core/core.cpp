@@ -101,7 +101,7 @@ void Core::receive(const uint8_t* datagram, size_t size, Time now) {
 void Core::take_packet(const uint8_t* datagram, size_t size, Time now) {
   if (persistent_collectives_.receive(datagram, size, now)) return;
   for (std::optional<Stream>& stream : streams_) {
-    if (stream && size >= sizeof(Header) && load<Header>(datagram).job == stream->job()) {
+    if (stream && size >= sizeof(Header) && stream->owns(load<Header>(datagram))) {
       return stream->receive(datagram, size, now);
     }
   }
@@ -205,6 +205,9 @@ void Core::run_collectives(Time now) {
     if (running_->advance(now)) moved_ = now;
     const Outcome* outcome = running_->outcome();
     if (outcome == nullptr) return;
+    for (std::optional<Stream>& stream : streams_) {
+      if (stream && outcome->status != Status::kDone) stream->skip_tentative();
+    }
     context_.finish(ticket, *outcome);
     running_.reset();
     queued_.pop_front();

@@ -37,7 +37,7 @@ inline Bytes to_bytes(const nb::bytes& bytes) {
 // Each with its address and its port.
 inline List<std::tuple<int, int, nb::bytes>> to_list(const Outbox& outbox) {
   nb::list datagrams;
-  for (const auto& [to, bytes] : outbox) {
+  for (const auto& [to, bytes, yields] : outbox) {
     datagrams.append(nb::make_tuple(to.address, to.port, nb::bytes(bytes.data(), bytes.size())));
   }
   return datagrams;

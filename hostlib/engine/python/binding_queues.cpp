@@ -97,7 +97,6 @@ void bind_requests(nb::module_& module) {
           },
           nb::call_guard<WithoutGil>())
       .def("started", [](const Held<Request>& held) { return held.pointer->ticket.has_value(); });
-  module.attr("PERSISTENT_KEYS") = kPersistentKeys;
 }
 
 void bind_triggers(nb::module_& module) {

@@ -6,8 +6,8 @@ namespace wiresum {
 namespace {
 
 void admit(Reducer& reducer, uint32_t address, uint16_t port, uint16_t batch, uint16_t longest,
-           const nb::bytes& pattern, int hosts) {
-  reducer.admit({address, port, batch, longest}, to_bytes(pattern), hosts);
+           uint64_t job, int rank, int hosts) {
+  reducer.admit({address, port, batch, longest}, job, rank, hosts);
 }
 
 nb::typed<nb::dict, nb::str, int> counts_of(const Reducer& reducer) {
@@ -45,9 +45,9 @@ void bind_reducer(nb::module_& module) {
       .def("serve", &ReducerServer::serve, nb::call_guard<WithoutGil>())
       .def("admit",
            [](ReducerServer& server, uint32_t address, uint16_t port, uint16_t batch,
-              uint16_t longest, const nb::bytes& pattern, int hosts) {
+              uint16_t longest, uint64_t job, int rank, int hosts) {
              server.with_reducer([&](Reducer& reducer, const Counters&) {
-               admit(reducer, address, port, batch, longest, pattern, hosts);
+               admit(reducer, address, port, batch, longest, job, rank, hosts);
              });
            })
       .def("dismiss",

@@ -66,7 +66,7 @@ class DeferredSteps {
     if (const std::optional<DeferredPlan> settings = to_deferred_plan(deferred_plan)) {
       const FastPlanner fast(*settings, rank, counts);
       for (size_t chunk = 0; chunk < fast.chunks(); ++chunk) {
-        for (const Step& step : fast.steps(chunk, chunk + 1)) steps_.push_back(step);
+        chunks_.push_back(fast.steps(chunk, chunk + 1));
       }
     }
   }
@@ -75,14 +75,16 @@ class DeferredSteps {
   List<nb::object> tolist() const {
     const auto tuple = [](const Span& s) { return nb::make_tuple(s.buffer, s.offset, s.count); };
     nb::list steps;
-    for (const Step& s : steps_) {
-      steps.append(nb::make_tuple(s.action, s.peer, tuple(s.source), tuple(s.target), s.first));
+    for (const std::vector<Step>& own : chunks_) {
+      for (const Step& s : own) {
+        steps.append(nb::make_tuple(s.action, s.peer, tuple(s.source), tuple(s.target), s.first));
+      }
     }
     return steps;
   }
 
  private:
-  std::vector<Step> steps_;
+  std::vector<std::vector<Step>> chunks_;
 };
 
 }  // namespace

@@ -135,6 +135,7 @@ void bind_vocabulary(nb::module_& module) {
       .value("BARRIER", Action::kBarrier)
       .value("FETCH", Action::kFetch)
       .value("REDUCE", Action::kReduce)
+      .value("NETWORK_MAXIMUM", Action::kNetworkMaximum)
       .value("NETWORK_ALLREDUCE", Action::kNetworkAllreduce)
       .value("NETWORK_REDUCE", Action::kNetworkReduce)
       .value("NETWORK_BROADCAST", Action::kNetworkBroadcast);
@@ -162,7 +163,6 @@ void bind_vocabulary(nb::module_& module) {
   module.def("size_of", &size_of);
   bind_lanes(module);
   module.attr("ANY_RANK") = kAnyRank;
-  module.attr("HORIZON") = kHorizon;
   module.attr("ARENA_HALF") = Arena::kHalfBytes;
   module.attr("MOST_ARENA_RANKS") = Arena::kMostRanks;
   module.def("arena_bytes", &Arena::bytes_for);

@@ -10,14 +10,13 @@ void convert(nb::handle value, T& to) {
   to = nb::cast<T>(value);
 }
 
-void convert(nb::handle value, Bytes& to) { to = to_bytes(nb::cast<nb::bytes>(value)); }
-
 void convert(nb::handle pair, Scratch& to) {
   to = {nb::cast<Dtype>(pair[0]), nb::cast<size_t>(pair[1])};
 }
 
 void convert(nb::handle tuple, Span& span);
 void convert(nb::handle tuple, Step& step);
+void convert(nb::handle tuple, Flow& flow);
 
 template <typename T>
 void convert(nb::handle list, std::vector<T>& to) {
@@ -51,6 +50,20 @@ void convert(nb::handle tuple, Step& step) {
   read<&Step::carried>(tuple, "carried", step);
 }
 
+void convert(nb::handle tuple, Flow& flow) {
+  read<&Flow::batch>(tuple, "batch", flow);
+  read<&Flow::batch_datagrams>(tuple, "batch_datagrams", flow);
+  read<&Flow::least_window>(tuple, "least_window", flow);
+  read<&Flow::first_window>(tuple, "first_window", flow);
+  read<&Flow::most_window>(tuple, "most_window", flow);
+  read<&Flow::filling_window>(tuple, "filling_window", flow);
+  read<&Flow::buffered_window>(tuple, "buffered_window", flow);
+  read<&Flow::horizon>(tuple, "horizon", flow);
+  read<&Flow::block_time>(tuple, "block_time", flow);
+  read<&Flow::target>(tuple, "target", flow);
+  read<&Flow::flush_timeout>(tuple, "flush_timeout", flow);
+}
+
 }  // namespace
 
 std::optional<Job> to_job(nb::handle tuple) {
@@ -58,23 +71,22 @@ std::optional<Job> to_job(nb::handle tuple) {
   Job job;
   read<&Job::rank>(tuple, "rank", job);
   read<&Job::addresses>(tuple, "addresses", job);
-  read<&Job::patterns>(tuple, "patterns", job);
-  read<&Job::leaves>(tuple, "leaves", job);
   read<&Job::words>(tuple, "words", job);
-  read<&Job::batch>(tuple, "batch", job);
-  read<&Job::least_window>(tuple, "least_window", job);
-  read<&Job::first_window>(tuple, "first_window", job);
-  read<&Job::most_window>(tuple, "most_window", job);
-  read<&Job::head_start>(tuple, "head_start", job);
-  read<&Job::most_queued>(tuple, "most_queued", job);
-  read<&Job::target>(tuple, "target", job);
-  read<&Job::flush_timeout>(tuple, "flush_timeout", job);
-  read<&Job::batch_datagrams>(tuple, "batch_datagrams", job);
+  read<&Job::flow>(tuple, "flow", job);
+  read<&Job::leaders>(tuple, "leaders", job);
+  read<&Job::leaves>(tuple, "leaves", job);
+  read<&Job::expected>(tuple, "expected", job);
+  read<&Job::first_tree>(tuple, "first_tree", job);
   read<&Job::longest_datagram>(tuple, "longest_datagram", job);
   read<&Job::ports>(tuple, "ports", job);
   read<&Job::reducers>(tuple, "reducers", job);
   read<&Job::reducer_weights>(tuple, "reducer_weights", job);
   read<&Job::absent_reducers>(tuple, "absent_reducers", job);
+  // Packets have room for only half of the id, but their checks depend on all of it.
+  const auto id = nb::cast<uint64_t>(tuple.attr("id"));
+  job.id = uint32_t(id);
+  job.roster = std::make_shared<Roster>(
+      id, job.leaves.empty() ? std::vector<uint32_t>(job.size()) : job.leaves);
   return job;
 }
 
@@ -97,6 +109,7 @@ Compiled to_schedule(nb::handle tuple) {
   read<&Schedule::all_to_all_check>(tuple, "all_to_all_check", schedule);
   read<&Schedule::encoding>(tuple, "encoding", schedule);
   read<&Schedule::accumulator>(tuple, "accumulator", schedule);
+  read<&Schedule::maxima_ahead>(tuple, "maxima_ahead", schedule);
   read<&Schedule::at_reducers>(tuple, "at_reducers", schedule);
   schedule.deferred_plan = to_deferred_plan(tuple.attr("deferred_plan"));
   schedule.derive();

@@ -38,7 +38,7 @@ bool is_short(const Batch::value_type& entry) {
 
 bool has_batches(const Jobs& jobs) {
   return std::any_of(jobs.begin(), jobs.end(),
-                     [](auto& job) { return job && job->batch_datagrams > 1; });
+                     [](auto& job) { return job && job->flow.batch_datagrams > 1; });
 }
 
 // A caller's flush-to-zero or rounding mode would change the sums' bits.

@@ -72,7 +72,7 @@ void DatagramSocket::flush(Outbox& outbox, Counters& counters) {
     size_t count = 0;
     for (size_t next = 0; count < kMessages && next < outbox.size(); ++count) {
       const size_t batch = gather_batch(outbox, next);
-      const auto& [to, bytes] = outbox[next];
+      const auto& [to, bytes, yields] = outbox[next];
       addresses[count] = {AF_INET, to.port != 0 ? htons(to.port) : port_, {htonl(to.address)}, {}};
       notes[count].bytes = uint16_t(bytes.size());
       messages[count].msg_hdr = {&addresses[count],

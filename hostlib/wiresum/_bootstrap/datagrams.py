@@ -7,13 +7,10 @@ import re
 import socket
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from .._planning.placement import Job
 from .._sizes import WORD_BYTES
 from .descriptors import socket_buffer
-
-if TYPE_CHECKING:  # it loads Scapy
-    from .._planning.placement import Job
 
 _IP_MTU, _SO_NO_CHECK = 14, 11  # Linux's, which the socket module does not name
 
@@ -28,12 +25,12 @@ def open_datagrams() -> socket.socket:
     return datagrams
 
 
-def fit_to_jobs(datagrams: socket.socket, jobs: Sequence["Job"]) -> None:
-    queued = max(job.most_queued * job.words * WORD_BYTES for job in jobs)
+def fit_to_jobs(datagrams: socket.socket, jobs: Sequence[Job]) -> None:
+    queued = max(job.flow.most_queued * job.words * WORD_BYTES for job in jobs)
     datagrams.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, min(socket_buffer(), queued))
     # Blocks have a check of their own, but the kernel makes no batch without UDP's.
     datagrams.setsockopt(
-        socket.SOL_SOCKET, _SO_NO_CHECK, all(job.batch_datagrams == 1 for job in jobs)
+        socket.SOL_SOCKET, _SO_NO_CHECK, all(job.flow.batch_datagrams == 1 for job in jobs)
     )
 
 

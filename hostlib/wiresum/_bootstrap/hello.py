@@ -1,20 +1,24 @@
 """Finds out whether switches aggregate here, and agrees on the UDP port to use them by."""
 
 import contextlib
+import functools
 import socket
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from .._errors import name_ranks
 from .._planning.layout import Layout
 from .._planning.placement import HostInfo, Job, Rails, rails_of
-from ..wire import Block, Kind, Placement
+from .._sizes import HEADER_BYTES
+from ..wire import BlockV2, Kind, Placement, Surroundings
 from .addresses import family_of, route_to
 from .datagrams import NoNetworkError, has_offloads, mtu_of, next_datagram, open_datagrams
 from .mesh import Mesh
 
 _PORT_TRIES = 16
 _HELLO_TRIES, _HELLO_INTERVAL = 40, 0.05
+
+_Host = TypeVar("_Host")
 
 
 def find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, Job | None]:
@@ -71,37 +75,70 @@ def _greet_switches(
 
 
 def _greet_switch(mesh: Mesh, rail: Sequence[int], datagrams: socket.socket) -> HostInfo | None:
-    neighbour = mesh.addresses[rail[(rail.index(mesh.rank) + 1) % len(rail)]]
-    placement = _say_hello(datagrams, neighbour, mesh.job)
-    if placement is None:
-        return None
-    with route_to(neighbour) as probe:
+    peers, welcomes = greeted([mesh.addresses[rank] for rank in rail], rail.index(mesh.rank)), []
+    for number, peer in enumerate(peers):
+        if (welcome := _say_hello(datagrams, peer, (mesh.job + number) % (1 << 64))) is None:
+            return None
+        welcomes.append(welcome)
+    with route_to(peers[0]) as probe:
         mtu = mtu_of(probe)
+    buffer = datagrams.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+    return host_info(mesh.addresses[mesh.rank], welcomes, mtu, buffer, has_offloads())
+
+
+def greeted(rail: Sequence[_Host], own: int) -> list[_Host]:
+    """To whom a host addresses hellos: the next host, and the first.
+
+    A welcome tells how far that one is. The furthest from the first is at least half as far as any
+    two hosts are apart, and just as far where all have like places in the fabric.
+    """
+    return [rail[(own + 1) % len(rail)], *rail[:1] * (0 < own < len(rail) - 1)]
+
+
+def hello_of(job: int) -> bytes:
+    return bytes(BlockV2(kind=Kind.HELLO, contributors=job) / Placement() / Surroundings())
+
+
+def host_info(
+    address: str, welcomes: Sequence[bytes], mtu: int, socket_buffer: int, offloads: bool
+) -> HostInfo:
+    placements, ways = zip(*(_read(welcome[HEADER_BYTES:]) for welcome in welcomes), strict=True)
     return HostInfo(
-        address=mesh.addresses[mesh.rank],
-        leaf=placement.address,
-        pod=placement.pod,
-        rate=placement.rate,
-        flush_timeout=placement.timeout / 1e6,
+        address=address,
+        leaf=placements[0].address,
+        pod=placements[0].pod,
+        rate=placements[0].rate,
+        flush_timeout=placements[0].timeout / 1e6,
         mtu=mtu,
-        socket_buffer=datagrams.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF),
-        offloads=has_offloads(),
+        socket_buffer=socket_buffer,
+        offloads=offloads,
+        delay=max(way.delay for way in ways) / 1e9,
+        hops=max(way.hops for way in ways),
+        queue=ways[0].queue,
+        lateness=ways[0].lateness / 1e6,
+        tree=ways[0].tree,
     )
 
 
-def _say_hello(datagrams: socket.socket, neighbour: str, job: int) -> Any:
-    hello = bytes(Block(kind=Kind.HELLO, masks=0, job=job) / Placement())
-    heard = set()
+@functools.lru_cache(maxsize=256)  # Scapy is slow, and the simulator has thousands of ranks
+def _read(body: bytes) -> tuple[Any, Any]:
+    placement = Placement(body)
+    return placement, Surroundings(bytes(placement.payload))
+
+
+def _say_hello(datagrams: socket.socket, peer: str, job: int) -> bytes | None:
+    """Returns the welcome."""
+    hello, heard = hello_of(job), set()
     for _ in range(_HELLO_TRIES):
         with contextlib.suppress(OSError):
-            datagrams.sendto(hello, (neighbour, datagrams.getsockname()[1]))
+            datagrams.sendto(hello, (peer, datagrams.getsockname()[1]))
         answer = next_datagram(datagrams, len(hello), job, _HELLO_INTERVAL)
         if answer == hello:
             return None  # a peer's hello got here, so no switch caught it
         if answer is None:
             continue
         # A welcome has no check of its own, so it counts once it has come twice alike.
-        if answer in heard and (block := Block(answer)).job == job and Placement in block:
-            return block[Placement]
+        if answer in heard and BlockV2(answer).kind == Kind.WELCOME:
+            return answer
         heard.add(answer)
     return None

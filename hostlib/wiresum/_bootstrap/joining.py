@@ -3,28 +3,25 @@
 import contextlib
 import dataclasses
 import socket
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._engine import Engine
 from .._errors import Error, MismatchError, name_ranks
 from .._planning.dispatcher import Tuning
 from .._planning.layout import UNLIMITED, Layout
+from .._planning.placement import Job
 from .._planning.planner import Planner
 from .._planning.reducers import Reducers
 from . import descriptors
 from .datagrams import NoNetworkError, fit_to_jobs
 from .membership import locate, named_reducers
 from .mesh import Mesh
+from .reducers import find_reducers
 from .rendezvous import World
-
-# This, `hello` and `reducers` load Scapy, which `import torch` should not pay for when it imports
-# this package. So they are imported where they are used.
-if TYPE_CHECKING:
-    from .._planning.placement import Job
 
 # It rises whenever the engine's messages or an algorithm's steps change, since ranks that differed
 # in those would misread each other.
-_DIALECT = 3
+_DIALECT = 4
 
 
 def join(world: World, timeout: float, tuning: Tuning) -> tuple[Engine, Planner]:
@@ -56,8 +53,6 @@ def _join(
     reducers: Reducers | str = "WIRESUM_REDUCERS names none"
     reducer_job = membership = None
     if endpoints:
-        from .reducers import find_reducers
-
         try:
             found = find_reducers(mesh, endpoints, layout, datagrams, opened)
             reducers, datagrams, reducer_job, membership = found
@@ -76,12 +71,13 @@ def _join(
     return engine, Planner(world.rank, layout, tuning, no_network, reducers)
 
 
-def _find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, "Job | None", str | None]:
+def _find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, Job | None, str | None]:
     """What `find_switches` gives, and then why no switch sums, if none does."""
     if len(mesh.hosts) == 1:
         reason = "all ranks are on one host, so no switch lies between them"
         return Layout(mesh.hosts), None, None, reason if mesh.size > 1 else None
     descriptors.require(descriptors.FOR_ENGINE)  # or the import could fail for want of one
+    # It loads Scapy, which `import torch` should not pay for when it imports this package.
     from .hello import find_switches
 
     try:

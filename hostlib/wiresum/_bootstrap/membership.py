@@ -10,19 +10,17 @@ import select
 import socket
 import threading
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from .._engine import Engine
 from .._errors import BadValueError
+from .._planning.placement import Job
 from .._sizes import MOST_REDUCERS
 from .addresses import split_endpoint
 from .messages import Deadline, receive_message
 from .secret import greet
 
-if TYPE_CHECKING:  # it loads Scapy
-    from .._planning.placement import Job
-
-VERSION = 1  # of the greeting and its answer
+VERSION = 2  # of the greeting, its answer, and the blocks
 
 LEAST_MTU = 640  # a block can be in 15 pieces
 
@@ -93,13 +91,14 @@ def _call(
 
 
 class Membership:
-    def __init__(self, endpoints: Sequence[Endpoint], job: "Job", source: str) -> None:
+    def __init__(self, endpoints: Sequence[Endpoint], job: Job, source: str) -> None:
         self._endpoints, self._source = endpoints, source
         self._member = {
             "port": job.ports[job.rank],
-            "batch": job.batch_datagrams,
+            "batch": job.flow.batch_datagrams,
             "hosts": len(job.ports),
-            "pattern": job.patterns[job.rank].hex(),
+            "job": job.id,
+            "rank": job.rank,
             "datagram": job.longest_datagram,
         }
         self._connections: dict[int, socket.socket] = {}  # by the reducer's place

@@ -18,9 +18,6 @@ from .interfaces import speed_of
 from .membership import LEAST_MTU, Endpoint, Link, Membership, ask_reducer
 from .mesh import Mesh
 
-# The jobs' ids lie as far as can be from those in the switches.
-_JOB_DISTANCE = 1 << 63
-
 _UDP_TRIES, _UDP_PATIENCE = 5, 0.2
 
 
@@ -66,14 +63,16 @@ def find_reducers(
     buffer = min([each["buffer"] for each in surveys.values()] + [link.buffer for link in present])
     if mtu < LEAST_MTU:
         raise NoNetworkError(f"the MTU is {mtu}, and they need {LEAST_MTU}")
-    # No switch has told of a leaf, a pod or a flush timeout.
+    # No switch has told of a leaf, a pod or a flush timeout. A block's way to its leader is by a
+    # reducer, and so as long as a round trip between hosts.
+    delay = layout.round_trip / 1000
     infos = {
-        rank: HostInfo(addresses[rank], LOOPBACK, 0, rate, 0, mtu, buffer, each["offloads"])
+        rank: HostInfo(addresses[rank], LOOPBACK, 0, rate, 0, mtu, buffer, each["offloads"], delay)
         for rank, each in surveys.items()
     }
     absent = sum(1 << index for index, link in enumerate(links) if link is None)
-    named = ReducerSet(endpoints, weights, absent, ports, layout.round_trip / 1000)
-    placed = Rails(hosts, infos, mesh.job + _JOB_DISTANCE, reducers=named)
+    named = ReducerSet(endpoints, weights, absent, ports)
+    placed = Rails(hosts, infos, mesh.job, reducers=named)
     strength = sum(weight for weight, link in zip(weights, links, strict=True) if link)
     reducers = Reducers(replace(placed.layout, round_trip=layout.round_trip), strength)
 

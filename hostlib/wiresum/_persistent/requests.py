@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import itertools
 import math
-import secrets
 import time
 from collections.abc import Iterable
 from typing import Any, Self
@@ -14,11 +13,15 @@ import numpy as np
 from .. import _engine
 from .._calls import Calls, Ticket
 from .._device.buffers import ELEMENTS, View, address_of
-from .._engine import PERSISTENT_KEYS, Dtype, Transfer
+from .._engine import Dtype, Transfer
 from .._errors import BadTypeError, BadValueError, Error, MismatchError, TimeoutError
 from .._planning.planner import Plan
 from .._work import Work
 from .queue_state import QueueState
+
+# A collective's blocks carry its key in their job's 32 bits. Multiples of an odd number do not
+# repeat there, and these lie so far apart that their blocks seldom want the same slots.
+_collectives, _KEY_SPACING = itertools.count(1), 0x9E3779B1
 
 # A description travels under a tag that no `send` can have: this bit, the end that it is from, a
 # side of a halo, and the request's own tag.
@@ -142,7 +145,7 @@ class PersistentCollective(Request):
         """`of_key` broadcasts one uint64 from rank 0."""
         super().__init__(calls, title, view)
         self._plan, self._of_key = plan, of_key
-        self._key = np.array([1 + secrets.randbelow(PERSISTENT_KEYS - 1)], np.uint64)
+        self._key = np.array([next(_collectives) * _KEY_SPACING % (1 << 32)], np.uint64)
 
     def _begin_match(self) -> list[Ticket]:
         plan, key = dataclasses.replace(self._of_key, digest=f"match of {self._title}"), self._key

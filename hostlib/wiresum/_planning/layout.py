@@ -25,11 +25,12 @@ def group_by_host(hosts: Iterable[Hashable]) -> tuple[tuple[int, ...], ...]:
 @dataclass(frozen=True)
 class Layout:
     hosts: tuple[tuple[int, ...], ...]
-    places: Sequence[tuple[int, str]] = ()  # each host's pod and leaf, where switches have told
+    places: Sequence[tuple[int, int]] = ()  # each host's pod and leaf, where switches have told
     block_words: int = 0  # zero where no switch aggregates
     rate: int = 0  # bits a second of the links between hosts; zero where there is one host
     arena: bool = False  # all ranks are on one host, and map the same memory
-    round_trip: int = 0  # milliseconds between hosts; zero if it is less, or where switches sum
+    round_trip: int = 0  # milliseconds between hosts; zero if it is less
+    window_share: float = 1  # of the link, that the largest window fills in that time
 
     @cached_property
     def size(self) -> int:

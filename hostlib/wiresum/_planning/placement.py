@@ -4,16 +4,14 @@ The i-th ranks of all hosts form rail i, and each rail is one job.
 """
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..wire import MAGIC, MASK_BYTES, MAX_WORDS, WORD_BYTES, Block
+from .._sizes import HEADER_BYTES, MAX_WORDS, NO_UPLINK, WORD_BYTES
 from . import windows
-from .layout import UNLIMITED, Layout, number_of
-
-# Switches do not know this one, and so only route the blocks that are on their way to reducers.
-_REDUCER_MAGIC = 0xD7537601
+from .layout import UNLIMITED, Layout, group_by_host, number_of
 
 # A block's slot follows from its job's id plus its number, and rails move in step. With ids
 # further apart than the window of a small fabric, rails do not want the same slot at once.
@@ -31,6 +29,11 @@ class HostInfo(NamedTuple):
     mtu: int
     socket_buffer: int  # bytes granted
     offloads: bool = False  # its kernel sends a batch of datagrams for the price of one
+    delay: float = 0  # seconds to the furthest host that it asked about
+    hops: int = 0  # links to there
+    queue: float = math.inf  # bytes
+    lateness: float = windows.LATENESS
+    tree: int = NO_UPLINK  # the first static tree of a job that this host begins
 
 
 class ReducerSet(NamedTuple):
@@ -40,26 +43,20 @@ class ReducerSet(NamedTuple):
     weights: Sequence[float]  # the rate of each one's link, over that of a host's
     absent: int  # a bit for each that did not answer
     ports: Mapping[int, int]  # of each rank's UDP socket
-    round_trip: float = 0  # seconds from host to host and back
 
 
 class Job(NamedTuple):
     """engine/aggregation/job.hpp describes the fields."""
 
+    id: int
     rank: int
     addresses: list[int]
-    patterns: list[bytes]
-    leaves: list[int]
     words: int
-    batch: int
-    batch_datagrams: int
-    least_window: int
-    first_window: int
-    most_window: int
-    head_start: int
-    most_queued: int
-    target: float
-    flush_timeout: float
+    flow: windows.Flow
+    leaders: Sequence[int]
+    leaves: Sequence[int] = ()
+    expected: Sequence[int] = ()
+    first_tree: int = NO_UPLINK
     longest_datagram: int = 0xFFFF
     ports: Sequence[int] = ()
     reducers: Sequence[tuple[int, int]] = ()
@@ -88,14 +85,21 @@ class Rails:
         members = [info for rail in self._rails for info in rail]
         nics = Counter((host, infos[rank].address) for rank, (_, host) in self._places.items())
         self._rails_per_nic = max(nics.values())
-        overhead = windows.IP_AND_UDP_BYTES + len(Block(masks=_masks(len(hosts))))
-        words = min(most_words, (min(info.mtu for info in members) - overhead) // WORD_BYTES)
-        words = most_words if reducers else words  # there, a block can travel in pieces
-        leaves = tuple((info.pod, info.leaf) for info in self._rails[0])
-        rate = min(UNLIMITED, *(info.rate or UNLIMITED for info in members))
-        self.layout = (
-            Layout(hosts, leaves, words, rate) if len(hosts) > 1 else Layout(hosts, leaves)
-        )
+        mtu = min(info.mtu for info in members)
+        words = min(most_words, (mtu - windows.IP_AND_UDP_BYTES - HEADER_BYTES) // WORD_BYTES)
+        self._words = most_words if reducers else words  # there, a block can travel in pieces
+        places = tuple((info.pod, number_of(info.leaf)) for info in self._rails[0])
+        self.layout = Layout(hosts, places)
+        if len(hosts) > 1:
+            path = self._path(members)
+            self.layout = Layout(
+                hosts,
+                places,
+                self._words,
+                min(UNLIMITED, path.rate),
+                round_trip=int(2000 * path.delay),
+                window_share=windows.link_share(path),
+            )
 
     def job_of(self, rank: int) -> Job | None:
         """None for a rank that is on no rail, or where no switch lies between the ranks."""
@@ -104,32 +108,36 @@ class Rails:
         number, host = self._places[rank]
         rail, named = self._rails[number], self._reducers
         job_id = (self._first_id + _RAIL_SPACING * number) % (1 << 64)
-        patterns = _patterns(_REDUCER_MAGIC if named else MAGIC, job_id, host, rail)
-        path = windows.Path(
-            hosts=len(rail),
-            rate=min(info.rate or UNLIMITED for info in rail),
-            mtu=min(0xFFFF, *(info.mtu for info in rail)),
-            socket_buffer=min(info.socket_buffer for info in rail),
-            offloads=all(info.offloads for info in rail),
-            rails_per_nic=self._rails_per_nic,
-            header=len(patterns[0]),
-            payload=words * WORD_BYTES,
-        )
-        job = functools.partial(Job, host, [number_of(info.address) for info in rail], patterns)
+        addresses, path = [number_of(info.address) for info in rail], self._path(rail)
+        job = functools.partial(Job, job_id, host, addresses, words)
         if named is None:
             leaves = [number_of(info.leaf) for info in rail]
             flush_timeout = max(info.flush_timeout for info in rail)
             flow = windows.in_switches(path, len(set(leaves)), flush_timeout)
-            return job(leaves, words, **flow._asdict())
+            return job(flow, _leaders(leaves), leaves, _expected(host, rail), rail[0].tree)
         return job(
-            [],
-            words,
-            **windows.at_reducers(path, named.round_trip)._asdict(),
+            windows.at_reducers(path),
+            range(len(rail)),
             longest_datagram=path.mtu - windows.IP_AND_UDP_BYTES,
             ports=[named.ports[each] for each in rails_of(self.layout.hosts)[number]],
             reducers=[(number_of(address), port) for address, port in named.endpoints],
             reducer_weights=named.weights,
             absent_reducers=named.absent,
+        )
+
+    def _path(self, infos: Sequence[HostInfo]) -> windows.Path:
+        return windows.Path(
+            hosts=len(self._rails[0]),
+            rate=min(info.rate or UNLIMITED for info in infos),
+            mtu=min(0xFFFF, *(info.mtu for info in infos)),
+            socket_buffer=min(info.socket_buffer for info in infos),
+            offloads=all(info.offloads for info in infos),
+            rails_per_nic=self._rails_per_nic,
+            payload=max(1, self._words) * WORD_BYTES,
+            delay=max(info.delay for info in infos),
+            hops=max(info.hops for info in infos),
+            queue=min(info.queue for info in infos),
+            lateness=max(info.lateness for info in infos),
         )
 
 
@@ -138,24 +146,39 @@ def rails_of(hosts: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:
     return list(zip(*hosts, strict=False))
 
 
-def _masks(hosts: int) -> int:
-    return -(-hosts // (8 * MASK_BYTES))
+def _leaders(leaves: Sequence[int]) -> Sequence[int]:
+    """The order in which the hosts lead, given each one's leaf.
+
+    A result brings advice about its leader's leaf. Where there are many leaves, they take turns, so
+    that the advice about each is fresh. Each begins with another of its hosts, since those have
+    other spines by default.
+    """
+    groups = group_by_host(leaves)
+    if windows.reach_of(len(groups)) == 1:
+        return range(len(leaves))
+    turns = {
+        host: ((index + number) % len(group) + number / len(groups)) / len(group)
+        for number, group in enumerate(groups)
+        for index, host in enumerate(group)
+    }
+    return sorted(turns, key=turns.__getitem__)
 
 
-def _patterns(magic: int, job: int, host: int, rail: Sequence[HostInfo]) -> list[bytes]:
-    """How this host's contributions begin, towards each leader."""
+def _expected(host: int, rail: Sequence[HostInfo]) -> list[int]:
+    """The header's five counts, towards each leader."""
     size, own = len(rail), rail[host]
     on_leaf = Counter(info.leaf for info in rail)
     in_pod = Counter(info.pod for info in rail)
 
-    @functools.cache  # Scapy is slow, and most leaders' pods and leaves are as full as another's
-    def pattern(in_leaders_pod: int, on_leaders_leaf: int) -> bytes:
+    @functools.cache  # most leaders' pods and leaves are as full as another's
+    def packed(in_leaders_pod: int, on_leaders_leaf: int) -> int:
         # What can reach this host's leaf and pod, then the core, and the leader's pod and leaf.
         rising = [on_leaf[own.leaf], in_pod[own.pod]]
         falling = [size - in_leaders_pod, size - on_leaders_leaf, size - 1]
-        header = Block(job=job, masks=_masks(size), count=1, contributors=1 << host)
-        header.expected = rising + falling
-        header.magic, header.check = magic, header.residue()
-        return bytes(header)
+        return pack_counts(rising + falling)
 
-    return [pattern(in_pod[leader.pod], on_leaf[leader.leaf]) for leader in rail]
+    return [packed(in_pod[leader.pod], on_leaf[leader.leaf]) for leader in rail]
+
+
+def pack_counts(counts: Sequence[int]) -> int:
+    return functools.reduce(lambda bits, count: bits << 11 | count, counts)

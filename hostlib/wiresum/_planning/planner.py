@@ -53,6 +53,21 @@ def case_of(shape: Shape) -> Case:
     return Case(max(1, shape.nbytes), shape.size, len(shape.layout.hosts), widening, lanes)
 
 
+def _is_too_far(shape: Shape) -> bool:
+    """Whether long links make the hosts faster than the switches, which no tuning has measured.
+
+    A call in the switches takes three round trips: its opening, its last block and its closing.
+    The hosts need two at least.
+    """
+    layout, case = shape.layout, case_of(shape)
+    if not layout.round_trip:
+        return False
+    seconds, n = 8 * case.size / layout.rate, case.hosts
+    by_hosts = (n - 1) / n * (1 + case.widening) if shape.collective == "allreduce" else 1
+    by_switches = case.lanes / layout.window_share
+    return layout.round_trip / 1000 + by_switches * seconds > by_hosts * seconds
+
+
 def candidates(shape: Shape) -> list[str]:
     """What "auto" chooses among."""
     if shape.op and shape.rows == 1 and shape.nbytes <= OPENING_BYTES:
@@ -62,7 +77,7 @@ def candidates(shape: Shape) -> list[str]:
         unfit.add("opening")
     if shape.nbytes > _MOST_WASTEFUL_BYTES:
         unfit.update(_WASTEFUL.get(shape.collective, ()))
-    if not shape.layout.block_words or algorithms.beyond_switches(shape):
+    if not shape.layout.block_words or algorithms.beyond_switches(shape) or _is_too_far(shape):
         unfit.add("network")
     if not shape.layout.arena:
         unfit.add("shared")

@@ -11,6 +11,7 @@ scratch arrays, of which each chunk has its own:
                        converts and divides as COPY does
     AGREE              waits for the opening round, as any step that writes the output does
     SUMMARIZE          notes a span's exponents, or its range
+    NETWORK_MAXIMUM    agrees on a summary: the switches take the greatest of each entry
     NETWORK_ALLREDUCE  sums a span in the switches, packed as an agreed summary says
     NETWORK_REDUCE     the same, for one host alone
     NETWORK_BROADCAST  has the switches copy one host's span to the others
@@ -23,7 +24,8 @@ Where all ranks are on one host, there is also an *arena* of shared memory, and 
     REDUCE             combines a span with what the others posted before it, at the place that
                        `summary` names, into the output or a new post
 
-A chunk's steps in the switches start together, and in the same order on every host.
+A chunk has at most one maximum. Its other steps in the switches start together, and in the same
+order on every host.
 
 Each chunk also has a sparse array, which starts empty. In a schedule that names it,
 NETWORK_ALLREDUCE leaves there this host's own part of each sum that came out *faint*: too small
@@ -98,6 +100,7 @@ class Schedule(NamedTuple):
     encoding: Encoding = Encoding.LANES  # of sums in the switches
     accumulator: Dtype = Dtype.float32  # of REDUCE, and of a RECEIVE that has a source
     at_reducers: bool = False  # its network steps use reducers, and not switches
+    maxima_ahead: int = 0  # the later chunks whose maxima go into the network before a chunk's sums
 
 
 BARRIER = Schedule((), (), 1)

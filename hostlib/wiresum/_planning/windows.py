@@ -10,6 +10,8 @@ The constants here count *units*. A unit is 8 KiB, so smaller blocks come in lar
 import math
 from typing import NamedTuple
 
+from .._sizes import HEADER_BYTES
+
 _ETHERNET_BYTES, IP_AND_UDP_BYTES = 14, 28
 _PIECE_TAG_BYTES = 8  # as in engine/aggregation/pieces.cpp
 _UNIT_BYTES = 8192
@@ -18,8 +20,13 @@ _UNIT_BYTES = 8192
 # fewer blocks under way than that, links would idle even in an empty fabric.
 _LEAST_WINDOW = 4
 
-# A link queues 64 jumbo frames. A whole window may wait at one link, with room left for others.
-_MOST_WINDOW = 40
+# A whole window may wait at one link. It takes at most this share of the queue there, which is so
+# many units of the usual 64 jumbo frames. A longer queue would only add delay.
+_QUEUE_SHARE, _MOST_WINDOW = 0.57, 40
+
+# The stream stalls if a block stays unanswered while so many more are sent, or while so many
+# windows are. A first timeout is about three windows, so either covers several tries.
+_HORIZON, _HORIZON_WINDOWS = 512, 6
 
 # Long batches get that room too, since a window of few of them would leave the links idle.
 _LEAST_BATCHES, _MOST_BATCHES = 4, 8
@@ -32,8 +39,9 @@ _IN_HOSTS = 250e-6
 # a host backs off before that has all come to wait in a queue.
 _TARGET = 32
 
-# For times, faster links count as this fast, since a busy host is late by as much on any link.
-FASTEST_RATE = 100_000_000
+# Seconds by which a process on a busy machine may be late, on any link. Where hosts and switches
+# are such processes, no target or timeout can be shorter.
+LATENESS = 0.021
 
 # A batch is what the link sends in this time, as TCP's are, up to the kernel's limits.
 _BATCH_SECONDS = 0.001
@@ -52,8 +60,11 @@ class Path(NamedTuple):
     socket_buffer: int  # bytes
     offloads: bool
     rails_per_nic: int
-    header: int  # bytes of a block's
-    payload: int  # and of its words
+    payload: int  # bytes of a block's words
+    delay: float = 0  # seconds from one host to the furthest, for a signal
+    hops: int = 0  # links on that way
+    queue: float = math.inf  # bytes
+    lateness: float = LATENESS
 
 
 class Flow(NamedTuple):
@@ -64,8 +75,11 @@ class Flow(NamedTuple):
     least_window: int
     first_window: int
     most_window: int
-    head_start: int
+    filling_window: int
+    buffered_window: int
+    horizon: int
     most_queued: int
+    block_time: float
     target: float
     flush_timeout: float
 
@@ -79,63 +93,74 @@ def reach_of(leaves: int) -> int:
     return max(1, (leaves - 1).bit_length() - 1)
 
 
+def unit_time(rate: float, lateness: float) -> float:
+    """The *block time*, in which all other times are counted."""
+    return max(8 * _UNIT_BYTES / rate, lateness / _TARGET)
+
+
 def batch_bytes(rate: int) -> int:
     """The most that a batch takes on a link of so many bits a second."""
     return min(_MOST_BATCH_BYTES, int(rate * _BATCH_SECONDS) // 8)
 
 
 def in_switches(path: Path, leaves: int, flush_timeout: float) -> Flow:
-    if path.rate < FASTEST_RATE:  # the switches' times may be made for faster hosts than these
-        flush_timeout = max(flush_timeout, _TARGET * _unit_time(path))
-    return _flow(path, _batch(path), reach_of(leaves))._replace(flush_timeout=flush_timeout)
+    flow = _flow(path, _batch(path), reach_of(leaves))
+    # The switches' times may be made for faster hosts than these.
+    slowest = 24 * unit_time(path.rate, path.lateness)
+    return flow._replace(flush_timeout=max(flush_timeout, slowest))
 
 
-def at_reducers(path: Path, round_trip: float) -> Flow:
-    """`round_trip` is the seconds from host to host and back, on an idle network."""
+def at_reducers(path: Path) -> Flow:
     batch = max(1, min(_batch(path), _MOST_CONVERGING // path.hosts))
     # Every host's batch crosses the reducer's link, and so does every copy of the result. The
     # window and the target must cover that, and half as much again.
     flow = _flow(path, batch, math.ceil(3 * path.hosts / _TARGET))
-    # A block goes to its leader and back, each time by way of the reducer. Those that are on a long
-    # way fill no queue, so the window grows by as many.
-    delay = 2 * round_trip
-    under_way = int(delay * path.rate / (8 * path.payload)) // path.rails_per_nic
-    under_way = min(under_way, _buffered(path, batch) - flow.most_window)
-    return flow._replace(
-        first_window=flow.first_window + under_way,
-        most_window=flow.most_window + under_way,
-        head_start=flow.most_window + under_way,  # no slot times out while the hosts are apart
-        target=flow.target + delay,
-        flush_timeout=4 * flow.target + delay,  # no timer holds a block, but four queues may
-    )
+    # No timer holds a block, but four queues may.
+    return flow._replace(flush_timeout=4 * flow.target - 6 * path.delay)
+
+
+def link_share(path: Path) -> float:
+    """How much of the link a window can fill on this way, if the sockets must hold it."""
+    under_way = 2 * path.delay * path.rate / (8 * path.payload * path.rails_per_nic)
+    return min(1, _buffered(path, _batch(path)) / max(1, under_way))
 
 
 def _flow(path: Path, batch: int, reach: int) -> Flow:
+    block_time = 8 * path.payload * path.rails_per_nic / path.rate
+    room = min(_MOST_WINDOW * _UNIT_BYTES, _QUEUE_SHARE * path.queue)
     in_hosts = batch * int(_IN_HOSTS * path.rate / (8 * batch * path.payload)) * path.offloads
-    queued = max(_MOST_WINDOW * _UNIT_BYTES // path.payload, _MOST_BATCHES * batch)
+    queued = max(int(room) // path.payload, _MOST_BATCHES * batch if batch > 1 else 2)
     share = (queued + in_hosts) // path.rails_per_nic
-    most = max(1, min(share * reach, _buffered(path, batch)))
-    least = min(max(_LEAST_WINDOW * _UNIT_BYTES // path.payload, _LEAST_BATCHES * batch), most)
+
+    # Blocks that are on their way to the leader and back fill no queue, so the window grows by as
+    # many. The other numbers already allow for the four links of a leaf-spine to store each.
+    away = 2 * (path.delay + max(0, path.hops - 4) * 8 * path.payload / path.rate)
+    under_way, buffered = int(away / block_time), _buffered(path, batch)
+    most = max(1, min(share * reach + under_way, buffered))
+    least = min(
+        max(_LEAST_WINDOW * _UNIT_BYTES // path.payload, _LEAST_BATCHES * batch), share, most
+    )
+    # Of the rest, one part in `reach` is the window of a small fabric, which starts at a third.
+    # The other parts cover the longer wait for the slowest leaf, and count from the start.
+    first = under_way + min(share * reach, buffered) * (3 * reach - 2) // (3 * reach)
+    while_late = _LEAST_WINDOW + int(path.lateness / block_time)
+    queueing = unit_time(path.rate * _MOST_WINDOW * _UNIT_BYTES / room, path.lateness)
     return Flow(
         batch=batch,
         batch_datagrams=batch * _pieces(path) if path.offloads else 1,
-        least_window=least,
-        # Of `most`, one part in `reach` is the window of a small fabric, which starts at a third.
-        # The other parts cover the longer wait for the slowest leaf, and count from the start.
-        first_window=max(least, most * (3 * reach - 2) // (3 * reach)),
+        least_window=max(1, least),
+        first_window=min(max(1, least, first), most),
         most_window=most,
-        # In a large fabric, hosts that begin a call at different times would stay that far apart.
-        # So each sends only enough to fill the way there and back, until a result reaches all.
-        head_start=most if reach == 1 else 2 * least,
-        # There too, a leader's results must not wait behind a window of its own contributions.
-        most_queued=share if reach == 1 else max(2, share // 4),
-        target=reach * _TARGET * _unit_time(path),
+        filling_window=min(2 * (8 * batch + under_way), most),
+        buffered_window=buffered,
+        horizon=max(_HORIZON * _UNIT_BYTES // path.payload, _HORIZON_WINDOWS * most),
+        # In a large fabric, a leader's results must not wait behind a window of its contributions,
+        # since slots wait with them. So only as many queue as keep a late host's link busy.
+        most_queued=share if reach == 1 else max(2, min(share // 4, while_late)),
+        block_time=block_time,
+        target=reach * _TARGET * queueing + away,
         flush_timeout=0,
     )
-
-
-def _unit_time(path: Path) -> float:
-    return 8 * _UNIT_BYTES / min(FASTEST_RATE, path.rate)
 
 
 def _buffered(path: Path, batch: int) -> int:
@@ -148,7 +173,7 @@ def _buffered(path: Path, batch: int) -> int:
 
 def _pieces(path: Path) -> int:
     """The datagrams of a block."""
-    longest, block = path.mtu - IP_AND_UDP_BYTES, path.header + path.payload
+    longest, block = path.mtu - IP_AND_UDP_BYTES, HEADER_BYTES + path.payload
     return 1 if block <= longest else math.ceil(block / (longest - _PIECE_TAG_BYTES))
 
 
@@ -158,6 +183,6 @@ def _batch(path: Path) -> int:
         return 1
     pieces = _pieces(path)
     framing = pieces * (_ETHERNET_BYTES + IP_AND_UDP_BYTES + _PIECE_TAG_BYTES * (pieces > 1))
-    by_link = batch_bytes(path.rate) // (framing + path.header + path.payload)
+    by_link = batch_bytes(path.rate) // (framing + HEADER_BYTES + path.payload)
     by_buffer = _buffered(path, 1) // _MOST_BATCHES
     return max(1, min(by_link, by_buffer, _MOST_BATCH_DATAGRAMS // pieces))

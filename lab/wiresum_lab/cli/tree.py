@@ -24,15 +24,21 @@ def command(
     start = crossings[0].time
     unit, scale = ("ms", 1e3) if crossings[-1].time - start >= 1e-3 else ("µs", 1e6)
     rows = [
-        [scale * (c.time - start), c.sender, c.receiver, c.kind.name.lower(), c.ranks]
+        [
+            scale * (c.time - start),
+            c.sender,
+            c.receiver,
+            c.kind.name.lower(),
+            c.ranks or f"{c.count} hosts",
+        ]
         for c in crossings
     ]
     console().print(table([unit, "from", "to", "packet", "contributors"], rows))
     carrying = [
-        (c.sender, c.receiver, len(c.ranks) if c.kind in _RISING else 0)
+        (c.sender, c.receiver, c.count if c.kind in _RISING else 0)
         for c in crossings
         if c.kind not in (Kind.REQUEST, Kind.QUERY)
     ]
     out = out or captures / f"block-{block}.png"
-    draw_tree(topology, carrying, f"Block {block} of job {crossings[0].job:016x}", out)
+    draw_tree(topology, carrying, f"Block {block} of job {crossings[0].job:08x}", out)
     print(f"drawn in {out}")

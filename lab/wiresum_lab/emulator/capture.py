@@ -53,7 +53,9 @@ def _open_taps(folder: Path) -> selectors.BaseSelector:
             # What a switch receives from another is captured where that one sends it.
             incoming = _open(file_for(folder, peer, switch)) if topology.tier[peer] < 0 else None
             taps.register(
-                tap, selectors.EVENT_READ, (tap, _open(file_for(folder, switch, peer)), incoming)
+                tap,
+                selectors.EVENT_READ,
+                (tap, _open(file_for(folder, *topology.hop(switch, peer))), incoming),
             )
     return taps
 

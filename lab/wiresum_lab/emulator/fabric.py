@@ -16,15 +16,14 @@ from wiresum_controller.events import EventLog
 from wiresum_controller.inventory import to_toml
 from wiresum_controller.program import CLOCK_PORT
 from wiresum_controller.questions import ask
-from wiresum_controller.timing import Timing
-from wiresum_topologies.graph import Link
+from wiresum_topologies.graph import Hop, Link
 from wiresum_topologies.units import within
 
 from .. import LabError
-from .._cables import Cables
+from .._cables import Cables, Impairment
 from ..files import write_file
 from ..model import captures
-from ..model.faults import CONTROLLER, Hop
+from ..model.faults import CONTROLLER
 from ..model.options import BRIDGE, FabricOptions
 from ..terminal import say
 from . import kernel, network, own_nic, sandbox
@@ -62,7 +61,11 @@ class Fabric:
             with within("--pcap"):
                 captures.require_unused(options.pcap)
         struck = {frozenset(hop) for fault in options.faults for hop in fault.hops}
-        spliced = [link for link in topology.links if splice_all or frozenset(link[:2]) in struck]
+        spliced = [
+            link
+            for link in topology.links
+            if splice_all or link.delay or frozenset(link[:2]) in struck
+        ]
         self.offloaded = self._links_to_offload(spliced)
         # A fault can stop only a clock whose packets come by a cable.
         stops = splice_all or any(fault.kind == "stop-clock" for fault in options.faults)
@@ -97,9 +100,9 @@ class Fabric:
 
     def environment(self, rank: int, job: int = 0) -> dict[str, str]:
         """What torchrun would set, and the rank's NIC."""
-        hosts, nics = self.options.rank_hosts, self.topology.nics_per_host
+        hosts = self.options.rank_hosts
         group_rank, local_rank = divmod(rank, self.options.ranks_per_host)
-        nic = self.topology.nics_of(hosts[rank])[local_rank % nics]
+        nic = self.options.nic_of(hosts[rank], local_rank)
         interface = self.topology.interface(nic, self.topology.leaf_of(nic))
         variables = {
             "RANK": str(rank),
@@ -161,12 +164,13 @@ class Fabric:
         for switch in self.topology.switches:
             for peer in self.topology.ports[switch]:
                 sent, received = counts[self.topology.interface(switch, peer)]
-                traffic[switch, peer] = sent
-                traffic.setdefault((peer, switch), received)
+                end, _ = self.topology.hop(switch, peer)
+                traffic[end, peer] = sent
+                traffic.setdefault((peer, end), received)
         # An interface counts a batch as one packet, but its queue counts every frame.
         queues = functools.cache(network.queues)
-        for a, b, _ in self.offloaded:
-            for hop in (a, b), (b, a):
+        for link in self.offloaded:
+            for hop in link.hops:
                 host = network.node_of(self.net, self.topology, hop[0])
                 queue = queues(host)[self.topology.interface(*hop)]
                 traffic[hop] = queue["packets"], queue["bytes"]
@@ -183,7 +187,8 @@ class Fabric:
         host = network.node_of(self.net, self.topology, node)
         if not rate:
             self._losses.collect_from_queue(interface, host)
-        network.shell([network.shaping(interface, rate, self.options.mtu)], host)
+        queue = self.topology.queue(node, neighbour)
+        network.shell([network.shaping(interface, rate, self.options.mtu, queue)], host)
 
     def kill(self, name: str) -> None:
         """A switch, a reducer, or the controller."""
@@ -247,7 +252,7 @@ class Fabric:
 
     def _build_with_switches(self, spliced: list[Link]) -> None:
         topology = self.topology
-        self._period = str(Timing.of(topology, self.options.policy.flush_timeout).tick)
+        self._period = str(self.options.policy.timing(topology).tick)
         # These two load while the network is built. Both wait for what is not there yet.
         if not self._own_clocks:
             generators = (f"{switch}-gen" for switch in topology.switches)
@@ -270,9 +275,12 @@ class Fabric:
         network.offload(self.net, topology, self.offloaded)
         ends = [
             (network.cable_end(topology, a, b), network.cable_end(topology, b, a))
-            for a, b, _ in spliced
+            for a, b, *_ in spliced
         ]
         self.cables = Cables(ends, socket_buffer(), self.options.seed)
+        for link, pair in zip(spliced, ends, strict=True):
+            if link.delay:
+                self.cables.apply(Impairment.DELAY, 1, link.delay, pair)
         patches = network.add_patches(topology, self.options.mtu) if self._patched else []
         self._losses = Losses(
             topology, self.net, [self.cables, Cables(patches, socket_buffer(), self.options.seed)]

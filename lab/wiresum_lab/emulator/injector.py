@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable
 
 from wiresum_controller.timing import Timing
+from wiresum_topologies.graph import Hop
 
 from .._cables import Impairment
-from ..model.faults import CONTROLLER, Fault, Hop, packets_to
+from ..model.faults import CONTROLLER, Fault, packets_to
 from ..model.timeline import Record, Script, Timeline
 from . import network
 from .fabric import Fabric
@@ -25,7 +26,7 @@ class Injector:
         self.started = time.time()
         self._fabric = fabric
         self._signal_host = signal_host
-        self._timeline = Timeline(self, Timing.of(fabric.topology).block)
+        self._timeline = Timeline(self, Timing.of(fabric.topology).unit)
         self._over = threading.Event()
         self._threads: list[threading.Thread] = []
 

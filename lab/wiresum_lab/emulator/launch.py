@@ -5,10 +5,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from wiresum_topologies.graph import owner
+from wiresum_topologies.graph import Hop, owner
 
 from .. import python_module
-from ..model.faults import Hop
 from ..model.reports import fabric_report
 from .background import FlowSender
 from .fabric import Fabric

@@ -17,10 +17,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wiresum_topologies.graph import Topology
+from wiresum_topologies.graph import Hop, Topology
 
 from .._cables import Cables
-from ..model.faults import Hop
 from . import counts, network
 
 _PIDFD_GETFD = 438  # the system call's number, on every architecture
@@ -96,7 +95,7 @@ class Losses:
             overruns += sum(unread[name] for name in self._exits(peer, node))
             return Lost(unqueued[topology.interface(node, peer)] + overruns, overruns)
 
-        return {(a, b): lost(a, b) for a, peers in topology.ports.items() for b in peers}
+        return {hop: lost(*hop) for hop in topology.hops}
 
     def _exits(self, node: str, peer: str) -> list[str]:
         """The interfaces that a frame may leave by on this hop. On the way back, it enters them."""

@@ -53,7 +53,7 @@ def add_cable(near: str, far: str) -> None:
     shell([pair, f"ip link set dev {near} up", f"ip link set dev {far} up"])
 
 
-def shaping(interface: str, rate: int, mtu: int) -> str:
+def shaping(interface: str, rate: int, mtu: int, queue: int = QUEUE_BYTES) -> str:
     """The command that limits what an interface sends, or with a rate of zero lifts the limit."""
     if not rate:
         return f"tc qdisc replace dev {shlex.quote(interface)} root noqueue"
@@ -61,7 +61,7 @@ def shaping(interface: str, rate: int, mtu: int) -> str:
     burst = max(2 * (mtu + _ETHERNET_BYTES), rate // 8000)
     if passes_batches(rate, mtu):
         burst = max(burst, 2 * batch_bytes(rate))
-    bucket = f"tbf rate {rate}bit burst {burst} limit {QUEUE_BYTES}"
+    bucket = f"tbf rate {rate}bit burst {burst} limit {queue}"
     return f"tc qdisc replace dev {shlex.quote(interface)} root {bucket}"
 
 
@@ -73,12 +73,12 @@ def passes_batches(rate: int | None, mtu: int) -> bool:
 def offload(net: Any, topology: Topology, links: Iterable[Link]) -> None:
     """Turns their offloads on. Only a queue counts a batch's frames, so unshaped ones get one."""
     scripts: dict[Any, list[str]] = defaultdict(list)
-    for a, b, rate in links:
-        for node, peer in (a, b), (b, a):
+    for link in links:
+        for node, peer in link.hops:
             interface = topology.interface(node, peer)
             script = scripts[node_of(net, topology, node)]
             script.append(f"ethtool -K {interface} {_OFFLOADS_ON}")
-            if not rate:
+            if not link.rate:
                 script.append(f"tc qdisc replace dev {interface} root pfifo")
     for host, script in scripts.items():
         shell(script, host)
@@ -123,7 +123,7 @@ def _interfaces(topology: Topology, node: str, mtu: int) -> Iterator[str]:
         interface = topology.interface(node, neighbour)
         yield from _plug(interface, mtu)
         if rate := topology.rate(node, neighbour):
-            yield shaping(interface, rate, mtu)
+            yield shaping(interface, rate, mtu, topology.queue(node, neighbour))
 
 
 def _tables(topology: Topology, host: str) -> Iterator[tuple[str, int | str]]:
@@ -156,7 +156,7 @@ def _end(topology: Topology, node: str, neighbour: str, side: int) -> dict[str, 
 
 
 def _splice(net: Any, topology: Topology, link: Link, mtu: int) -> None:
-    for node, neighbour in (link.a, link.b), (link.b, link.a):
+    for node, neighbour in link.hops:
         inner = cable_end(topology, node, neighbour)
         net.addLink(owner(node), _CABLES, intfName2=inner, **_end(topology, node, neighbour, 1))
         shell(_plug(inner, mtu))

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wiresum_controller.questions import ask
-from wiresum_controller.timing import Timing
 from wiresum_topologies.units import InputError
 
 from ..emulator.fabric import Fabric
@@ -27,8 +26,8 @@ _MOST_GROWTH = 8 << 20  # bytes; a block leaked by every call of a thousand woul
 def _storm(options: FabricOptions) -> Iterator[tuple[str, float]]:
     """Faults and their durations, without end. Each round has every kind once."""
     topology, chooser = options.topology, random.Random(options.seed)
-    links = [f"{a}-{b}" for a, b, _ in topology.links]
-    hops = [f"{x}-to-{y}" for a, b, _ in topology.links for x, y in ((a, b), (b, a))]
+    links = [f"{a}-{b}" for a, b, *_ in topology.links]
+    hops = [f"{a}-to-{b}" for a, b in topology.hops]
     pick = chooser.choice
     while True:
         faults = [
@@ -82,7 +81,7 @@ def run_soak(options: FabricOptions, collectives: int, report: Path | None) -> i
         thread.join()
 
     # From here the workers sum only on the hosts, so whatever a switch still holds is an orphan.
-    time.sleep(Timing.of(options.topology).lifetime)
+    time.sleep(options.policy.timing(options.topology).lifetime)
     fabric.await_all_switches()
     live = ask(fabric.home.control_socket, "slots")
     inject(f"kill:{options.workers[-1]}")

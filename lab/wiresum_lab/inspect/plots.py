@@ -52,14 +52,32 @@ def _draw_nodes(axes: Axes, topology: Topology) -> Places:
         for tier, nodes in tiers.items()
         for index, node in enumerate(nodes)
     }
-    for a, b, _ in topology.links:
+    if _is_flat(topology):
+        places = _in_circles(topology)
+    for a, b in topology.graph.edges:
         axes.plot(*zip(places[a], places[b], strict=True), color="#e4e4e4", linewidth=1, zorder=0)
     for node, place in places.items():
         box = {"boxstyle": "round", "facecolor": "white", "edgecolor": "#555555"}
         axes.text(*place, node, ha="center", va="center", fontsize=8, bbox=box, zorder=5)
-    axes.set(xlim=(0, 1), ylim=(-1.2, max(tiers) + 0.2))
+    if not _is_flat(topology):
+        axes.set(xlim=(0, 1), ylim=(-1.2, max(tiers) + 0.2))
     axes.set_axis_off()
-    return places
+    return {end: places[topology.node_of(end)] for end in topology.tier}
+
+
+def _is_flat(topology: Topology) -> bool:
+    """Whether links within a tier would lie on top of each other, if tiers were rows."""
+    return sum(topology.tier[a] == topology.tier[b] for a, b in topology.graph.edges) > 1
+
+
+def _in_circles(topology: Topology) -> Places:
+    """The switches on one circle, and each one's hosts beside it on a wider one."""
+    points, step = {}, 2j * np.pi / len(topology.switches)
+    for index, switch in enumerate(topology.switches):
+        points[switch], nics = np.exp(index * step), topology.nics_on(switch)
+        for number, nic in enumerate(nics):
+            points[nic] = 1.6 * np.exp((index + (number + 0.5) / len(nics) - 0.5) * step)
+    return {node: (point.real, point.imag) for node, point in points.items()}
 
 
 def _draw_arrow(axes: Axes, places: Places, a: str, b: str, color: Any, width: float) -> None:
@@ -69,8 +87,9 @@ def _draw_arrow(axes: Axes, places: Places, a: str, b: str, color: Any, width: f
 
 
 def _fabric_figure(topology: Topology) -> tuple[Figure, Axes, Places]:
-    height = 1.6 * (max(topology.tier.values()) + 2)
-    figure = _figure(min(40, max(8, 0.55 * len(topology.nics))), min(40, height))
+    width = min(40, max(8, 0.55 * len(topology.nics)))
+    height = 0.8 * width if _is_flat(topology) else 1.6 * (max(topology.tier.values()) + 2)
+    figure = _figure(width, min(40, height))
     axes = figure.subplots()
     return figure, axes, _draw_nodes(axes, topology)
 

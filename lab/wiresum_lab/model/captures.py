@@ -9,7 +9,7 @@ from wiresum_topologies.units import InputError
 
 from ..files import write_file
 
-VERSION = 1
+VERSION = 2  # in 1, a link has only its ends and its rate
 DISSECTOR = Path(__file__).parents[1] / "inspect" / "wiresum.lua"
 MANIFEST = "fabric.json"
 

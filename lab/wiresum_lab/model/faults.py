@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from wiresum_topologies.graph import Topology, owner
+from wiresum_topologies.graph import Hop, Topology, owner
 from wiresum_topologies.units import (
     InputError,
     parse_duration,
@@ -15,8 +15,6 @@ from wiresum_topologies.units import (
 )
 
 CONTROLLER = "controller"
-
-Hop = tuple[str, str]  # one direction of a link
 
 # Kinds that strike links, with how each reads its value and an example of one.
 _ON_LINKS: dict[str, tuple[Callable[[str], float], str] | None] = {
@@ -78,14 +76,13 @@ def _nodes(
 
 
 def _hops(target: str, topology: Topology) -> tuple[Hop, ...]:
-    hops = [hop for a, b, _ in topology.links for hop in ((a, b), (b, a))]
     chosen = tuple(
         (a, b)
-        for a, b in hops
+        for a, b in topology.hops
         if target in ("all", a, b, owner(a), owner(b), f"{a}-{b}", f"{b}-{a}", f"{a}-to-{b}")
     )
     if not chosen:
-        links = ", ".join(f"{a}-{b}" for a, b, _ in topology.links)
+        links = ", ".join(f"{a}-{b}" for a, b, *_ in topology.links)
         raise InputError(
             f"{target!r} names no link; use all, a node for all its links, "
             f"A-to-B for one direction, or one of {links}"

@@ -66,6 +66,10 @@ class FabricOptions:
         """The host of each rank."""
         return tuple(host for host in self.workers for _ in range(self.ranks_per_host))
 
+    def nic_of(self, host: str, local_rank: int) -> str:
+        nics = self.topology.nics_of(host)
+        return nics[local_rank % len(nics)]
+
     def require_aggregation(self, user: str) -> None:
         """Refuses a fabric that cannot sum, for `user`, which always sums in the switches."""
         if self.switch == BRIDGE:
@@ -94,8 +98,8 @@ def parse_options(
         str,
         _flag(
             "SHAPE|FILE",
-            "star:hosts=4, leaf-spine:leaves=4,spines=2,hosts=2, fat-tree:k=4, dumbbell, uneven, "
-            "or a TOML file.",
+            "star:hosts=4, leaf-spine:leaves=4,spines=2,hosts=2, fat-tree:k=4, ring, mesh, torus, "
+            "dragonfly, random-regular, dumbbell, uneven, or a TOML file.",
         ),
     ] = "leaf-spine",
     link_rate: Annotated[
@@ -174,7 +178,7 @@ def parse_options(
             flow for text in background or () for flow in parse_flows(text, graph, hosts + spares)
         )
     pins = tuple(sorted({(flow.destinations[0], flow.via) for flow in flows if flow.via}))
-    policy = Policy(slots, _trees(routing, trees), timeout, pins)
+    policy = Policy(slots, _trees(routing, trees), timeout, pins, _lateness(target, graph))
     return FabricOptions(
         topology,
         graph,
@@ -234,6 +238,12 @@ def _default_rate(target: str, topology: Topology) -> int:
         return _DEFAULT_RATES["embedded"]
     share = min(1, _LINKS_FILLED[target] / len(topology.links))
     return max(1, int(_DEFAULT_RATES[target] * share / 1e6)) * 1_000_000
+
+
+def _lateness(target: str, topology: Topology) -> float:
+    """Where switches can fill only slow links, their packets wait longer for a processor too."""
+    rate = _default_rate(target, topology) or _DEFAULT_RATES["embedded"]
+    return Policy.lateness * _DEFAULT_RATES["embedded"] / rate
 
 
 def _workers(text: str, topology: Topology, seed: int) -> tuple[str, ...]:

@@ -14,7 +14,8 @@ import numpy as np
 from ..files import write_file
 
 if TYPE_CHECKING:  # they load the lab extra, which `bench --no-fabric` must do without
-    from .faults import Hop
+    from wiresum_topologies.graph import Hop
+
     from .flows import Flow
     from .options import FabricOptions
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from wiresum._communicator import algorithms_of
-from wiresum.wire import MAX_WORDS, WORD_BYTES
+from wiresum._sizes import MAX_WORDS, WORD_BYTES
 from wiresum_topologies.graph import QUEUE_BYTES
 from wiresum_topologies.units import (
     InputError,
@@ -46,10 +46,10 @@ def parse_settings(
     payload: Annotated[
         str | None, Option(metavar="BYTES", help="In a packet. By default, what fits the MTU.")
     ] = None,
-    delay: Annotated[str, Option(metavar="TIME", help="Of every link.")] = "300ns",
+    delay: Annotated[str, Option(metavar="TIME", help="Of each link that has none.")] = "300ns",
     jitter: Annotated[str, Option(metavar="TIME", help="The most that is added to that.")] = "0s",
     buffer: Annotated[
-        str | None, Option(metavar="BYTES", help="Before every link. By default, 64 jumbo frames.")
+        str | None, Option(metavar="BYTES", help="A link's queue. By default, 64 jumbo frames.")
     ] = None,
     noise: Annotated[
         str | None, Option(metavar="SHARE:TIME", help="Such as 1%:1us: ranks' packets leave late.")

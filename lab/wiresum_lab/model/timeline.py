@@ -11,10 +11,11 @@ from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
 from typing import Any, Protocol
 
+from wiresum_topologies.graph import Hop
 from wiresum_topologies.units import format_duration
 
 from ..terminal import say
-from .faults import Fault, Hop
+from .faults import Fault
 
 Record = dict[str, Any]
 

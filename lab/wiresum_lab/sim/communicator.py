@@ -4,20 +4,21 @@ import dataclasses
 import random
 from collections.abc import Sequence
 
+from wiresum._bootstrap.hello import greeted, host_info
 from wiresum._device.buffers import ELEMENTS
-from wiresum._engine import Collective, Core, Outcome, Status
+from wiresum._engine import Collective, Core, Status
 from wiresum._errors import Error, error_for
 from wiresum._planning.dispatcher import load_tuning
 from wiresum._planning.layout import group_by_host
 from wiresum._planning.placement import HostInfo, Rails
 from wiresum._planning.planner import Plan, Planner
-from wiresum.wire import MAX_WORDS, WORD_BYTES
+from wiresum._sizes import MAX_WORDS, WORD_BYTES
 from wiresum_topologies.units import InputError
 
 from .._simulator import Rank
 from ..model.workloads import ROOT
 from .buffers import Buffers
-from .network import Network
+from .network import Network, nanoseconds
 
 _TIMEOUT = 30  # seconds, as `wiresum.init` has it
 _SOCKET_BUFFER = 8 << 20  # what Linux grants for the default request
@@ -26,7 +27,7 @@ _ROOTED = ("reduce", "broadcast", "gather", "scatter")
 # A communicator has a UDP port for each rail, and after those a TCP port for each.
 _FIRST_PORT, _MOST_RAILS = 10_000, 64
 
-# Inside a host: how fast one rank copies to the others, and how late that arrives. In real time.
+# Inside a host: how fast one rank copies to the others, and how late that arrives.
 _MEMORY_RATE, _MEMORY_DELAY = 800_000_000_000, 300e-9
 
 
@@ -35,17 +36,13 @@ class Communicator:
         self, network: Network, number: int, hosts: Sequence[str], buffers: Buffers
     ) -> None:
         self._network, self._number, self.buffers = network, number, buffers
-        each, topology = network.options.ranks_per_host, network.topology
+        each = network.options.ranks_per_host
         self._hosts = [host for host in hosts for _ in range(each)]  # of each rank
-        self._nics = [
-            topology.nics_of(host)[local % topology.nics_per_host]
-            for host in hosts
-            for local in range(each)
-        ]
+        self._nics = [network.options.nic_of(host, i) for host in hosts for i in range(each)]
         self._simulated = network.simulation.add_communicator(
             network.transport(network.settings.payload),
-            memory_rate=network.slow_rate(_MEMORY_RATE),
-            memory_delay=network.slow_time(_MEMORY_DELAY),
+            memory_rate=_MEMORY_RATE,
+            memory_delay=nanoseconds(_MEMORY_DELAY),
         )
         self.algorithm = ""
         self.cores: list[Core] = []
@@ -67,27 +64,19 @@ class Communicator:
     def error(self) -> Error | None:
         """Of the first rank whose latest call has failed."""
         outcome = next((r.outcome for r in self.ranks if r.outcome.status is not Status.DONE), None)
-        if outcome and outcome.status is Status.TIMEOUT:  # the engine's clock runs in slow motion
-            seconds = f"{_TIMEOUT / self._network.slowdown:g}"
-            outcome = Outcome(outcome.status, outcome.ranks, [seconds])
         return error_for(outcome) if outcome else None
 
-    def _host_info(self, nic: str) -> HostInfo:
-        """What a worker would learn from its switch's welcome, and from its kernel."""
-        network, topology = self._network, self._network.topology
-        leaf = topology.leaf_of(nic)
-        return HostInfo(
-            address=topology.address[nic],
-            leaf=topology.address[leaf],
-            pod=topology.pod[leaf],
-            rate=topology.rate(nic, leaf),
-            flush_timeout=network.timing.timeout(0),
-            mtu=network.options.mtu,
-            socket_buffer=_SOCKET_BUFFER,
-        )
+    def _host_info(self, rank: int) -> HostInfo:
+        """What a worker would learn from its switch's welcomes, and from its kernel."""
+        network, nic = self._network, self._nics[rank]
+        each = network.options.ranks_per_host
+        peers = greeted(self._nics[rank % each :: each], rank // each)
+        welcomes = [network.welcome(nic, peer) for peer in peers]
+        address = network.topology.address[nic]
+        return host_info(address, welcomes, network.options.mtu, _SOCKET_BUFFER, offloads=False)
 
     def _rails(self) -> Rails:
-        infos = {rank: self._host_info(nic) for rank, nic in enumerate(self._nics)}
+        infos = {rank: self._host_info(rank) for rank in range(len(self._nics))}
         first_id = random.Random(f"{self._network.options.seed} {self._number}").getrandbits(63)
         asked = (self._network.settings.payload or 0) // WORD_BYTES
         rails = Rails(group_by_host(self._hosts), infos, first_id, asked or MAX_WORDS)
@@ -109,7 +98,7 @@ class Communicator:
             self._calls.append(unclosed.call(*self.buffers.arrays[rank]))
             job = rails.job_of(rank) if plan.algorithm in ("network", "hierarchical") else None
             self.cores.append(Core(rank, len(self._nics), _TIMEOUT, job))
-            network.nics[nic].set_noise(chance=chance, delay=network.slow_time(delay))
+            network.nics[nic].set_noise(chance=chance, delay=nanoseconds(delay))
             added = network.simulation.add_rank(
                 self._simulated,
                 self.cores[rank],
@@ -117,7 +106,7 @@ class Communicator:
                 host=host,
                 udp_port=first_port + rail,
                 tcp_port=first_port + _MOST_RAILS + rail,
-                most_queued=job.most_queued if job else 0,
+                most_queued=job.flow.most_queued if job else 0,
             )
             self.ranks.append(added)
 

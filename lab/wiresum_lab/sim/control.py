@@ -5,7 +5,6 @@ from typing import Any
 from wiresum_controller.program import CPU_PORT, Entry, counter_row, replication
 from wiresum_controller.reconciler import BEACON, Reconciler
 from wiresum_softswitch._runtime import Pipeline
-from wiresum_topologies.graph import QUEUE_BYTES
 
 from .network import Network
 from .tables import Tables
@@ -93,14 +92,7 @@ class Control:
             for members in replication(self._network.topology, switch)
         )
         pipeline.set_replication(groups, sessions)
-        for table in self._tables.contents(map(self._fitted, entries)):
+        for table in self._tables.contents(entries):
             pipeline.set_table(*table)
         self._held[switch] = entries
         self._reconciler.wrote(switch, entries)
-
-    def _fitted(self, entry: Entry) -> Entry:
-        """Makes a virtual queue as long as the simulated one."""
-        if "queue_nanos" not in entry.parameters:
-            return entry
-        length = entry.parameters["queue_nanos"] * self._network.settings.buffer // QUEUE_BYTES
-        return entry._replace(parameters={**entry.parameters, "queue_nanos": length})

@@ -19,7 +19,7 @@ from ..terminal import say
 from .buffers import Buffers
 from .communicator import Communicator
 from .control import Control
-from .network import Network
+from .network import Network, seconds_of
 from .run import SimulatedRun
 
 
@@ -71,7 +71,7 @@ def simulate(run: Run, settings: Settings) -> dict[str, Any]:
             simulated = SimulatedRun(network, control, communicators, run.calls)
             while not simulated.over():
                 simulated.step()
-                label = f"at {network.real_time(simulated.elapsed()):.3g} s"
+                label = f"at {seconds_of(simulated.elapsed()):.3g} s"
                 bar.update(task, description=label, total=1, completed=simulated.share_done())
             network.write_captures()
             return simulated.report()

@@ -4,13 +4,15 @@ import heapq
 import math
 from collections.abc import Sequence
 
+from wiresum_topologies.graph import Hop
+
 from .._cables import Impairment
 from .._simulator import Effect
-from ..model.faults import CONTROLLER, Hop, packets_to
+from ..model.faults import CONTROLLER, packets_to
 from ..model.timeline import Record, Timeline
 from .communicator import Communicator
 from .control import Control
-from .network import Network, nanoseconds
+from .network import Network, nanoseconds, seconds_of
 
 
 class Injector:
@@ -22,7 +24,7 @@ class Injector:
         self._network, self._control, self._communicators = network, control, communicators
         self._origin = network.now
         self._effects: list[tuple[Effect, tuple[Hop, ...]]] = []  # by handle
-        self._timeline = Timeline(self, network.timing.block / network.slowdown)
+        self._timeline = Timeline(self, network.timing.unit)
         self._scripts = [self._timeline.script(fault) for fault in network.options.faults]
         # A heap of when a script goes on, its steps so far, and its number. So a fault that
         # begins just as another ends comes first, and a node between the two stays off.
@@ -36,7 +38,7 @@ class Injector:
         while self.next_at() <= self._network.now:
             _, steps, number = heapq.heappop(self._due)
             if (moment := next(self._scripts[number], math.inf)) != math.inf:
-                at = self._origin + self._network.slow_time(moment)
+                at = self._origin + nanoseconds(moment)
                 heapq.heappush(self._due, (at, steps + 1, number))
 
     def finish(self) -> list[Record]:
@@ -45,12 +47,12 @@ class Injector:
         return self._timeline.records()
 
     def elapsed(self) -> float:
-        return self._network.real_time(self._network.now - self._origin)
+        return seconds_of(self._network.now - self._origin)
 
     def impair(self, hops: tuple[Hop, ...], impairment: str, chance: float, hold: float) -> int:
         network, handle = self._network, len(self._effects)
         effect = network.simulation.add_effect(
-            Impairment[impairment.upper()], chance=chance, hold=network.slow_time(hold)
+            Impairment[impairment.upper()], chance=chance, hold=nanoseconds(hold)
         )
         self._effects.append((effect, hops))
         for hop in hops:
@@ -65,8 +67,7 @@ class Injector:
 
     def set_rate(self, hop: Hop, rate: int | None) -> None:
         network = self._network
-        slow = network.topology.rate(*hop) if rate is None else network.slow_rate(rate)
-        network.links[hop].set_rate(slow)
+        network.links[hop].set_rate(network.topology.rate(*hop) if rate is None else rate)
 
     def turn(self, node: str, kind: str, on: bool) -> None:
         network = self._network

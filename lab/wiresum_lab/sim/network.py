@@ -1,63 +1,63 @@
-"""The simulated fabric: its NICs, switches and links, and the other traffic on it.
-
-The P4 program counts in microseconds, and the shipped timers suit links of up to 100 Mbit/s. So a
-faster fabric is simulated in slow motion, where its hosts' links have that rate. Times in this
-package are those of the slow motion, unless they come from or go to the user.
-"""
+"""The simulated fabric: its NICs, switches and links, and the other traffic on it."""
 
 import dataclasses
 import functools
-import ipaddress
 import json
 from pathlib import Path
 
+from wiresum._bootstrap.hello import hello_of
+from wiresum._planning import layout
 from wiresum_controller import program
-from wiresum_controller.timing import Timing
 from wiresum_softswitch._runtime import Pipeline
 from wiresum_softswitch.clock import FRAME
 from wiresum_softswitch.compiler.native import library_for
+from wiresum_topologies.graph import Hop
 
 from .._simulator import Link, Nic, Node, Simulation, Switch, TcpFlow, TransportSettings, UdpFlow
 from ..files import write_file
 from ..model import captures
-from ..model.faults import Hop
 from ..model.flows import BYTES_PER_PEER, PACKETS_PER_PEER, Flow
 from ..model.options import FabricOptions
 from ..model.simulation import Settings
 from .building import event_core
 
-_TUNED_RATE = 100_000_000
-
-# The transport that stands for TCP. It waits as long for an ack as the engine's sockets do. Its
-# window is twice what a round trip over four links holds: 16 jumbo frames, or 16 links' delay.
+# The transport that stands for TCP. Its window is twice what a round trip over four links holds: 16
+# jumbo frames, or 16 links' delay.
 _WINDOW_BYTES, _WINDOW_DELAYS = 128 << 10, 16
-_LEAST_TIMEOUT = 0.02
+
+# It waits as long for an ack as the engine's sockets do, but no longer than a host takes to send
+# so many bits. A fast fabric would have a transport that is made for it, and not a kernel's TCP.
+_LEAST_TIMEOUT, _TIMEOUT_BITS = 0.02, 2_000_000
+
+# A block crosses about so many links to its leader and back, and jitter makes it late on each.
+_CROSSINGS = 8
 
 _UDP_OVERHEAD, _TCP_OVERHEAD = 28, 52
 _FIRST_PORT = 5000
+_HELLO = hello_of(job=0)
+_TIMESTAMP_UNIT = 1000  # nanoseconds, in the P4 program
+
+
+def seconds_of(nanos: float) -> float:
+    return nanos / 1e9
 
 
 def nanoseconds(seconds: float) -> int:
     return round(seconds * 1e9)
 
 
-@functools.cache  # each of a thousand flows may name a thousand hosts
-def number_of(address: str) -> int:
-    return int(ipaddress.IPv4Address(address))
+number_of = functools.cache(layout.number_of)  # each of a thousand flows may name a thousand hosts
 
 
 class Network:
     def __init__(self, options: FabricOptions, settings: Settings) -> None:
-        self.slowdown = slowdown = max(1, options.topology.host_rate() / _TUNED_RATE)
-        links = (
-            link._replace(rate=self.slow_rate(link.rate or 0)) for link in options.topology.links
-        )
-        self.topology = topology = dataclasses.replace(options.topology, links=tuple(links))
-        timeout = options.policy.flush_timeout
-        self.policy = dataclasses.replace(
-            options.policy, flush_timeout=timeout and timeout * slowdown
-        )
-        self.timing = Timing.of(topology, self.policy.flush_timeout)
+        self.topology = options.topology.with_defaults(delay=settings.delay, queue=settings.buffer)
+        # Simulated processors are never busy, so nothing is later than it is told to be.
+        lateness = _CROSSINGS * settings.jitter + settings.noise[1]
+        self.policy = dataclasses.replace(options.policy, lateness=lateness)
+        self.timing = self.policy.timing(self.topology)
+        self._rate = self.topology.host_rate()
+        self._longest_delay = max(self.topology.delay(*hop) for hop in self.topology.hops)
         self.options, self.settings = options, settings
         self.now = 0  # nanoseconds
         self.program = json.loads(program.BMV2_JSON.read_text())
@@ -73,9 +73,10 @@ class Network:
         for nic in topology.nics:
             self.nics[nic] = simulation.add_nic(number_of(topology.address[nic]))
         tick = nanoseconds(self.timing.tick)
+        rests_after = nanoseconds(2 * self.timing.leaf_timeout) + 2 * tick + _TIMESTAMP_UNIT
         for switch in topology.switches:
             self.switches[switch] = simulation.add_switch(
-                clock_port=program.CLOCK_PORT, clock_frame=FRAME, clock_period=tick
+                program.CLOCK_PORT, clock_frame=FRAME, clock_period=tick, rests_after=rests_after
             )
             self.power(switch, on=True)
         self._add_links({**self.nics, **self.switches})
@@ -84,24 +85,21 @@ class Network:
         for number, flow in enumerate(self.options.background):
             self._flows.append(self._add_flow(flow, _FIRST_PORT + number))
 
-    def slow_rate(self, rate: float) -> int:
-        return max(1, round(rate / self.slowdown))
-
-    def slow_time(self, seconds: float) -> int:
-        return nanoseconds(seconds * self.slowdown)
-
-    def real_time(self, slow: float) -> float:
-        return slow / 1e9 / self.slowdown
-
     def transport(self, payload: int | None = None) -> TransportSettings:
         """Its segments fill the MTU, or hold at most `payload` bytes."""
-        on_the_wire = self.settings.delay * self.options.topology.host_rate() / 8
+        on_the_wire = self._longest_delay * self._rate / 8
         segment = self.options.mtu - _TCP_OVERHEAD
         return TransportSettings(
             segment=min(payload or segment, segment),
             window=max(_WINDOW_BYTES, round(_WINDOW_DELAYS * on_the_wire)),
-            least_timeout=nanoseconds(_LEAST_TIMEOUT),
+            least_timeout=nanoseconds(min(_LEAST_TIMEOUT, _TIMEOUT_BITS / self._rate)),
         )
+
+    def welcome(self, nic: str, peer: str) -> bytes:
+        """The answer of its switch to a hello for that NIC. It takes no time."""
+        topology, leaf = self.topology, self.topology.leaf_of(nic)
+        addresses = [number_of(topology.address[end]) for end in (nic, peer)]
+        return self.switches[leaf].answer(topology.port(leaf, nic), *addresses, _HELLO)
 
     def power(self, switch: str, on: bool) -> None:
         """A switch that is turned on has no entries, and empty slots."""
@@ -127,21 +125,21 @@ class Network:
         captures.prepare(folder, self.options.topology)
         for hop, link in self.links.items():
             write_file(path := captures.file_for(folder, *hop), captures.FILE_HEADER)
-            link.capture(path, captures.KEPT_BYTES, self.slowdown)
+            link.capture(path, captures.KEPT_BYTES)
 
     def _add_links(self, nodes: dict[str, Node]) -> None:
         topology, settings = self.topology, self.settings
-        for a, b in ((node, peer) for node in nodes for peer in topology.ports[node]):
+        for a, b in (topology.hop(node, peer) for node in nodes for peer in topology.ports[node]):
             self.links[a, b] = self.simulation.add_link(
-                nodes[b],
+                nodes[topology.node_of(b)],
                 port=topology.port(b, a),
                 rate=topology.rate(a, b),
-                delay=self.slow_time(settings.delay),
-                buffer=settings.buffer,
-                jitter=self.slow_time(settings.jitter),
+                delay=nanoseconds(topology.delay(a, b)),
+                buffer=topology.queue(a, b),
+                jitter=nanoseconds(settings.jitter),
                 ns3_devices=settings.stock_links,
             )
-            nodes[a].attach(topology.port(a, b), self.links[a, b])
+            nodes[topology.node_of(a)].attach(topology.port(a, b), self.links[a, b])
 
     def _add_flow(self, flow: Flow, port: int) -> UdpFlow | TcpFlow:
         addresses = [self.topology.address[host] for host in flow.destinations]
@@ -153,7 +151,7 @@ class Network:
             return self.simulation.add_tcp_flow(
                 *ends, nics=nics, message=BYTES_PER_PEER, transport=self.transport()
             )
-        rate, payload = self.slow_rate(flow.rate), self.options.mtu - _UDP_OVERHEAD
+        payload = self.options.mtu - _UDP_OVERHEAD
         return self.simulation.add_udp_flow(
-            *ends, rate=rate, payload=payload, burst=PACKETS_PER_PEER
+            *ends, rate=flow.rate, payload=payload, burst=PACKETS_PER_PEER
         )

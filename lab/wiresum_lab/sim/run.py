@@ -2,20 +2,21 @@
 
 from typing import Any
 
-from wiresum_controller.reconciler import ROUND
+from wiresum_controller.health import ROUND
 
 from ..model.reports import fabric_report, job_report, jobs_report
 from ..terminal import say
 from .communicator import Communicator
 from .control import Control
 from .injector import Injector
-from .network import Network, nanoseconds
+from .network import Network, nanoseconds, seconds_of
 
 # Background traffic starts the time of so many blocks before the ranks, to fill the queues.
 _HEAD_START = 128
 
-# Progress and the slots in use are sampled once in the time of so many blocks.
-_SAMPLE = 16
+# Progress and the slots in use are sampled once in the time of so many blocks. In a long run they
+# are sampled more seldom, at this share of the time so far.
+_SAMPLE, _SAMPLE_SHARE = 16, 0.002
 
 _NEVER = (1 << 63) - 1
 
@@ -41,7 +42,7 @@ class SimulatedRun:
         self._network, self._control, self._calls = network, control, calls
         self._jobs = [_Job(communicator) for communicator in communicators]
         if network.options.background:
-            network.run(nanoseconds(_HEAD_START * network.timing.block))
+            network.run(nanoseconds(_HEAD_START * network.timing.unit))
         self._origin = self._round_at = self._sample_at = network.now
         self._traffic, self._delivered = network.traffic(), network.delivered()
         self._injector = Injector(network, control, communicators)
@@ -68,7 +69,8 @@ class SimulatedRun:
             self._round_at += nanoseconds(ROUND)
         if network.now >= self._sample_at:
             self._sample()
-            self._sample_at += nanoseconds(_SAMPLE * network.timing.block)
+            least = nanoseconds(_SAMPLE * network.timing.unit)
+            self._sample_at += max(least, int(_SAMPLE_SHARE * self.elapsed()))
         until = min(self._round_at, self._sample_at, self._injector.next_at())
         network.run(int(until))
         for job in self._jobs:
@@ -105,19 +107,19 @@ class SimulatedRun:
         self._most_slots = max(self._most_slots, self._control.most_slots_in_use())
 
     def _job_report(self, job: _Job) -> dict[str, Any]:
-        real, communicator = self._network.real_time, job.communicator
-        calls = [real(call) for call in job.calls]
-        blocks = [(real(at), count) for at, count in dict(job.progress).items()]
+        communicator = job.communicator
+        calls = [seconds_of(call) for call in job.calls]
+        blocks = [(seconds_of(at), count) for at, count in dict(job.progress).items()]
         return {
             **job_report(communicator.buffers.size, calls, blocks, job.wrong, job.stats),
             "ranks": len(communicator.ranks),
             "algorithm": communicator.algorithm,
-            "opening_seconds": [real(opening) for opening in job.openings],
+            "opening_seconds": [seconds_of(opening) for opening in job.openings],
             "error": job.error,
         }
 
     def report(self) -> dict[str, Any]:
-        network, real = self._network, self._network.real_time
+        network = self._network
         jobs = [self._job_report(job) for job in self._jobs]
         links = {
             hop: (size - self._traffic[hop][1], {"drops": drops - self._traffic[hop][2]})
@@ -129,11 +131,16 @@ class SimulatedRun:
         background = zip(network.options.background, arrived, strict=True)
         return {
             "status": int(any(job["error"] for job in jobs)),
-            **fabric_report(real(max(1, self.elapsed())), links, background),
+            **fabric_report(seconds_of(max(1, self.elapsed())), links, background),
             **jobs_report(self._jobs[0].communicator.buffers.size, jobs),
             "most_slots_in_use": self._most_slots,
             "events": [
-                {"at": real(at - self._origin), "event": event, "subject": who, "detail": detail}
+                {
+                    "at": seconds_of(at - self._origin),
+                    "event": event,
+                    "subject": who,
+                    "detail": detail,
+                }
                 for at, event, who, detail in self._control.events
             ],
             "switches": self._control.counters(),

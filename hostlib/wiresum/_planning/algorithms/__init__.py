@@ -27,10 +27,12 @@ _MOST_ALL_TO_ALL_CHECK = 32
 def _chunked(
     write: Callable[[Shape, Chunk], None], pipeline: Callable[[Shape], Pipeline], shape: Shape
 ) -> Schedule:
-    draft, (stride, depth) = Draft(shape.dtype), pipeline(shape)
+    draft, (stride, depth, maxima_ahead) = Draft(shape.dtype), pipeline(shape)
     for chunk in draft.chunks(shape.elements, stride):
         write(shape, chunk)
-    return draft.schedule(depth)._replace(encoding=shape.encoding, accumulator=shape.accumulator)
+    return draft.schedule(depth)._replace(
+        encoding=shape.encoding, accumulator=shape.accumulator, maxima_ahead=maxima_ahead
+    )
 
 
 def _exchanging(write: Callable[[_Exchange], None], exchange: type[_Exchange]) -> Algorithm:
@@ -54,7 +56,7 @@ def _along(write: Callable[[trees.Form, Shape, Chunk], None], form: trees.Form) 
 
 
 def _all_to_all(write: Callable[[Shape, Draft, int], None], shape: Shape) -> Schedule:
-    draft, (stride, depth) = Draft(shape.dtype), pipelines.in_pieces(shape)
+    draft, (stride, depth, _) = Draft(shape.dtype), pipelines.in_pieces(shape)
     write(shape, draft, stride)
     return draft.schedule(depth)._replace(all_to_all_check=shape.size <= _MOST_ALL_TO_ALL_CHECK)
 

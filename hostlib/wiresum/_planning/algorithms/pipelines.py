@@ -27,9 +27,12 @@ _FAR_DEPTH = 16
 # A shorter message costs more in headers and wake-ups than it gains in overlap.
 _LEAST_MESSAGE = 8 << 10
 
-# Summaries run far ahead of the data, so that TCP can lose one without stalling the sum.
+# Many segments are under way, so that a block can be lost without stalling the sum.
 _SEGMENT_ELEMENTS = 1 << 18
 _SEGMENTS_AHEAD = 16
+
+# Their summaries are agreed on this far ahead of the data. That much must have left a GPU.
+_MOST_AGREED_AHEAD = 4 << 20
 
 _POSTED_FOR_A_RANK = 32 << 10  # bytes of a chunk in the arena
 
@@ -37,6 +40,7 @@ _POSTED_FOR_A_RANK = 32 << 10  # bytes of a chunk in the arena
 class Pipeline(NamedTuple):
     stride: int  # elements of each row in a chunk
     depth: int
+    maxima_ahead: int = 0
 
 
 def _width(shape: Shape) -> int:
@@ -96,6 +100,12 @@ def in_arena(shape: Shape) -> Pipeline:
 
 def in_blocks(shape: Shape) -> Pipeline:
     """For the switches. Whole blocks, so that a segment does not end in a short one."""
+    stride, depth, _ = _segments(shape)
+    chunk_bytes = stride * shape.rows * size_of(shape.dtype)
+    return Pipeline(stride, depth, min(depth // 4, round(_MOST_AGREED_AHEAD / chunk_bytes)))
+
+
+def _segments(shape: Shape) -> Pipeline:
     unit = block_elements(shape.layout.block_words)
     if len(shape.layout.hosts) == shape.size:
         return Pipeline(unit * math.ceil(_SEGMENT_ELEMENTS / shape.rows / unit), _SEGMENTS_AHEAD)

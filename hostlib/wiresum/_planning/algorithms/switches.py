@@ -63,9 +63,7 @@ class Switches(Exchange):
         widened = dtype is not shape.dtype
         total = chunk.scratch(dtype, target.length) if widened else target
         divisor = 1 if widened else shape.divisor
-        for (leader, start, source), summary in zip(
-            parts, self._agree(group, sources), strict=True
-        ):
+        for (leader, start, source), summary in zip(parts, self._agree(sources), strict=True):
             own = action is Action.NETWORK_ALLREDUCE or group[leader] == shape.rank
             into = total.part(start, source.length) if own else NOTHING
             chunk.step(action, leader, source, into, summary, divisor=divisor)
@@ -77,12 +75,16 @@ class Switches(Exchange):
     def _add_faint_sums(self, group: Group, total: Span, divisor: int) -> None:
         faint = Span(SPARSE, 0, total.length)
         if len(group) <= _FEW_HOSTS:
-            self._combine_by_leaves([[member] for member in group], faint, Combine.SUM)
+            self._add_by_leaves([[member] for member in group], faint)
+        elif len(leaves := self.shape.layout.leaves) > _FEW_LEAVES:
+            self._add_by_leaves([[group[host] for host in leaf] for leaf in leaves], faint)
         else:
-            self._combine_on_hosts(group, faint, Combine.SUM)
+            halving, pieces = Recursive(self.shape, self.chunk), faint.cut(len(group))
+            halving.combine(group, pieces, Combine.SUM)
+            halving.allgather(group, pieces)
         self.chunk.copy(faint, total, divisor=divisor)
 
-    def _agree(self, group: Group, sources: Pieces) -> Pieces:
+    def _agree(self, sources: Pieces) -> Pieces:
         """For each source, the summary that covers every host's."""
         chunk, dtype = self.chunk, self.chunk.dtype_of(sources[0])
         dtypes, lengths = zip(
@@ -93,19 +95,10 @@ class Switches(Exchange):
         summaries = whole.divide(lengths)
         for source, summary in zip(sources, summaries, strict=True):
             chunk.step(Action.SUMMARIZE, source=source, summary=summary)
-        self._combine_on_hosts(group, whole, Combine.MAX)
+        chunk.step(Action.NETWORK_MAXIMUM, source=whole, target=whole)
         return summaries
 
-    def _combine_on_hosts(self, group: Group, whole: Span, how: Combine) -> None:
-        """An allreduce of a little data in few steps, without the switches."""
-        if len(leaves := self.shape.layout.leaves) > _FEW_LEAVES:
-            self._combine_by_leaves([[group[host] for host in leaf] for leaf in leaves], whole, how)
-        else:
-            halving, pieces = Recursive(self.shape, self.chunk), whole.cut(len(group))
-            halving.combine(group, pieces, how)
-            halving.allgather(group, pieces)
-
-    def _combine_by_leaves(self, leaves: Sequence[Group], whole: Span, how: Combine) -> None:
+    def _add_by_leaves(self, leaves: Sequence[Group], whole: Span) -> None:
         """Crosses the spines twice, where each round of halving would wait for their worst queue.
 
         Each leaf owns a piece. On every leaf, one *delegate* speaks for each piece.
@@ -127,11 +120,11 @@ class Switches(Exchange):
         for peer in neighbours:
             chunk.send(peer, *shares[peer])
         for peer in neighbours:
-            chunk.receive(peer, *shares[rank], combine=how)
+            chunk.receive(peer, *shares[rank], combine=Combine.SUM)
         for peer, piece in owners:
             chunk.send(peer, piece)
         for peer in delegates:
-            chunk.receive(peer, pieces[home], combine=how)
+            chunk.receive(peer, pieces[home], combine=Combine.SUM)
         for peer in delegates:
             chunk.send(peer, pieces[home])
         for peer, piece in owners:
