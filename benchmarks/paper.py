@@ -71,10 +71,15 @@ class Experiment:
     unit: str = "Gbit/s"
     paper: dict[str, list[Any]] = field(default_factory=dict)  # by way, then case; or None
 
-    def only(self, pattern: str) -> "Experiment":
-        kept = [bool(re.search(pattern, case)) for case in self.cases]
-        paper = {way: list(compress(values, kept)) for way, values in self.paper.items()}
-        return replace(self, cases=dict(compress(self.cases.items(), kept)), paper=paper)
+    def only(self, cases: str, ways: str) -> "Experiment":
+        """Those whose names match these patterns."""
+        kept = [bool(re.search(cases, case)) for case in self.cases]
+        return replace(
+            self,
+            cases=dict(compress(self.cases.items(), kept)),
+            ways={name: flags for name, flags in self.ways.items() if re.search(ways, name)},
+            paper={way: list(compress(values, kept)) for way, values in self.paper.items()},
+        )
 
 
 def quiet_and_congested(cases: dict[str, str]) -> dict[str, str]:
@@ -103,6 +108,12 @@ EXPERIMENTS = {
         quiet_and_congested(varying("--workers", "5% 25% 50% 75%")),
         WAYS | JUMBO,
         paper=FIGURE_8,
+    ),
+    "unyielding": Experiment(
+        "The same beside UDP at the link's rate, which does not give way",
+        f"{CANARY} --background uniform",
+        varying("--workers", "5% 25% 50% 75%"),
+        {way: flags for way, flags in WAYS.items() if way != "ring"},
     ),
     "drops": Experiment(
         "The same under congestion, with queues of 64 jumbo frames that overflow",
@@ -234,6 +245,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(EXPERIMENTS)}; by default all")
     parser.add_argument("--cases", default="", help="a regular expression for their names")
+    parser.add_argument("--ways", default="", help="one for the algorithms' and routings'")
     parser.add_argument("--seeds", type=int, default=5, help="random placements")
     parser.add_argument("--parallel", type=int, default=1, help="runs at once, of up to 8 GiB each")
     parser.add_argument("--out", type=Path, default=Path("results/paper"))
@@ -246,9 +258,11 @@ def main() -> None:
     pool = ThreadPoolExecutor(arguments.parallel)
     try:
         for name in arguments.names or EXPERIMENTS:
-            experiment = EXPERIMENTS[name].only(arguments.cases)
+            experiment = EXPERIMENTS[name].only(arguments.cases, arguments.ways)
             if not experiment.cases:
                 parser.error(f"{name} has the cases {'; '.join(EXPERIMENTS[name].cases)}")
+            if not experiment.ways:
+                parser.error(f"{name} has the ways {'; '.join(EXPERIMENTS[name].ways)}")
             figures = run(experiment, range(arguments.seeds), arguments.out, pool)
             means = {way: list(map(statistics.mean, own)) for way, own in figures.items()}
             results = {"version": 1, "cases": list(experiment.cases), "ways": figures}

@@ -205,12 +205,15 @@ class LossyNetwork:
             self.cores[rank].submit(next(self._order), plan.call(x.array, out.array), self.now)
             self.after(self.random.randrange(MILLISECOND), self.advance, rank)
 
-    def start_allreduce(self, rank, x, algorithm):
-        """In place, and on one rank alone."""
-        view = view_of(x, True)
-        plan = self._planners[rank].plan("allreduce", x.size, view.element, algorithm, "sum")
-        self.cores[rank].submit(next(self._order), plan.call(view.array, view.array), self.now)
+    def start(self, rank, collective, count, x, out, algorithm, op=""):
+        """On one rank alone."""
+        x, out = view_of(x, False), view_of(out, True)
+        plan = self._planners[rank].plan(collective, count, x.element, algorithm, op)
+        self.cores[rank].submit(next(self._order), plan.call(x.array, out.array), self.now)
         self.advance(rank)
+
+    def start_allreduce(self, rank, x, algorithm):
+        self.start(rank, "allreduce", x.size, x, x, algorithm, "sum")
 
     def allreduce(self, inputs, op="sum", algorithm="network"):
         """Every rank's result, after checking that they all have the same bits."""

@@ -44,7 +44,7 @@ def test_everything_comes_from_the_file(read, tmp_path):
     routes = {e.match["destination"]: e.parameters["port"] for e in entries if e.table == "routes"}
     assert routes == {0xC0000201: 7, 0xC0000202: 0, 0xC00002FE: 7, 0xC0000301: 7}
     links = {e.match["port"]: e.parameters for e in entries if e.table == "neighbours"}
-    assert (links[0]["mac"], links[7]["nanos_per_kib"]) == (0x0A1B2C3D4E5F, 205)
+    assert (links[0]["mac"], links[7]["nanos_per_mib"]) == (0x0A1B2C3D4E5F, 209_715)
     assert entries[-1].parameters["id"] == 0x02FD
 
 
@@ -56,7 +56,8 @@ def test_everything_comes_from_the_file(read, tmp_path):
         ('"tor:49"', '"tor"', "links, item 1: 'tor' must be a switch and its port"),
         ('"tor:49"', '"top:49"', "links, item 1: 'top' is not one of tor, tor2, spine-1"),
         ('"tor:49"', '"tor:1"', "links, item 1: tor:1 is given to a already"),
-        ('"tor2:7"', '"tor:7"', "links, item 2: a link joins two switches, and no other"),
+        ('"tor2:7"', '"spine-1:7"', "links, item 2: a link joins two switches, and both ends"),
+        ("version = 1", 'lateness = "0s"', "lateness: it must be above 0 unless every link has a"),
         ('["tor:49", "spine-1:1"], ', "", "hosts: a is unreachable"),
         ('"unix:tor.sock"', '"tor.sock"', "switches.tor.p4runtime: 'tor.sock' is neither"),
         ('"unix:tor.sock"', '"unix:/run/spine.sock"', "switches.spine-1.p4runtime: device 0 at"),
@@ -92,6 +93,12 @@ def test_the_emulators_inventory_gives_the_entries_of_its_topology(read, shape):
     policy = Policy(7, 2, 0.0125, [[topology.hosts[1], topology.switches[-1]]])
     inventory = read(to_toml(topology, policy, {s: f"unix:/{s}" for s in topology.switches}))
     assert plan(inventory.topology, inventory.policy) == plan(topology, policy)
+
+
+def test_two_cables_between_two_switches_are_both_used(read):
+    inventory = read(INVENTORY.replace('["tor:49"', '["spine-1:9", "tor:50"], ["tor:49"'))
+    routes = (e for e in plan(inventory.topology, inventory.policy)["tor"] if e.table == "routes")
+    assert 1 << 49 | 1 << 50 in {route.parameters["candidates"] for route in routes}
 
 
 @pytest.mark.parametrize(("ports", "advises"), [((49, 50), True), ((50, 49), False)])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -179,7 +180,7 @@ def drop_once(network, senders, sequence):
 )
 def test_a_large_job_asks_only_those_that_its_marks_show_missing(senders, repairs):
     """Block 5 is the fourth of the tensor's, and a host of leaf0 leads it."""
-    network = LossyNetwork(LARGE, mtu=1500)
+    network = LossyNetwork(LARGE)
     drop_once(network, senders, sequence=5)
     inputs = blocks_of(network, 6)
     assert_sum(network.allreduce(inputs), inputs)
@@ -188,7 +189,7 @@ def test_a_large_job_asks_only_those_that_its_marks_show_missing(senders, repair
 
 def test_in_a_large_job_one_host_twice_does_not_pass_for_two_once():
     """The count and the marks are made to look right, so only the tags can tell."""
-    network, held = LossyNetwork(LARGE, mtu=1500), {}
+    network, held = LossyNetwork(LARGE), {}
 
     def swap(sender, _, frame):
         block = BlockV2(frame[HEADER_BYTES:])
@@ -242,6 +243,29 @@ def test_ranks_that_disagree_change_no_buffer_and_go_on(placement, odd_one, coun
     assert {own.pop()[1].status for own in network.outcomes} == {Status.MISMATCH}
     assert [x.tobytes() for x in given] == [x.tobytes() for x in kept]
     assert_sum(network.allreduce(inputs), inputs)
+
+
+@pytest.mark.parametrize("odd_one", [0, 5, 32, 40, 64])
+@pytest.mark.parametrize(("usual", "odd"), [("fast", "direct"), ("direct", "fast")])
+def test_delegates_bring_every_rank_the_same_disagreement(odd_one, usual, odd):
+    """In a "fast" all-to-all the ranks check each other, and in the other they leave it to rank 0."""
+    network = LossyNetwork("star:hosts=5", placement=[rank // 13 for rank in range(65)])
+    for rank in range(65):
+        x, out = np.zeros((2, 65), np.int32)
+        network.start(rank, "alltoall", 1, x, out, odd if rank == odd_one else usual)
+    network.run_until(lambda: all(network.outcomes))
+    (told,) = {(outcome.status, *outcome.notes) for ((_, outcome),) in network.outcomes}
+    assert told[0] is Status.MISMATCH
+    assert [note.endswith(odd) for note in told[1:]] == [rank == odd_one for rank in range(65)]
+
+
+def test_rank_0_hears_only_from_its_group_and_the_delegates():
+    network = LossyNetwork("star:hosts=5", placement=[rank // 20 for rank in range(100)])
+    network.run(Trial("allreduce", 100, 0), "ring")
+    assert {a for a, b in network.frame_bytes if b == 0} == {*range(1, 32), 32, 64, 96}
+    trial = Trial("alltoallv", 100, 3)
+    network.run(trial, "pairwise")
+    trial.check()
 
 
 @pytest.mark.parametrize("late", [0, 1, 7])

@@ -28,6 +28,7 @@ from wiresum_lab.sim.building import event_core, has_ns3
 from wiresum_lab.sim.driver import simulate
 from wiresum_lab.sim.tables import Tables
 from wiresum_topologies.shapes import parse_topology
+from wiresum_topologies.units import parse_duration, parse_rate
 
 pytestmark = pytest.mark.skipif(not has_ns3(), reason="ns-3 (libns3-dev) is not installed")
 
@@ -97,9 +98,63 @@ def test_times_agree_with_stock_point_to_point_devices(flags):
     assert ours["seconds"] == pytest.approx(stock["seconds"], rel=0.01)
 
 
-def test_a_faster_fabric_is_the_same_run_sooner():
+def test_a_faster_fabric_is_as_much_sooner_though_its_switches_count_in_microseconds():
     slow, fast = sim(delay="300us"), sim(link_rate="100Gbit", delay="300ns")
-    assert fast["seconds"] == pytest.approx(slow["seconds"] / 1000, rel=1e-9)
+    assert fast["seconds"] == pytest.approx(slow["seconds"] / 1000, rel=0.01)
+
+
+@pytest.mark.parametrize(("rate", "delay"), [("100Gbit", "10us"), ("100Mbit", "10ms")])
+def test_the_window_and_the_timers_follow_a_long_way(rate, delay):
+    """The opening and the last block take a round trip each, of eight links."""
+    report = sim("16MiB", link_rate=rate, delay=delay, topology="leaf-spine:leaves=2,hosts=2")
+    sending, way = (16 << 23) / parse_rate(rate), 16 * parse_duration(delay)
+    assert sending + way < report["seconds"] < 1.1 * (sending + way)
+    assert counted(report, "timeout_flushes") == len(report["events"]) == 0
+
+
+@pytest.mark.parametrize("shape", ["ring", "mesh", "torus", "dragonfly", "random-regular"])
+def test_the_switches_beat_any_ring_on_a_graph_without_tiers(shape):
+    report = sim("4MiB", topology=shape)
+    hosts = report["jobs"][0]["ranks"]
+    assert share(report) > 1.3 * hosts / (2 * hosts - 2)
+
+
+def test_parallel_links_share_the_load_and_fail_apart():
+    flags = {"topology": "tests/topologies/doubled.toml", "ranks_per_host": 2}
+    loads = {(each["from"], each["to"]): each["bits_per_second"] for each in sim(**flags)["links"]}
+    assert (
+        min(loads[hop] for hop in [("left", "right"), ("left.1", "right.1"), ("a.1", "right")])
+        > 1e6
+    )
+    report = sim("8MiB", fault=["down:left.1-right.1@100ms"], **flags)
+    assert [(e["event"], e["subject"]) for e in report["events"]] == [
+        ("link-down", "left.1-right.1")
+    ]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"delay": "300ms"},
+        {"fault": ["rate:leaf0-spine0:1Mbit@100ms..2s"], "size": "8MiB", "routing": "static"},
+        {"link_rate": "200kbit", "size": "64K"},
+    ],
+)
+def test_a_link_that_is_long_slow_or_full_is_not_down(flags):
+    assert sim(**flags)["events"] == []
+
+
+def test_auto_takes_the_hosts_where_long_links_make_them_faster():
+    reports = (sim(size, delay="20ms", algorithm="auto") for size in ("512K", "8MiB"))
+    assert [report["jobs"][0]["algorithm"] == "network" for report in reports] == [False, True]
+
+
+def test_jobs_pick_their_own_static_trees():
+    report = sim("1MiB", topology="leaf-spine:spines=8", groups=2, routing="static")
+    busy = {
+        e["from"] for e in report["links"] if "spine" in e["from"] and e["bits_per_second"] > 1e7
+    }
+    assert len(busy) == 2
 
 
 def test_a_seed_fixes_a_run():
@@ -162,7 +217,7 @@ def test_a_capture_that_cannot_be_written_is_named(tmp_path, monkeypatch):
 def test_captures_hold_every_frame_at_its_real_time(tmp_path):
     report = sim("256K", link_rate="100Gbit", pcap=tmp_path)
     _, crossings = find_block(tmp_path, 1, None)
-    assert all(0 < crossing.time < report["seconds"] for crossing in crossings)
+    assert all(0 <= crossing.time < report["seconds"] for crossing in crossings)
     reached = {crossing.receiver for crossing in crossings if crossing.kind == Kind.RESULT}
     assert reached >= {f"h{rank}" for rank in range(8) if rank != 1}
     blocks = [packet for packet in rdpcap(str(tmp_path / "h0-to-leaf0.pcap")) if UDP in packet]

@@ -131,7 +131,10 @@ def test_wrong_shapes(text, words):
 def test_files_from_any_editor(tmp_path, encoding, newline):
     path = tmp_path / "fabric.toml"
     path.write_bytes(GOOD.replace("\n", newline).replace("s = ", "s\xa0= ").encode(encoding))
-    assert parse_topology(str(path)).with_rate(5).links == (Link("a", "s", 5), Link("b", "s", 10**7))
+    assert parse_topology(str(path)).with_rate(5).links == (
+        Link("a", "s", 5),
+        Link("b", "s", 10**7),
+    )
 
 
 @pytest.mark.parametrize(

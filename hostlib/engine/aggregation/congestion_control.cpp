@@ -104,6 +104,11 @@ int CongestionControl::ceiling() const {
   return flow_.most_window + int(std::min<int64_t>(on_the_way, int64_t(flow_.horizon)));
 }
 
+Time CongestionControl::crossing(bool drained) const {
+  const Time greatest = *std::max_element(round_trips_.begin(), round_trips_.end());
+  return std::max(round_trip(drained) * 3 / 2, drained ? Time::zero() : greatest);
+}
+
 // Chance loss is mended within four tries. Past those a peer is away, so the time doubles. It stops
 // at four timeouts or a quarter of a second, so that the peer's return is soon noticed.
 Time CongestionControl::backed_off(Time usual, int asked) const {

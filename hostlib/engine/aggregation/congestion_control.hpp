@@ -44,7 +44,7 @@ class CongestionControl {
 
   // An answer sent less than this long ago may have crossed the question for it, and is not sent
   // again.
-  Time crossing(bool drained) const { return round_trip(drained) * 3 / 2; }
+  Time crossing(bool drained) const;
 
  private:
   // A stream is `drained` if it has no more to send, so that its queues are emptying.

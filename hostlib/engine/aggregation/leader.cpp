@@ -108,7 +108,8 @@ void Leader::request_missing(uint64_t sequence, int asked) {
   block.requested = true;
   for (const int rank : block.tally.missing(*job_.roster, job_.rank, asked > kMostGuesses)) {
     ++counters_.requests;
-    post(outbox_, job_.host(rank), job_.question(Kind::kRequest, sequence, kNoUplink, advice_.calm(rank)));
+    post(outbox_, job_.host(rank),
+         job_.question(Kind::kRequest, sequence, kNoUplink, advice_.calm(rank)));
   }
 }
 

@@ -7,8 +7,8 @@ namespace {
 // maxima of a call usually take.
 constexpr uint64_t kMostTentative = 256;
 
-// A brief wait is a round trip and the time for so many repairs from every host. A question that was
-// needless then costs at most an eighth of the wait.
+// A brief wait is a round trip and the time for so many repairs from every host. A question that
+// was needless then costs at most an eighth of the wait.
 constexpr int kBriefResends = 8;
 
 }  // namespace
@@ -133,8 +133,8 @@ void Stream::finish(uint64_t sequence, const Packet* result, Time now) {
   if (sequence >= job_.flow.horizon) leader_.forget_before(sequence - job_.flow.horizon + 1);
 }
 
-// A whole call waits for its first maxima, and they are short. So for those nobody waits much longer
-// than it would take all hosts to send one again.
+// A whole call waits for its first maxima, and they are short. So for those nobody waits much
+// longer than it would take all hosts to send one again.
 void Stream::note_overtaking(uint64_t sequence, Time round_trip, Time now) {
   const Time patience = congestion_.overtaken().time();
   const Time brief = round_trip + kBriefResends * resending(kMaxMaximumWords);

@@ -8,7 +8,9 @@ namespace wiresum {
 namespace {
 
 int count_of(const std::optional<Packet>& sum) { return sum ? sum->header().count : 0; }
-uint64_t marks_of(const std::optional<Packet>& sum) { return sum ? uint64_t{sum->header().contributors} : 0; }
+uint64_t marks_of(const std::optional<Packet>& sum) {
+  return sum ? uint64_t{sum->header().contributors} : 0;
+}
 
 void absorb(std::optional<Packet>& sum, Packet part) {
   if (sum) return sum->combine(part);

@@ -49,6 +49,7 @@ struct FrameHeader {
 constexpr uint64_t kDigestChunk = ~uint64_t{0};
 constexpr uint64_t kVerdictChunk = kDigestChunk - 1;
 constexpr uint64_t kClosingChunk = kDigestChunk - 2;
+constexpr uint64_t kGroupChunk = kDigestChunk - 3;
 
 // A persistent collective's `call` has the top bit set, then its key, then its start's lowest byte.
 constexpr uint64_t kPersistentKeys = uint64_t{1} << 55;

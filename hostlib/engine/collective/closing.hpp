@@ -3,36 +3,46 @@
 // lost on its way, so no rank's call may return and let its process end.
 #pragma once
 
-#include "context.hpp"
+#include "delegates.hpp"
 
 namespace wiresum {
 
 class Closing {
  public:
-  Closing(uint64_t number, Context& context) : number_(number), context_(context) {}
+  Closing(uint64_t number, Context& context)
+      : number_(number),
+        context_(context),
+        delegates_(context),
+        awaited_(delegates_.child_after(context.rank)) {}
 
-  // This rank has all its results.
-  void begin() {
-    if (context_.rank != 0) context_.mailbox.send(0, FrameKind::kData, number_, kClosingChunk);
-  }
-
-  // Returns whether every rank has.
+  // Once this rank has all its results. Returns whether every rank has.
   bool advance() {
-    if (context_.rank != 0) return context_.mailbox.take_all(0, number_, kClosingChunk).has_value();
-    for (; heard_ < context_.size; ++heard_) {
-      if (!context_.mailbox.take_all(heard_, number_, kClosingChunk)) return false;
+    Mailbox& mailbox = context_.mailbox;
+    for (; awaited_ < context_.size; awaited_ = delegates_.child_after(awaited_)) {
+      if (!mailbox.take_all(awaited_, number_, kClosingChunk)) return false;
     }
-    context_.send_to_others(FrameKind::kData, number_, kClosingChunk);
+    if (context_.rank != 0) {
+      const int parent = delegates_.parent();
+      if (!std::exchange(told_, true))
+        mailbox.send(parent, FrameKind::kData, number_, kClosingChunk);
+      if (!mailbox.take_all(parent, number_, kClosingChunk)) return false;
+    }
+    delegates_.tell_children(number_, kClosingChunk);
     return true;
   }
 
   // Whether it cannot end until that rank sends more.
-  bool needs(int peer) const { return context_.rank == 0 || peer == 0; }
+  bool needs(int peer) const {
+    const bool is_member = delegates_.of(peer) == context_.rank;
+    return context_.rank == 0 || is_member || peer == delegates_.parent();
+  }
 
  private:
   uint64_t number_;
   Context& context_;
-  int heard_ = 1;  // at rank 0: the ranks before this one have reported
+  Delegates delegates_;
+  int awaited_;  // the first of those who tell this rank that has not yet
+  bool told_ = false;
 };
 
 }  // namespace wiresum

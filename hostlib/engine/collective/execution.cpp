@@ -71,7 +71,6 @@ bool Execution::run_states() {
   const bool all_opened = !network_opening_ || network_opening_->agrees();
   if (state_ == kAgreed && all_opened && chunks_.empty() && (!staging_ || staging_->is_settled())) {
     state_.move_to(call_.closing_round ? kClosing : kOver);
-    if (state_ == kClosing) closing_.begin();
   }
   if (state_ == kClosing && closing_.advance()) {
     if (stream_ != nullptr) stream_->forget_results();

@@ -4,7 +4,7 @@
 // round is one barrier.
 #pragma once
 
-#include "context.hpp"
+#include "delegates.hpp"
 #include "fast.hpp"
 
 namespace wiresum {
@@ -13,7 +13,7 @@ class Opening {
  public:
   // `call` outlives this.
   Opening(const Collective& call, uint64_t number, Context& context)
-      : call_(call), number_(number), context_(context) {}
+      : call_(call), number_(number), context_(context), delegates_(context) {}
 
   // Sends this rank's digest, unless it has already.
   void announce();
@@ -26,17 +26,32 @@ class Opening {
   bool needs(int peer) const;
 
  private:
+  bool all_check() const { return call_.schedule->all_to_all_check; }
+  bool has_heard(int rank) const { return !heard_.empty() && heard_[rank]; }
+
   std::optional<Outcome> meet_in(Arena& arena);
-  bool hear_everyone();
-  void hear(const Bytes& body);
+  void report_group();
+  bool hear_group(int rank);
+  bool hear_from(int& next, int end);
+  void hear(int rank, BodyReader& reader);
+  void note(int rank, std::string digest, std::vector<uint64_t> counts);
   Outcome check() const;
 
   const Collective& call_;
   uint64_t number_;
   Context& context_;
+  Delegates delegates_;
   bool announced_ = false;
-  std::vector<std::string> digests_;  // those heard so far, in rank order
+  bool reported_ = false;
+
+  // By rank, once this one has heard any.
+  std::vector<bool> heard_;
+  std::vector<std::string> digests_;
   Counts counts_;
+
+  // The first that it has not heard: of all, and of a delegate's group.
+  int next_ = 0;
+  int next_member_ = context_.rank;
 };
 
 }  // namespace wiresum
