@@ -5,6 +5,10 @@
 """
 
 import enum
+import functools
+import operator
+import zlib
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from scapy.fields import (
@@ -31,6 +35,7 @@ __all__ = ["WORD_BYTES", "Block", "BlockV2", "Kind", "Placement"]
 
 MAGIC, MAGIC_V2 = 0xD7537501, 0xD7537502
 MASK_BYTES = 8
+MAX_MAXIMUM_WORDS = 4
 ETHERTYPE_CLOCK = 0x88B5
 ETHERTYPE_PROBE = 0x88B6
 ETHERTYPE_BEACON = 0x88B7
@@ -137,6 +142,23 @@ class BlockV2(Packet):
         _only_in(False, XLongField("ports", 0)),
         StrLenField("data", b"", length_from=lambda block: WORD_BYTES * block.words),
     ]
+
+    def residue(self, job: int, ranks: Iterable[int]) -> int:
+        """What `check` must be, if these ranks are in the block. `job` is the whole 64-bit id."""
+        tags, block_id = [_tag(job, rank) for rank in ranks], self.job << 32 | self.sequence
+        if self.operation != Operation.SUM:
+            words = self.data.ljust(MAX_MAXIMUM_WORDS * WORD_BYTES, b"\0")
+            return functools.reduce(operator.xor, tags, zlib.crc32(block_id.to_bytes(8) + words))
+        number: int = block_id * self.count << 8 * len(self.data) | int.from_bytes(self.data)
+        return (number + sum(tags)) % PRIME
+
+
+def _tag(job: int, rank: int) -> int:
+    """The lower half of SplitMix64's output number `rank`, from the seed `job`."""
+    value = (job + (rank + 1) * 0x9E3779B97F4A7C15) % 2**64
+    value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    value = (value ^ value >> 27) * 0x94D049BB133111EB % 2**64
+    return (value ^ value >> 31) % 2**32
 
 
 class Placement(Packet):

@@ -12,7 +12,7 @@ SIZE = 4 << 20
 
 @pytest.mark.parametrize(
     ("algorithm", "rate", "least"),
-    [("network", "unshaped", 1386 / 1280), wide("ring", "400Mbit", 1.5 * 1514 / 1448)],
+    [("network", "unshaped", 1362 / 1280), wide("ring", "400Mbit", 1.5 * 1514 / 1448)],
 )
 def test_frames_are_counted_one_by_one(tmp_path, algorithm, rate, least):
     fabric = f"--switch embedded --topology leaf-spine:leaves=2 --mtu 1500 --link-rate {rate}"

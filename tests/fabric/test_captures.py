@@ -1,5 +1,6 @@
 """Captures of a running fabric, as `wiresum tree` and Wireshark read them."""
 
+import json
 import shutil
 import subprocess
 
@@ -9,6 +10,8 @@ from scapy.layers.l2 import Ether
 from scapy.utils import rdpcap, wrpcap
 
 from tests.commands import wiresum
+from wiresum.wire import Block
+from wiresum_lab.model.captures import DISSECTOR
 
 needs_tshark = pytest.mark.skipif(shutil.which("tshark") is None, reason="tshark is not installed")
 
@@ -58,11 +61,44 @@ def fields(capture, condition, *names):
 def test_the_dissector(captures):
     capture = captures / "leaf0-to-h1.pcap"
     names = "wiresum.count", "wiresum.contributor", "wiresum.words", "wiresum.expected.everyone"
-    assert fields(capture, "wiresum.sequence == 1", *names, "_ws.col.Info") == {
-        "3\t0,2,3\t32\t3\tcontribution, block 1, ranks 0,2,3"
+    assert fields(capture, "wiresum.sequence == 5", *names, "_ws.col.Info") == {
+        "3\t0,2,3\t32\t3\tcontribution, block 5, ranks 0,2,3"
+    }
+    assert fields(capture, "wiresum.sequence == 1", "wiresum.operation", "wiresum.words") == {
+        "1\t2"
     }
     names = "wiresum.placement.address", "wiresum.placement.rate", "wiresum.placement.timeout"
     assert fields(capture, "wiresum.kind == 10", *names) == {"10.255.0.1\t100000000\t2000000"}
+
+
+@pytest.fixture
+def old_captures(tmp_path):
+    """As version 1 of the folder and of the wire format had them."""
+    links = [["a", "s", 5], ["b", "s", 5]]
+    manifest = {"version": 1, "hosts": ["a", "b"], "switches": ["s"], "links": links}
+    (tmp_path / "fabric.json").write_text(json.dumps(manifest))
+    block = Block(job=7, sequence=3, words=1, count=1, contributors=2, data=bytes(256))
+    frame = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02") / IP() / UDP(sport=9, dport=9)
+    for name in "b-to-s", "s-to-a", "a-to-s", "s-to-b":
+        wrpcap(f"{tmp_path}/{name}.pcap", [frame / block] * (name in ("b-to-s", "s-to-a")))
+    shutil.copy(DISSECTOR, tmp_path)
+    return tmp_path
+
+
+def test_the_tree_of_a_block_of_version_1(old_captures):
+    lines = wiresum(f"tree {old_captures} --block 3").stdout.splitlines()
+    assert {" ".join(line.split()[1:]) for line in lines[2:-1]} == {
+        "b s contribution 1",
+        "s a contribution 1",
+    }
+
+
+@needs_tshark
+def test_the_dissector_reads_version_1(old_captures):
+    shown = fields(
+        old_captures / "b-to-s.pcap", "wiresum.job == 7", "wiresum.words", "_ws.col.Info"
+    )
+    assert shown == {"1\tcontribution, block 3, ranks 1"}
 
 
 @needs_tshark

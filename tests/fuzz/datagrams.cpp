@@ -28,7 +28,7 @@ Job job_of(int rank, bool at_reducers) {
   job.addresses = {1, 2, 3};
   job.leaders = {0, 1, 2};
   job.words = kWords;
-  job.flow = {1, 1, 1, 3, 5, 2, 8, 512, 100us, 1ms, 1ms};
+  job.flow = {1, 1, 1, 3, 5, 2, 8, 512, 100us, 1ms, 0ms, 1ms};
   if (at_reducers) {
     job.reducers = {{8, 1}, {9, 1}};
     job.reducer_weights = {1, 0.5};

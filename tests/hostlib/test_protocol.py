@@ -1,7 +1,5 @@
 """The protocol's state machine against the real switch code: the sum may be late, never wrong."""
 
-from collections import defaultdict
-
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
@@ -12,7 +10,7 @@ from tests.lossy_network import HEADER_BYTES, MILLISECOND, Faults, LossyNetwork,
 from tests.tensors import FLOATS, INTEGERS, assert_sum, random_tensor
 from tests.wide import batches
 from wiresum._engine import Status
-from wiresum.wire import PRIME, BlockV2, Kind, Operation
+from wiresum.wire import BlockV2, Kind, Operation
 
 SHAPES = [
     "star:hosts=2",
@@ -248,7 +246,7 @@ def test_ranks_that_disagree_change_no_buffer_and_go_on(placement, odd_one, coun
 @pytest.mark.parametrize("odd_one", [0, 5, 32, 40, 64])
 @pytest.mark.parametrize(("usual", "odd"), [("fast", "direct"), ("direct", "fast")])
 def test_delegates_bring_every_rank_the_same_disagreement(odd_one, usual, odd):
-    """In a "fast" all-to-all the ranks check each other, and in the other they leave it to rank 0."""
+    """In a "fast" all-to-all the ranks check each other, and else they leave it to rank 0."""
     network = LossyNetwork("star:hosts=5", placement=[rank // 13 for rank in range(65)])
     for rank in range(65):
         x, out = np.zeros((2, 65), np.int32)
@@ -405,13 +403,10 @@ def test_the_engine_speaks_the_format_that_scapy_defines():
     network.allreduce(blocks_of(network, 24))
     blocks = [BlockV2(frame[HEADER_BYTES:]) for sender, frame in seen if sender[0] == "h"]
     assert not any(block.payload for block in blocks)
-    # What a check has beyond the id and the words is its contributors' tags, in every packet alike.
-    tags = defaultdict(set)
-    for block in (block for block in blocks if block.operation == Operation.SUM):
-        number = (block.job << 32 | block.sequence) * block.count << 8 * len(block.data)
-        tags[block.contributors].add((block.check - number - int.from_bytes(block.data)) % PRIME)
-    assert [len(own) for own in tags.values()] == [1] * 9
-    assert {sum(min(tags[1 << rank]) for rank in range(8)) % PRIME} == tags[255]
+    for block in blocks:
+        ranks = [rank for rank in range(8) if block.contributors >> rank & 1]
+        assert block.check == block.residue(network.jobs[0].id, ranks)
+    assert {block.operation for block in blocks} == {Operation.SUM, Operation.MAX_8}
     assert {block.kind for block in blocks} == set(Kind) - {Kind.BYPASS, Kind.HELLO, Kind.WELCOME}
     assert {block.number for block in blocks if block.kind == Kind.RESULT} <= set(range(4, 41))
     assert all(0 < block.ports < 16 for block in blocks if block.kind == Kind.RESTORATION)

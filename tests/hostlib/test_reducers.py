@@ -20,7 +20,7 @@ from wiresum._bootstrap import mesh, reception, secret
 from wiresum._bootstrap.membership import VERSION
 from wiresum._bootstrap.messages import Deadline, receive_message, send_message
 from wiresum._bootstrap.rendezvous import World
-from wiresum.wire import Block, Kind
+from wiresum.wire import BlockV2, Kind
 
 SECRET = "correct horse battery staple"
 
@@ -108,12 +108,10 @@ def test_a_reducer_that_is_never_there(on_ranks, monkeypatch):
     trial.check()
 
 
-def join(reducer, datagrams, rank, **changes):
+def join(reducer, datagrams, rank, /, **changes):
     """As a host of a job of two. Returns its connection, or None if it is turned away."""
-    pattern = Block(job=5, count=1, contributors=1 << rank)
-    pattern.check = pattern.residue()
     member = {"port": datagrams.getsockname()[1], "batch": 1, "hosts": 2, "datagram": 1472}
-    member |= {"pattern": bytes(pattern).hex(), **changes}
+    member |= {"job": 5, "rank": rank, **changes}
     connection = socket.create_connection(reducer.endpoint)
     try:
         send_message(connection, {"reducer": VERSION, "member": member}, Deadline(PATIENCE))
@@ -124,8 +122,8 @@ def join(reducer, datagrams, rank, **changes):
 
 def test_it_answers_only_members_and_counts_the_rest(start_reducer):
     reducer = start_reducer()
-    hello = Block(kind=Kind.HELLO, job=5, count=1, contributors=1)
-    hello.check = hello.residue()
+    hello = BlockV2(magic=0xD7537602, kind=Kind.HELLO, job=5, count=1, contributors=1)
+    hello.check = hello.residue(5, [0])
     with (
         socket.socket(type=socket.SOCK_DGRAM) as own,
         socket.socket(type=socket.SOCK_DGRAM) as other,
@@ -135,8 +133,8 @@ def test_it_answers_only_members_and_counts_the_rest(start_reducer):
             each.settimeout(PATIENCE)
         for changes in (
             {"hosts": 1},
-            {"pattern": "zz"},
-            {"pattern": "00"},
+            {"job": -1},
+            {"rank": 2},
             {"port": -1},
             {"datagram": 1 << 20},
         ):
@@ -146,7 +144,12 @@ def test_it_answers_only_members_and_counts_the_rest(start_reducer):
             assert join(reducer, other, 1, hosts=3) is None
             for datagram in bytes(hello), b"?", os.urandom(2000):
                 other.send(datagram)
-            for datagram in b"?", bytes(hello)[:-1] + b"\3", os.urandom(2000), bytes(hello):
+            for datagram in (
+                b"?",
+                bytes(hello).replace(b"\1", b"\3"),
+                os.urandom(2000),
+                bytes(hello),
+            ):
                 own.send(datagram)
             assert own.recv(9000) == bytes(hello)[:4] + bytes([Kind.WELCOME]) + bytes(hello)[5:]
             counts = reducer.stop()

@@ -33,7 +33,7 @@ def refusal(monkeypatch, capfd):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"topology": "mesh"}, "--topology: 'mesh' is not star, leaf-spine, fat-tree, dumbbell"),
+        ({"topology": "cube"}, "--topology: 'cube' is not star, leaf-spine, fat-tree, ring, mesh"),
         ({"link_rate": "fast"}, "--link-rate: 'fast' is not a rate"),
         ({"mtu": 100}, "--mtu: 100 must be from 1,280 to 9,000"),
         ({"switch": "ovs"}, "--switch: 'ovs' is not one of auto, bmv2, embedded"),

@@ -132,11 +132,11 @@ def prefix(value, length):
 
 
 def host(port, **fields):
-    return entry("hosts", exact(port), **{"action": action("host", *[b"\1"] * 3)} | fields)
+    return entry("hosts", exact(port), **{"action": action("host", *[b"\1"] * 6)} | fields)
 
 
 def route(*match, **fields):
-    return entry("routes", *match, **{"action": action("forward", *[b"\1"] * 4)} | fields)
+    return entry("routes", *match, **{"action": action("forward", *[b"\1"] * 7)} | fields)
 
 
 def group(number, *replicas):

@@ -23,7 +23,7 @@ from wiresum_p4runtime.messages import p4rt
 INVALID = "INVALID_ARGUMENT"
 CHOOSE = action("choose", b"\1")
 LINK = action("link", *[b"\1"] * 4)
-CONFIGURE = action("configure", *[b"\1"] * 9)
+CONFIGURE = action("configure", *[b"\1"] * 10)
 
 
 @functools.cache
@@ -105,7 +105,7 @@ REFUSALS = {
     "deleting what is absent": ("DELETE", host(b"\1"), "NOT_FOUND"),
     "a key too wide": ("INSERT", host(b"\2\0"), "OUT_OF_RANGE", INVALID),
     "an empty key": ("INSERT", host(b""), "OUT_OF_RANGE", "OK"),
-    "no exact field": ("INSERT", entry("hosts", action=action("host", *[b"\1"] * 3)), INVALID),
+    "no exact field": ("INSERT", entry("hosts", action=action("host", *[b"\1"] * 6)), INVALID),
     "a field twice": ("INSERT", twice_matched(), INVALID),
     "an unknown field": ("INSERT", route(None, exact(b"\1")), INVALID),
     "another kind of match": ("INSERT", route(exact(b"\1")), INVALID),
@@ -184,7 +184,7 @@ def test_a_full_table(peer, target):
 
 
 def test_leading_zeros_make_no_other_key_and_are_not_read_back(peer):
-    padded = host(b"\0\7", action=action("host", *[b"\0\1"] * 3))
+    padded = host(b"\0\7", action=action("host", *[b"\0\1"] * 6))
     assert peer.write("INSERT", padded, host(b"\7")) == "OK ALREADY_EXISTS"
     for port in (b"\7", b"\0\7"):
         assert peer.read(entry("hosts", exact(port))) == [host(b"\7")]

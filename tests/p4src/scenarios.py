@@ -250,6 +250,7 @@ def beacons(switch):
 @scenario()
 def traffic_for_a_late_beacon(switch):
     def is_heard_by_its_traffic():
+        switch.send(CLOCK_PORT, TICK)
         switch.send(CPU_PORT, BEACON)
         switch.send(SPINE1, bytes(ip("h4", "h0") / ICMP()))
         (report,) = switch.send(CPU_PORT, BEACON)[CPU_PORT]

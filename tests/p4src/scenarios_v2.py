@@ -1,9 +1,6 @@
 """What version 2 of the format adds to the switch table. `scenarios` has all that is shared."""
 
-import functools
-import operator
 import random
-import zlib
 
 import numpy as np
 from scapy.layers.inet import UDP
@@ -97,10 +94,7 @@ def v2_maxima(switch):
         def maximum(*ranks, sequence=sequence, operation=operation, lanes=lanes, words=words):
             block = part(*ranks, sequence=sequence, words=words, operation=operation)
             block.data = lanes[list(ranks)].max(axis=0).astype(lanes.dtype).tobytes()
-            hashed = JOB.to_bytes(4) + sequence.to_bytes(4) + block.data.ljust(1024, b"\0")
-            block.check = functools.reduce(
-                operator.xor, (9 << r for r in ranks), zlib.crc32(hashed)
-            )
+            block.check = block.residue(JOB, ranks)
             return block
 
         assert switch.send(H0, frame(maximum(0))) == switch.send(H1, frame(maximum(1))) == {}

@@ -58,7 +58,7 @@ def counted(report, name):
 
 def test_the_switches_do_the_sum_at_nearly_the_link_rate():
     report = sim("8MiB")
-    assert 0.93 < share(report) < 8192 / 8298
+    assert 0.93 < share(report) < 8192 / 8274
     assert counted(report, "additions") > 3 * 1024
     assert report["jobs"][0]["blocks"] == 8 * 1024
     assert 0 < report["most_slots_in_use"] <= 40
@@ -188,7 +188,7 @@ def test_a_delay_is_exact_and_a_reordering_holds_a_packet_for_a_fifth_of_its_mos
     flags = {"topology": "star:hosts=2", "algorithm": "opening"}
     quiet, delayed = (sim("4", fault=fault, **flags)["seconds"] for fault in ([], ["delay:h1:5ms"]))
     assert delayed - quiet == pytest.approx(2 * 5e-3)
-    most = 5 * 8298 * 8 / 100e6  # the time of five full blocks
+    most = 5 * 8192 * 8 / 100e6  # the time of five full blocks
     for seed in range(3):
         reordered = sim("4", fault=["reorder:h1:100%"], seed=seed, **flags)["seconds"]
         assert 2 * most / 5 < reordered - quiet < 2 * most
@@ -221,7 +221,7 @@ def test_captures_hold_every_frame_at_its_real_time(tmp_path):
     reached = {crossing.receiver for crossing in crossings if crossing.kind == Kind.RESULT}
     assert reached >= {f"h{rank}" for rank in range(8) if rank != 1}
     blocks = [packet for packet in rdpcap(str(tmp_path / "h0-to-leaf0.pcap")) if UDP in packet]
-    assert [packet.wirelen for packet in blocks].count(8298) == 32
+    assert [packet.wirelen for packet in blocks].count(8274) == 32
 
 
 def test_a_reliable_flow_shares_a_link_with_the_job():

@@ -63,7 +63,7 @@ void CongestionControl::measured(Sample sample) {
   if (epoch_samples_ < window_) return;
   if (rank_ == window_owner_) adjust_window();
   // A result waits in its leader's queue for most of a round trip, and a part for a clock packet.
-  overtaken_.fade(least_round_trip_ * 3 / 4, timeout());
+  overtaken_.fade(std::max(least_round_trip_ * 3 / 4, flow_.least_patience), timeout());
   incomplete_.fade(flow_.flush_timeout / 4, timeout());
   epoch_samples_ = 0;
   epoch_least_ = kNever;

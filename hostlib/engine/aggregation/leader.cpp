@@ -103,14 +103,16 @@ void Leader::answer(uint64_t sequence, int rank, Time crossing, Time now) {
   send(block->second, Kind::kReply, job_.host(rank), advice_.uplink(rank), advice_.calm(rank));
 }
 
-void Leader::request_missing(uint64_t sequence, int asked) {
+int Leader::request_missing(uint64_t sequence, int asked) {
   Block& block = blocks_.at(sequence);
   block.requested = true;
-  for (const int rank : block.tally.missing(*job_.roster, job_.rank, asked > kMostGuesses)) {
+  const auto missing = block.tally.missing(*job_.roster, job_.rank, asked > kMostGuesses);
+  for (const int rank : missing) {
     ++counters_.requests;
     post(outbox_, job_.host(rank),
          job_.question(Kind::kRequest, sequence, kNoUplink, advice_.calm(rank)));
   }
+  return int(missing.size());
 }
 
 void Leader::forget_before(uint64_t sequence) {

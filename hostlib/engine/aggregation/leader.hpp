@@ -28,8 +28,8 @@ class Leader {
   // Sends a result again, if there has been one for longer than `crossing`.
   void answer(uint64_t sequence, int rank, Time crossing, Time now);
 
-  // Asks the hosts that the block still lacks, for the `asked`-th time.
-  void request_missing(uint64_t sequence, int asked);
+  // Asks the hosts that the block still lacks, for the `asked`-th time. Returns how many they are.
+  int request_missing(uint64_t sequence, int asked);
 
   // Every host is known to have the results before `sequence`.
   void forget_before(uint64_t sequence);

@@ -9,7 +9,9 @@
 
 namespace wiresum {
 
-// The hosts take turns to lead the blocks of an allreduce or a maximum. One host leads all those of
+constexpr int kInTurns = -1;  // in place of a leader
+
+// The hosts take turns to lead the blocks of an allreduce. One host leads all those of
 // a reduce, whose results have no words, and of a broadcast, whose contributions have none.
 class Segment {
  public:
@@ -31,9 +33,9 @@ class Segment {
         faint_(faint) {}
 
   // Replaces each entry of `summary` with the greatest of all hosts'.
-  static Segment maximum(Slice summary, size_t max_words) {
+  static Segment maximum(Slice summary, int leader, size_t max_words) {
     const Codec& codec = codec_for(Encoding::kComparable, summary.dtype());
-    return {Action::kNetworkMaximum, 0, summary, summary, codec, {}, max_words, nullptr};
+    return {Action::kNetworkMaximum, leader, summary, summary, codec, {}, max_words, nullptr};
   }
 
   size_t blocks() const { return ceil_div(count_, block_elements()); }
@@ -43,11 +45,14 @@ class Segment {
   bool is_maximum() const { return action_ == Action::kNetworkMaximum; }
 
   int leader(uint64_t sequence, const Job& job) const {
-    if (action_ != Action::kNetworkAllreduce && !is_maximum()) return root_;
+    if (action_ != Action::kNetworkAllreduce && root_ != kInTurns) return root_;
     return job.leaders[sequence / job.flow.batch % job.size()];
   }
+  size_t contribution_words(size_t block) const {
+    return action_ == Action::kNetworkBroadcast ? 0 : words(block);
+  }
   uint8_t contribution_shape(size_t block) const {
-    return shape_of(operation_, action_ == Action::kNetworkBroadcast ? 0 : words(block));
+    return shape_of(operation_, contribution_words(block));
   }
   uint8_t result_shape(size_t block) const {
     return shape_of(operation_, action_ == Action::kNetworkReduce ? 0 : words(block));

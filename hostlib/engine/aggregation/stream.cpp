@@ -137,7 +137,7 @@ void Stream::finish(uint64_t sequence, const Packet* result, Time now) {
 // longer than it would take all hosts to send one again.
 void Stream::note_overtaking(uint64_t sequence, Time round_trip, Time now) {
   const Time patience = congestion_.overtaken().time();
-  const Time brief = round_trip + kBriefResends * resending(kMaxMaximumWords);
+  const Time brief = round_trip + kBriefResends * sending(job_.size(), kMaxMaximumWords);
   overtaken_to_ = std::max(overtaken_to_, next_sequence_ - sent_.size());
   for (; overtaken_to_ < sequence; ++overtaken_to_) {
     Block* block = unanswered(overtaken_to_);
@@ -154,15 +154,15 @@ void Stream::note_overtaking(uint64_t sequence, Time round_trip, Time now) {
   silent_at_ = waiting_.empty() ? now + patience : kNever;
 }
 
-Time Stream::resending(size_t words) const {
-  return job_.flow.block_time * job_.size() * int(words) / int(job_.words);
+Time Stream::sending(int blocks, size_t words) const {
+  return job_.flow.block_time * blocks * int(words) / int(job_.words);
 }
 
 // Until its leaf has sent a part, a leader would have to ask everyone. That is worth it only if the
 // links have nothing else to carry, and the answers come well before the part would.
 bool Stream::may_ask_blindly(const Block& block) const {
   if (block.leader != job_.rank) return true;
-  return waiting_.empty() && 2 * resending(job_.words) < job_.flow.flush_timeout;
+  return waiting_.empty() && 2 * sending(job_.size(), job_.words) < job_.flow.flush_timeout;
 }
 
 void Stream::suspect(Block& block, Time patience, Time now) {
@@ -177,8 +177,10 @@ Patience& Stream::patience_for(const Block& block) {
   return block.leader == job_.rank ? congestion_.incomplete() : congestion_.overtaken();
 }
 
-// Whether its own blocks have left the queues, so that a question and its answer are quick.
+// Whether its own blocks have left the queues, so that a question and its answer are quick. A
+// reducer's queue is not known to be empty even then.
 bool Stream::is_drained(Time now) const {
+  if (reducers_) return false;
   return tentative_from_ || now - last_sent_ > congestion_.crossing(false) / 2;
 }
 
@@ -268,7 +270,11 @@ void Stream::ask(uint64_t sequence, Block& block, Time now) {
   has_asked_ = true;
   const Time usual = block.retry_after.value_or(congestion_.retry_after(is_drained(now)));
   block.ask_at = now + congestion_.backed_off(usual, ++block.asked);
-  if (block.leader == job_.rank) return leader_.request_missing(sequence, block.asked);
+  if (block.leader == job_.rank) {
+    const size_t words = block.segment->contribution_words(block.index);
+    block.ask_at += sending(leader_.request_missing(sequence, block.asked), words);
+    return;
+  }
   ++counters_.queries;
   const uint64_t calm = advice_.calm(block.leader);
   post(outbox_, job_.host(block.leader), job_.question(Kind::kQuery, sequence, kNoUplink, calm));

@@ -81,7 +81,7 @@ class Stream {
   };
 
   Block* unanswered(uint64_t sequence);
-  Time resending(size_t words) const;
+  Time sending(int blocks, size_t words) const;
   bool may_ask_blindly(const Block& block) const;
   bool is_drained(Time now) const;
   bool may_send() const;

@@ -23,7 +23,7 @@ Execution::Execution(Collective call, uint64_t number, Context& context, Stream*
   if (call_.matched) {
     state_.move_to(kAgreed);
   } else if (stream != nullptr && NetworkOpening::suits(call_, context, *stream)) {
-    network_opening_.emplace(call_.digest, *stream);
+    network_opening_.emplace(call_.digest, first_leader(), *stream);
   } else {
     opening_.announce();
   }
@@ -344,10 +344,15 @@ void Execution::make_summary(const Step& step, const Chunk& chunk) {
   });
 }
 
+// The call waits for the slowest of its first blocks, which have no fresh advice to go by. With one
+// leader they all take the same ways, and so meet fewer busy links.
+int Execution::first_leader() const { return int(number_ % stream().hosts()); }
+
 bool Execution::agree_on_summary(const Step& step, Chunk& chunk) {
   if (chunk.index == maximized_ && maximized_ <= streamed_ + schedule_.maxima_ahead) {
     const Slice summary = slice(step.target, step, chunk);
-    stream().add(chunk.maximum.emplace(Segment::maximum(summary, stream().words())));
+    const int leader = chunk.index == 0 ? first_leader() : kInTurns;
+    stream().add(chunk.maximum.emplace(Segment::maximum(summary, leader, stream().words())));
     ++maximized_;
   }
   return chunk.maximum && chunk.maximum->finished();

@@ -107,6 +107,7 @@ class Execution {
   void reduce(const Step& step, const Slice& left, Term right, const Slice& target);
   void make_summary(const Step& step, const Chunk& chunk);
   void add_segment(const Step& step, Chunk& chunk);
+  int first_leader() const;
   Stream& stream() const;
   Slice slice(const Span& span, const Step& step, const Chunk& chunk) const;
 

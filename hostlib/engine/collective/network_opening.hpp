@@ -17,11 +17,11 @@ class NetworkOpening {
            call.digest.size() <= kWordBytes / 2;
   }
 
-  NetworkOpening(const std::string& digest, Stream& stream)
+  NetworkOpening(const std::string& digest, int leader, Stream& stream)
       : own_(word_of(digest)),
         greatest_(own_),
         tensor_(greatest_, Dtype::kUint8),
-        segment_(Segment::maximum({&tensor_, 0, kWordBytes}, stream.words())) {
+        segment_(Segment::maximum({&tensor_, 0, kWordBytes}, leader, stream.words())) {
     stream.add(segment_);
   }
   NetworkOpening(const NetworkOpening&) = delete;

@@ -61,6 +61,7 @@ void convert(nb::handle tuple, Flow& flow) {
   read<&Flow::horizon>(tuple, "horizon", flow);
   read<&Flow::block_time>(tuple, "block_time", flow);
   read<&Flow::target>(tuple, "target", flow);
+  read<&Flow::least_patience>(tuple, "least_patience", flow);
   read<&Flow::flush_timeout>(tuple, "flush_timeout", flow);
 }
 

@@ -92,7 +92,7 @@ def greeted(rail: Sequence[_Host], own: int) -> list[_Host]:
     A welcome tells how far that one is. The furthest from the first is at least half as far as any
     two hosts are apart, and just as far where all have like places in the fabric.
     """
-    return [rail[(own + 1) % len(rail)], *rail[:1] * (0 < own < len(rail) - 1)]
+    return [rail[(own + 1) % len(rail)]] + [rail[0]] * (0 < own < len(rail) - 1)
 
 
 def hello_of(job: int) -> bytes:

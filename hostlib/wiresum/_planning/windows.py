@@ -81,7 +81,8 @@ class Flow(NamedTuple):
     most_queued: int
     block_time: float
     target: float
-    flush_timeout: float
+    least_patience: float = 0
+    flush_timeout: float = 0
 
 
 def reach_of(leaves: int) -> int:
@@ -115,8 +116,9 @@ def at_reducers(path: Path) -> Flow:
     # Every host's batch crosses the reducer's link, and so does every copy of the result. The
     # window and the target must cover that, and half as much again.
     flow = _flow(path, batch, math.ceil(3 * path.hosts / _TARGET))
-    # No timer holds a block, but four queues may.
-    return flow._replace(flush_timeout=4 * flow.target - 6 * path.delay)
+    # No timer holds a block, but four queues may. One that its leader sums passes only two.
+    queue = flow.target - 2 * path.delay
+    return flow._replace(least_patience=2 * queue, flush_timeout=flow.target + 3 * queue)
 
 
 def link_share(path: Path) -> float:
@@ -159,7 +161,6 @@ def _flow(path: Path, batch: int, reach: int) -> Flow:
         most_queued=share if reach == 1 else max(2, min(share // 4, while_late)),
         block_time=block_time,
         target=reach * _TARGET * queueing + away,
-        flush_timeout=0,
     )
 
 

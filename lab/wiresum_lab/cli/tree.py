@@ -29,13 +29,13 @@ def command(
             c.sender,
             c.receiver,
             c.kind.name.lower(),
-            c.ranks or f"{c.count} hosts",
+            c.ranks or f"{c.hosts} hosts",
         ]
         for c in crossings
     ]
     console().print(table([unit, "from", "to", "packet", "contributors"], rows))
     carrying = [
-        (c.sender, c.receiver, c.count if c.kind in _RISING else 0)
+        (c.sender, c.receiver, c.hosts if c.kind in _RISING else 0)
         for c in crossings
         if c.kind not in (Kind.REQUEST, Kind.QUERY)
     ]

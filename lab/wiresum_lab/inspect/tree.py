@@ -29,7 +29,7 @@ class Crossing(NamedTuple):
     receiver: str
     kind: Kind
     job: int
-    count: int  # of its contributors
+    hosts: int  # whose contributions it holds
     ranks: list[int]  # none where the job is too large for a packet to name them
 
 

@@ -98,8 +98,8 @@ class Network:
     def welcome(self, nic: str, peer: str) -> bytes:
         """The answer of its switch to a hello for that NIC. It takes no time."""
         topology, leaf = self.topology, self.topology.leaf_of(nic)
-        addresses = [number_of(topology.address[end]) for end in (nic, peer)]
-        return self.switches[leaf].answer(topology.port(leaf, nic), *addresses, _HELLO)
+        source, destination = (number_of(topology.address[end]) for end in (nic, peer))
+        return self.switches[leaf].answer(topology.port(leaf, nic), source, destination, _HELLO)
 
     def power(self, switch: str, on: bool) -> None:
         """A switch that is turned on has no entries, and empty slots."""
