@@ -16,8 +16,9 @@ Notice = Callable[[str, str, str], None]  # takes an event, its subject and a de
 # later, so traffic has left it within 300 ms.
 ROUND = 0.045
 
-# A busy machine's longest wait is many times its usual one. So verdicts wait for so many times the
-# worst lateness of late, which falls by half in so many rounds. A verdict is at most 10 s later.
+# A busy machine's longest wait is many times its usual one. So once answers take over half a round,
+# verdicts wait for so many times the worst excess, which falls by half in so many rounds. A verdict
+# is at most 10 s later.
 _LATENESSES, _HALF_LIFE, _MOST_LATE_ROUNDS = 8, 200, 220
 
 _JUMBO_BITS = 8 * 9014
@@ -73,7 +74,7 @@ class Health:
         self._sent: set[Hop] = set()  # a beacon went this way since the receiver last reported
 
     def note_lateness(self, seconds: float) -> None:
-        self._lateness = max(self._lateness, seconds)
+        self._lateness = max(self._lateness, seconds - ROUND / 2)
 
     def reported(self, switch: str, heard: int, silence: float) -> None:
         """A switch has answered a beacon, and so has passed it on to its neighbours."""

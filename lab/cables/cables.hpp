@@ -33,6 +33,8 @@ class Cables {
  private:
   using Clock = std::chrono::steady_clock;
 
+  using Frame = std::vector<uint8_t>;
+
   // Frames that come in at end i leave at end i ^ 1.
   struct End {
     End(const std::string& interface_name, int send_buffer)
@@ -40,21 +42,23 @@ class Cables {
     std::string name;
     softswitch::Interface interface;
     Effects effects;
+    std::vector<Frame> leaving;
     std::atomic<uint64_t> overruns = 0;
   };
 
   struct Held {
     size_t exit;
-    std::vector<uint8_t> frame;
+    Frame frame;
   };
 
   void run();
-  void carry(size_t entry, const uint8_t* frame, size_t size);
-  Clock::duration release_due();
+  void carry(size_t entry, Frame frame, Clock::time_point came);
+  void release_due();
+  void flush(End& end);
 
   std::deque<End> ends_;
   std::multimap<Clock::time_point, Held> held_;
-  std::vector<uint8_t> impaired_;  // a copy of the frame that effects may change
+  std::vector<Frame> spare_;  // kept for their memory
   Random random_;
 
   std::mutex mutex_;  // guards each end's effects, and these two

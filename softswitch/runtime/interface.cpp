@@ -58,12 +58,6 @@ void Interface::find_room() {
   }
 }
 
-void Interface::send(const uint8_t* frame, size_t size) {
-  const iovec whole{const_cast<uint8_t*>(frame), size};
-  const uint64_t origin = 0;
-  send(&whole, &origin, 1);
-}
-
 // Room is found beforehand, since sendmmsg does not say why it stopped short.
 void Interface::send(const iovec* frames, const uint64_t* origins, size_t count) {
   std::array<mmsghdr, kMessagesAtOnce> messages;
@@ -94,6 +88,16 @@ ReceiveRing* Interface::earliest() {
   const bool frame_first = frame != nullptr && std::tie(frame->tp_sec, frame->tp_nsec) <=
                                                    std::tie(batch->tp_sec, batch->tp_nsec);
   return frame_first ? &rings_.front() : &rings_.back();
+}
+
+std::optional<std::chrono::nanoseconds> Interface::waited() {
+  const ReceiveRing* ring = earliest();
+  if (ring == nullptr) return {};
+  const auto came = std::chrono::seconds(ring->front()->tp_sec) +
+                    std::chrono::nanoseconds(ring->front()->tp_nsec);
+  // The kernel stamps frames by the time of day, which can be set back.
+  return std::max(std::chrono::system_clock::now().time_since_epoch() - came,
+                  std::chrono::nanoseconds::zero());
 }
 
 void Interface::receive(size_t most, const Visit& visit) {

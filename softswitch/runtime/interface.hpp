@@ -3,7 +3,9 @@
 
 #include <poll.h>
 
+#include <chrono>
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "packet_socket.hpp"
@@ -18,16 +20,17 @@ class Interface {
   // Adds the descriptors that become readable when frames wait.
   void add_to(std::vector<pollfd>& polled) const;
 
-  // Each frame reaches the interface's queue, so the kernel counts any that is lost. These never
-  // block: a full queue on one port must not stall the others. One thread may send at a time.
-  void send(const uint8_t* frame, size_t size);
-
+  // Each frame reaches the interface's queue, so the kernel counts any that is lost. It never
+  // blocks: a full queue on one port must not stall the others. One thread may send at a time.
   // `origins` has a number for each frame, in rising order. Those with the same may leave as a
   // batch.
   void send(const iovec* frames, const uint64_t* origins, size_t count);
 
   // The frames and batches that found no room, since this was last asked.
   uint64_t take_overruns() const;
+
+  // How long the oldest frame has waited, if there is one.
+  std::optional<std::chrono::nanoseconds> waited();
 
   // Visits up to `most` waiting frames or batches, in the order in which they came.
   void receive(size_t most, const Visit& visit);

@@ -25,7 +25,7 @@ def captures(tmp_path_factory):
 
 
 def test_the_tree_of_one_block(captures):
-    lines = wiresum(f"tree {captures} --block 1").stdout.splitlines()
+    lines = wiresum(f"tree {captures} --block 5").stdout.splitlines()
     assert {" ".join(line.split()[1:]) for line in lines[2:-1]} == {
         "h0 leaf0 contribution 0",
         "h2 leaf1 contribution 2",
@@ -45,7 +45,7 @@ def test_the_tree_of_one_block(captures):
             )
         ),
     }
-    assert (captures / "block-1.png").read_bytes().startswith(b"\x89PNG")
+    assert (captures / "block-5.png").read_bytes().startswith(b"\x89PNG")
     assert "no packet of block 99" in wiresum(f"tree {captures} --block 99", status=2).stderr
     assert "already holds" in wiresum(f"run --pcap {captures} -- true", status=2).stderr
 

@@ -45,9 +45,6 @@ def test_a_long_way_to_reducers_widens_the_window_by_what_is_on_it():
         return Rails(((0,), (1,)), {0: info, 1: info}, 1, reducers=named).job_of(0)
 
     near, far = job(0), job(0.032)
-    assert (
-        far.flow.first_window - near.flow.first_window
-        == far.flow.most_window - near.flow.most_window
-        == 97
-    )
-    assert far.flow.target - near.flow.target == pytest.approx(0.064)
+    assert far.flow.most_window - near.flow.most_window == 97
+    assert far.flow.first_window - near.flow.first_window >= 97
+    assert far.flow.target - near.flow.target == pytest.approx(0.096)

@@ -23,10 +23,10 @@ struct Flow {
   // tells a leader when it may forget a result.
   uint64_t horizon = 0;
 
-  Time block_time{};     // in which the host's link sends one
-  Time target{};         // the round trip that the window aims for
+  Time block_time{};      // in which the host's link sends one
+  Time target{};          // the round trip that the window aims for
   Time least_patience{};  // for a block that is overtaken, where some ways are always slower
-  Time flush_timeout{};  // the longest that a leaf holds a block
+  Time flush_timeout{};   // the longest that a leaf holds a block
 };
 
 struct Job {

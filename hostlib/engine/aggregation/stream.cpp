@@ -86,6 +86,7 @@ void Stream::take_part(uint64_t sequence, Packet part, Time now) {
 void Stream::hasten(Time now) {
   if (!has_asked_) return;
   for (Block& block : sent_) {
+    if (block.asked == 0) continue;
     block.ask_at = std::min(block.ask_at, now + congestion_.retry_after(false));
     due_at_ = std::min(due_at_, block.ask_at);
   }

@@ -117,7 +117,7 @@ def at_reducers(path: Path) -> Flow:
     # window and the target must cover that, and half as much again.
     flow = _flow(path, batch, math.ceil(3 * path.hosts / _TARGET))
     # No timer holds a block, but four queues may. One that its leader sums passes only two.
-    queue = flow.target - 2 * path.delay
+    queue = flow.target - 3 * path.delay
     return flow._replace(least_patience=2 * queue, flush_timeout=flow.target + 3 * queue)
 
 
@@ -144,7 +144,7 @@ def _flow(path: Path, batch: int, reach: int) -> Flow:
     )
     # Of the rest, one part in `reach` is the window of a small fabric, which starts at a third.
     # The other parts cover the longer wait for the slowest leaf, and count from the start.
-    first = under_way + min(share * reach, buffered) * (3 * reach - 2) // (3 * reach)
+    first = 5 * under_way // 4 + min(share * reach, buffered) * (3 * reach - 2) // (3 * reach)
     while_late = _LEAST_WINDOW + int(path.lateness / block_time)
     queueing = unit_time(path.rate * _MOST_WINDOW * _UNIT_BYTES / room, path.lateness)
     return Flow(
@@ -160,7 +160,9 @@ def _flow(path: Path, batch: int, reach: int) -> Flow:
         # since slots wait with them. So only as many queue as keep a late host's link busy.
         most_queued=share if reach == 1 else max(2, min(share // 4, while_late)),
         block_time=block_time,
-        target=reach * _TARGET * queueing + away,
+        # Hosts near a leader get its result up to one way sooner than others. They then send sooner,
+        # and wait as much longer, which is no sign of a queue.
+        target=reach * _TARGET * queueing + 1.5 * away,
     )
 
 

@@ -14,8 +14,9 @@ _BURST_BYTES = 128 << 10
 # "fast" sends a row with the opening round if a rank's rows, were all as long, would fit in this.
 _SHORT_ROWS_BYTES = 96 << 10
 
-# A receiver asks for twice so many chunks ahead, which a switch's queue still holds.
-_SLOT_BYTES, _SECTIONS, _RAIL_DEPTH = 16 << 10, 4, 4
+# A receiver asks for twice so many chunks ahead, which a switch's queue still holds. With more, the
+# links to the busiest hosts would still be draining when all senders have finished.
+_SLOT_BYTES, _SECTIONS, _RAIL_DEPTH = 16 << 10, 4, 3
 
 
 class _Rows:
