@@ -94,6 +94,7 @@ struct metadata_t {
     port_t     port;        // the way out
     ports_t    candidates;  // the ways out that are as short, and alive
     bit<8>     width;       // how many those are
+    ports_t    busy_further_on;  // those whose link to the destination's leaf is busy
     route_t    route;
     ports_t    children;
 }

@@ -52,7 +52,7 @@ control Spread(in headers_t hdr, inout metadata_t meta, out bool adaptive) {
                 }
                 if (meta.block.kind != KIND_RESTORATION &&
                         meta.candidates & meta.block.ports != 0) {
-                    meta.candidates = meta.candidates & meta.block.ports;
+                    meta.busy_further_on = ~meta.block.ports;
                 }
             }
             return;

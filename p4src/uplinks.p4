@@ -49,6 +49,15 @@ action note_peer_backlog(in port_t port, in bit<24> backlog, in micros_t now) {
     peer_idle_at.read(theirs, port); \
     if (theirs > idle_at) { idle_at = theirs; }
 
+// Of a link that is busy at the far leaf, only that is known. It counts as eight thresholds more,
+// so that a packet still takes it to avoid a longer queue here.
+#define READ_WAY(idle_at, port, is_busy_further_on) \
+    READ_IDLE_AT(idle_at, port) \
+    if (is_busy_further_on) { \
+        if (idle_at < NANOS(meta.now)) { idle_at = NANOS(meta.now); } \
+        idle_at = idle_at + (meta.settings.threshold << 3); \
+    }
+
 // Keeps meta.port while it is not busy, so that contributions meet when the network is quiet. For
 // the same reason it then takes the next port that is calm, and the least busy only if none is.
 control AvoidBusyPort(inout metadata_t meta) {
@@ -58,12 +67,11 @@ control AvoidBusyPort(inout metadata_t meta) {
         nanos_t theirs;
         nanos_t calm_until = NANOS(meta.now) + meta.settings.threshold;
         port_t  first_choice = meta.port;
-        READ_IDLE_AT(least, (bit<32>) meta.port)
-        if (meta.candidates & PORT_SET(meta.port) == 0) { least = ~64w0; }  // busy further on
+        READ_WAY(least, (bit<32>) meta.port, meta.busy_further_on & PORT_SET(meta.port) != 0)
         if (least > calm_until) {
 #define CONSIDER_PORT(i) \
             if (meta.candidates[i:i] == 1) { \
-                READ_IDLE_AT(idle_at, i) \
+                READ_WAY(idle_at, i, meta.busy_further_on[i:i] == 1) \
                 if (idle_at <= calm_until) { idle_at = (nanos_t) (i - first_choice); } \
                 if (idle_at < least) { least = idle_at; meta.port = i; } \
             }

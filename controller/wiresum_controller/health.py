@@ -19,7 +19,7 @@ ROUND = 0.045
 # A busy machine's longest wait is many times its usual one. So once answers take over half a round,
 # verdicts wait for so many times the worst excess, which falls by half in so many rounds. A verdict
 # is at most 10 s later.
-_LATENESSES, _HALF_LIFE, _MOST_LATE_ROUNDS = 8, 200, 220
+_LATENESSES, _HALF_LIFE, _MOST_LATE_ROUNDS = 4, 100, 220
 
 _JUMBO_BITS = 8 * 9014
 

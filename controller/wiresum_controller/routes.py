@@ -76,6 +76,7 @@ class _Planner:
         self._ways = Ways(topology, dead)
         trunks = [(at, peer) for at in topology.switches for peer in topology.trunks(at).values()]
         self._least_queue = min((topology.queue(*trunk) for trunk in trunks), default=math.inf)
+        self._has_tiers = all(topology.tier[a] != topology.tier[b] for a, b in trunks)
         self._leaves = [switch for switch in topology.switches if topology.tier[switch] == 0]
         self._advises = _number_uplinks_alike(topology, self._leaves)
         self._number = {nic: number for number, nic in enumerate(topology.nics)}
@@ -103,13 +104,14 @@ class _Planner:
         settings = {
             "id": self._address(switch) & 0xFFFF,  # hosts take the other half from their own leaf
             "address": self._address(switch),
-            "pod": self._topology.pod.get(switch, 0),
+            "pod": self._topology.pod.get(switch, 0) if self._has_tiers else 0,
             "leaf": int(tier == 0),
             "slots": self._policy.slots,
             "timeout": round(self._timing.timeout(tier) * 1e6),
             "lifetime": round(self._timing.lifetime * 1e6),
             "threshold": round(
-                self._timing.busy(min(filter(None, queues), default=math.inf)) * 1e9
+                self._timing.busy(min(filter(None, queues), default=math.inf), self._has_tiers)
+                * 1e9
             ),
             "trees": self._policy.trees,
             "lateness": round(self._policy.lateness * 1e6),

@@ -73,9 +73,11 @@ class Timing:
         """
         return max(376 * self.unit, 4 * self.leaf_timeout)
 
-    def busy(self, queue: float) -> float:
+    def busy(self, queue: float, has_tiers: bool) -> float:
         """The backlog beyond which a packet leaves its default port. `queue` is a full one's.
 
         A link that is just full has two frames waiting. Late senders add their bursts to that.
+        Without tiers a detour also spoils what the switches have learnt, so it must gain more.
         """
-        return min(2 * self.block + 5 * self.lateness / 16, queue / 2)
+        least = 2 * self.block + 5 * self.lateness / 16
+        return min(least if has_tiers else least + 12 * self.unit, queue / 2)

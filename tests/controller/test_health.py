@@ -66,7 +66,7 @@ def test_a_long_or_slow_link_is_given_the_time_to_cross_it():
 
 def test_verdicts_wait_while_the_machine_is_busy_and_are_quick_again_after_it():
     rounds = Rounds()
-    rounds.health.note_lateness(0.13)
+    rounds.health.note_lateness(0.25)
     for _ in range(20):
         rounds.health.unanswered("spine1")
     assert not rounds.play(15, silent=[("leaf0", "spine0")])

@@ -142,7 +142,7 @@ def test_one_slot_gets_by_on_restoration_alone():
 @pytest.mark.parametrize("shape", UNTIERED)
 def test_switches_learn_whom_to_expect_on_any_graph(shape):
     network = LossyNetwork(shape)
-    network.allreduce(blocks_of(network, 40))
+    network.allreduce(blocks_of(network, 1))
     network.bytes_over.clear()
     before = [network.counted(name) for name in ("timeout_flushes", "stragglers")]
     inputs = blocks_of(network, 120)
@@ -208,7 +208,7 @@ def test_a_damaged_exponent_changes_no_bit():
 
     def raise_an_exponent(sender, _, frame):
         block = BlockV2(frame[HEADER_BYTES:])
-        if (sender, block.kind, block.sequence) != ("h0", Kind.CONTRIBUTION, 1):
+        if (sender, block.kind, block.sequence) != ("h1", Kind.CONTRIBUTION, 1):
             return frame
         damaged.append(block.operation)
         return frame[: HEADER_BYTES + 41] + b"\xf0" + frame[HEADER_BYTES + 42 :]

@@ -36,10 +36,14 @@ JOB = 0xF00D_0000_0000_0000
 SCENARIOS = {}
 
 
-def scenario(trees=0, slow=False, **route):
+def scenario(trees=0, slow=False, threshold=0.008, **route):
     """`slow` makes each KiB sent count as four seconds of backlog. `route` changes every route."""
     changes = {
-        "configure": {"timeout": int(TIMEOUT * 1e6), "lifetime": int(LIFETIME * 1e6)},
+        "configure": {
+            "timeout": int(TIMEOUT * 1e6),
+            "lifetime": int(LIFETIME * 1e6),
+            "threshold": int(threshold * 1e9),
+        },
         "forward": route,
         "link": {"nanos_per_mib": 4096 * 10**9 if slow else 0, "queue_nanos": 10**12},
     }
@@ -364,7 +368,7 @@ def congestion(switch):
     assert Block(copies[SPINE0][0][42:]).uplink == SPINE1
 
 
-@scenario(slow=True)
+@scenario(slow=True, threshold=0.4)
 def calm_ports(switch):
     advised = {"uplink": SPINE1, "ports": 1 << SPINE1, "words": 2}
     assert set(switch.send(H0, frame(contribution(0, 1, 2, **advised)))) == {SPINE1}
@@ -377,6 +381,12 @@ def calm_ports(switch):
     switch.send(H1, frame(contribution(1, 2, 3, 4, 5, sequence=2), to="h0"))  # h0 leads it
     (copy,) = blocks(switch.send(H0, result(sequence=2, to="leaf0")))[H1]
     assert Block(copy).ports == 1 << SPINE0
+
+    # Once spine1 is much busier here, the leader's busy link is the lesser evil.
+    told = ip("h4", "h0") / ICMP()
+    told.src = f"02:00:00:{(16_000_000).to_bytes(3).hex(':')}"
+    switch.send(SPINE1, bytes(told))
+    assert set(switch.send(H0, frame(contribution(0, 1, 2, sequence=3, **advised)))) == {SPINE0}
 
 
 @scenario()

@@ -144,6 +144,13 @@ def test_a_link_that_is_long_slow_or_full_is_not_down(flags):
     assert sim(**flags)["events"] == []
 
 
+def test_repairs_do_not_swamp_the_links_while_nobody_reroutes():
+    faults = ["down:leaf1-spine1@100ms..1100ms", "kill:controller@50ms"]
+    report = sim("8MiB", fault=faults, noise="0.01%:20ms")
+    assert sum(link["drops"] for link in report["links"]) < 200
+    assert report["seconds"] < 1 + 0.7 + 0.3  # the outage, the call, and one long retry
+
+
 def test_auto_takes_the_hosts_where_long_links_make_them_faster():
     reports = (sim(size, delay="20ms", algorithm="auto") for size in ("512K", "8MiB"))
     assert [report["jobs"][0]["algorithm"] == "network" for report in reports] == [False, True]

@@ -38,8 +38,10 @@ class CongestionControl {
   // How long a block may stay unanswered, where nothing shows that it is lost.
   Time timeout() const { return 2 * least_round_trip_ + flow_.flush_timeout; }
 
-  // And how long after a question. That waits in no slot.
-  Time retry_after(bool drained) const { return 2 * round_trip(drained) + flow_.flush_timeout / 4; }
+  // And how long after a question. That waits in no slot, but may take the slowest way.
+  Time retry_after(bool drained) const {
+    return std::max(2 * round_trip(drained) + flow_.flush_timeout / 4, overtaken_.time());
+  }
   Time backed_off(Time usual, int asked) const;
 
   // An answer sent less than this long ago may have crossed the question for it, and is not sent

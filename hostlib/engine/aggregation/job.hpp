@@ -42,6 +42,7 @@ struct Job {
   std::vector<uint32_t> leaves;    // the address of each rank's switch
   std::vector<uint64_t> expected;  // the header's counts, towards each leader
   uint8_t first_tree = kNoUplink;  // where the trees are static
+  bool needs_census = false;       // the fabric has no tiers, so `expected` is not enough
 
   // One that sums at reducers has these.
   uint16_t longest_datagram = 0xffff;                   // a longer block travels in pieces

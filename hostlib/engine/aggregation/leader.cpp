@@ -33,6 +33,11 @@ const Packet* Leader::add(uint64_t sequence, Packet part, Time now) {
 
   Block& block = blocks_[sequence];
   note_way(block, header);
+  // Also one that repairs have made needless shows how long the leader should have waited.
+  if (header.kind == Kind::kContribution && header.operation() == Operation::kSum) {
+    if (!block.first_partial) block.first_partial = now;
+    congestion_.incomplete().note(now - *block.first_partial, congestion_.timeout());
+  }
   const bool used = !block.sum && (header.kind == Kind::kRepair && sender
                                        ? block.tally.add_repair(std::move(part), *sender, roster)
                                        : block.tally.add_partial(std::move(part), roster));
@@ -99,20 +104,23 @@ void Leader::answer(uint64_t sequence, int rank, Time crossing, Time now) {
   // A maximum is too short and too urgent to mind an answer too many.
   const bool is_sum = block->second.sum->header().operation() == Operation::kSum;
   if (is_sum && block->second.completed > now - crossing) return;
+  // Where hundreds ask at once, their replies wait for longer than they take to ask again.
+  Time& on_its_way = block->second.replied[rank];
+  if (now < on_its_way) return;
+  on_its_way = now + job_.flow.block_time * outbox_.size();
   ++counters_.repairs;
   send(block->second, Kind::kReply, job_.host(rank), advice_.uplink(rank), advice_.calm(rank));
 }
 
-int Leader::request_missing(uint64_t sequence, int asked) {
-  Block& block = blocks_.at(sequence);
-  block.requested = true;
-  const auto missing = block.tally.missing(*job_.roster, job_.rank, asked > kMostGuesses);
-  for (const int rank : missing) {
-    ++counters_.requests;
-    post(outbox_, job_.host(rank),
-         job_.question(Kind::kRequest, sequence, kNoUplink, advice_.calm(rank)));
-  }
-  return int(missing.size());
+std::vector<int> Leader::missing(uint64_t sequence, int asked) const {
+  return blocks_.at(sequence).tally.missing(*job_.roster, job_.rank, asked >= kMostGuesses);
+}
+
+void Leader::request(uint64_t sequence, int rank) {
+  blocks_.at(sequence).requested = true;
+  ++counters_.requests;
+  post(outbox_, job_.host(rank),
+       job_.question(Kind::kRequest, sequence, kNoUplink, advice_.calm(rank)));
 }
 
 void Leader::forget_before(uint64_t sequence) {

@@ -16,8 +16,8 @@ namespace wiresum {
 
 class Leader {
  public:
-  Leader(const Job& job, const CongestionControl& congestion, const UplinkAdvice& advice,
-         Outbox& outbox, Counters& counters)
+  Leader(const Job& job, CongestionControl& congestion, const UplinkAdvice& advice, Outbox& outbox,
+         Counters& counters)
       : job_(job), congestion_(congestion), advice_(advice), outbox_(outbox), counters_(counters) {}
 
   // Both return the block's sum if this completed it. A `result` is sent out instead of that sum.
@@ -28,8 +28,9 @@ class Leader {
   // Sends a result again, if there has been one for longer than `crossing`.
   void answer(uint64_t sequence, int rank, Time crossing, Time now);
 
-  // Asks the hosts that the block still lacks, for the `asked`-th time. Returns how many they are.
-  int request_missing(uint64_t sequence, int asked);
+  // The hosts that the block still lacks, after so many rounds of asking.
+  std::vector<int> missing(uint64_t sequence, int asked) const;
+  void request(uint64_t sequence, int rank);
 
   // Every host is known to have the results before `sequence`.
   void forget_before(uint64_t sequence);
@@ -42,7 +43,9 @@ class Leader {
     std::optional<uint8_t> tree;              // slots wait for the result, or this reducer does
     std::map<uint16_t, uint64_t> collisions;  // the ports that each switch must copy it to
     std::vector<int> untraced;                // hosts that no tree may lead to
+    std::map<int, Time> replied;              // until when a reply to that host is on its way
     bool requested = false;
+    std::optional<Time> first_partial;  // when it came
     Time completed{};
   };
 
@@ -52,7 +55,7 @@ class Leader {
   void send(const Block& block, Kind kind, Destination to, uint8_t uplink, uint64_t ports = 0);
 
   const Job& job_;
-  const CongestionControl& congestion_;
+  CongestionControl& congestion_;
   const UplinkAdvice& advice_;
   Outbox& outbox_;
   Counters& counters_;

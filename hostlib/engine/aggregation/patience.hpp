@@ -17,7 +17,9 @@ class Patience {
   Time time() const { return time_; }
 
   // A block has come by itself, so long after it began to seem lost.
-  void note(Time lag) { time_ = std::max(time_, lag + lag / kMarginDivisor); }
+  void note(Time lag, Time most) {
+    time_ = std::max(time_, std::min(lag + lag / kMarginDivisor, most));
+  }
 
   // Once for each window of results.
   void fade(Time least, Time most) {

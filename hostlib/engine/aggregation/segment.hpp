@@ -38,13 +38,23 @@ class Segment {
     return {Action::kNetworkMaximum, leader, summary, summary, codec, {}, max_words, nullptr};
   }
 
-  size_t blocks() const { return ceil_div(count_, block_elements()); }
+  // An empty block for each host to lead.
+  static Segment census(const Tensor& nothing, int hosts) {
+    Segment empty = maximum({&nothing, 0, 0}, kInTurns, 1);
+    empty.census_ = empty.missing_ = hosts;
+    return empty;
+  }
+
+  size_t blocks() const { return census_ + ceil_div(count_, block_elements()); }
   bool finished() const { return missing_ == 0; }
   void finish_block() { --missing_; }
 
   bool is_maximum() const { return action_ == Action::kNetworkMaximum; }
 
-  int leader(uint64_t sequence, const Job& job) const {
+  bool opens_the_call() const { return is_maximum() && root_ != kInTurns; }
+
+  int leader(uint64_t sequence, size_t block, const Job& job) const {
+    if (census_ > 0) return job.leaders[block];
     if (action_ != Action::kNetworkAllreduce && root_ != kInTurns) return root_;
     return job.leaders[sequence / job.flow.batch % job.size()];
   }
@@ -93,7 +103,7 @@ class Segment {
     return std::min(block_elements(), count_ - block * block_elements());
   }
   size_t words(size_t block) const {
-    return ceil_div(length(block), stripe_.elements) * stripe_.words;
+    return census_ > 0 ? 0 : ceil_div(length(block), stripe_.elements) * stripe_.words;
   }
 
   Action action_;
@@ -106,7 +116,8 @@ class Segment {
   Stripe stripe_;
   Operation operation_;
   size_t block_stripes_;
-  size_t missing_;  // blocks without a result
+  size_t census_ = 0;  // its blocks, if it is one
+  size_t missing_;     // blocks without a result
   Sparse* faint_;
   Places places_;
   Bytes spare_;

@@ -11,6 +11,9 @@ constexpr uint64_t kMostTentative = 256;
 // was needless then costs at most an eighth of the wait.
 constexpr int kBriefResends = 8;
 
+// The repairs that a leader asks for at once fill a quarter of the usual queue of 64 jumbo frames.
+constexpr size_t kMostRequestedWords = 16 * kMaxWords;
+
 }  // namespace
 
 Stream::Stream(Job job, Outbox& outbox, Counters& counters)
@@ -23,10 +26,15 @@ Stream::Stream(Job job, Outbox& outbox, Counters& counters)
   if (!job_.reducers.empty()) reducers_.emplace(job_);
 }
 
+void Stream::take_census() {
+  if (job_.needs_census && !census_) add(census_.emplace(Segment::census(nothing_, job_.size())));
+}
+
 void Stream::skip_tentative() {
   abandon();
+  if (tentative_from_ && !has_agreed_) census_.reset();
   next_sequence_ = tentative_from_.value_or(next_sequence_) + kMostTentative;
-  confirm();
+  tentative_from_.reset();
   forget_results();
 }
 
@@ -125,8 +133,8 @@ void Stream::finish(uint64_t sequence, const Packet* result, Time now) {
   const uint8_t flags = header.flags | (repaired ? kRepaired : 0);
   // A maximum is shorter than other blocks, and may have waited for the last host to call.
   if (!block.segment->is_maximum()) {
-    if (block.suspected != kNever && (flags & kRepaired) == 0) {
-      patience_for(block).note(now - block.suspected);
+    if (block.leader != job_.rank && block.suspected != kNever && (flags & kRepaired) == 0) {
+      congestion_.overtaken().note(now - block.suspected, congestion_.timeout());
     }
     congestion_.measured({now - block.sent_at, flags, int(unanswered_)});
   }
@@ -143,7 +151,7 @@ void Stream::note_overtaking(uint64_t sequence, Time round_trip, Time now) {
   for (; overtaken_to_ < sequence; ++overtaken_to_) {
     Block* block = unanswered(overtaken_to_);
     if (block == nullptr) continue;
-    if (block->tentative && brief < patience) {
+    if (block->tentative && block->segment->opens_the_call() && brief < patience) {
       block->retry_after = brief;
       suspect(*block, brief, now);
     } else if (may_ask_blindly(*block)) {
@@ -174,10 +182,6 @@ void Stream::suspect(Block& block, Time patience, Time now) {
   due_at_ = std::min(due_at_, block.ask_at);
 }
 
-Patience& Stream::patience_for(const Block& block) {
-  return block.leader == job_.rank ? congestion_.incomplete() : congestion_.overtaken();
-}
-
 // Whether its own blocks have left the queues, so that a question and its answer are quick. A
 // reducer's queue is not known to be empty even then.
 bool Stream::is_drained(Time now) const {
@@ -185,11 +189,13 @@ bool Stream::is_drained(Time now) const {
   return tentative_from_ || now - last_sent_ > congestion_.crossing(false) / 2;
 }
 
-// A batch that has begun is finished, even beyond the window.
+// A batch that has begun is finished, even beyond the window. Released blocks count again once they
+// are a window of their own, or their repairs could swamp the links while a way is dead.
 bool Stream::may_send() const {
   if (waiting_.empty() || sent_.size() >= job_.flow.horizon) return false;
   if (tentative_from_ && next_sequence_ == *tentative_from_ + kMostTentative) return false;
-  const bool has_room = unanswered_ - released_ < size_t(congestion_.window());
+  const size_t window = congestion_.window();
+  const bool has_room = unanswered_ < window + std::min(released_, window);
   return next_sequence_ % job_.flow.batch != 0 || (has_room && outbox_.size() < kFullOutbox);
 }
 
@@ -228,7 +234,7 @@ Time Stream::deadline() const {
 void Stream::send_next(Time now) {
   const uint64_t sequence = next_sequence_++;
   Segment* segment = waiting_.front();
-  const int leader = segment->leader(sequence, job_);
+  const int leader = segment->leader(sequence, next_index_, job_);
   const Time ask_at = now + congestion_.timeout();
   const Block block{segment, next_index_, leader, now, ask_at, tentative_from_.has_value()};
   last_sent_ = now;
@@ -270,15 +276,34 @@ void Stream::contribute(uint64_t sequence, Packet packet, int leader) {
 void Stream::ask(uint64_t sequence, Block& block, Time now) {
   has_asked_ = true;
   const Time usual = block.retry_after.value_or(congestion_.retry_after(is_drained(now)));
+  if (block.leader == job_.rank) return request(sequence, block, usual, now);
   block.ask_at = now + congestion_.backed_off(usual, ++block.asked);
-  if (block.leader == job_.rank) {
-    const size_t words = block.segment->contribution_words(block.index);
-    block.ask_at += sending(leader_.request_missing(sequence, block.asked), words);
-    return;
-  }
   ++counters_.queries;
   const uint64_t calm = advice_.calm(block.leader);
   post(outbox_, job_.host(block.leader), job_.question(Kind::kQuery, sequence, kNoUplink, calm));
+}
+
+// All repairs meet on the leader's link. If they are more than its queue takes, the leader first
+// waits as long as they would take, since a late part may still spare them. Then it asks in turns.
+void Stream::request(uint64_t sequence, Block& block, Time usual, Time now) {
+  std::vector<int> missing = leader_.missing(sequence, block.asked);
+  const size_t words = block.segment->contribution_words(block.index);
+  const size_t most = kMostRequestedWords / std::max<size_t>(1, words);
+  const bool in_turns = missing.size() > most || block.next_asked > 0;
+  if (in_turns && !std::exchange(block.has_held_back, true)) {
+    block.ask_at = now + sending(int(missing.size()), words);
+    return;
+  }
+  // Turns go round, so that hosts which are away do not keep the others from being asked.
+  const auto next = std::lower_bound(missing.begin(), missing.end(), block.next_asked);
+  const bool ends_round = !in_turns || size_t(missing.end() - next) <= most;
+  if (in_turns) {
+    missing = {next, ends_round ? missing.end() : next + ptrdiff_t(most)};
+    block.next_asked = ends_round ? 0 : missing.back() + 1;
+  }
+  for (const int rank : missing) leader_.request(sequence, rank);
+  block.ask_at = now + sending(int(missing.size()), words);
+  if (ends_round) block.ask_at += congestion_.backed_off(usual, ++block.asked);
 }
 
 // A block that is not sent yet must wait its turn. Sending it now could pass the horizon.
@@ -295,6 +320,8 @@ Packet Stream::contribution(Kind kind, uint64_t sequence, const Block& block) co
   Header& header = packet.header();
   header.uplink = advice_.uplink(block.leader);
   header.ports = reducers_ ? reducers_->unreachable() : advice_.calm(block.leader);
+  // The repair may have found a better way than a static tree's, and so may the reply.
+  if (job_.first_tree != kNoUplink) header.flags = kUntraced;
   if (header.words() > 0) block.segment->pack(block.index, packet.payload());
   packet.seal(*job_.roster);
   return packet;

@@ -38,7 +38,15 @@ class Stream {
 
   // Until `confirm`, the hosts may be making different calls, and so only a few blocks are sent.
   void begin_tentatively() { tentative_from_ = next_sequence_; }
-  void confirm() { tentative_from_.reset(); }
+  void confirm() {
+    tentative_from_.reset();
+    has_agreed_ = true;
+  }
+
+  // Where switches must learn whom to expect, the first call teaches them with an empty block for
+  // each leader. Full blocks would go unsummed meanwhile, and overflow the queues.
+  void take_census();
+  bool has_census_left() const { return census_ && !census_->finished(); }
 
   // They were. Every host calls this, and goes on beyond all the numbers that any may have used.
   void skip_tentative();
@@ -77,6 +85,8 @@ class Stream {
     Time release_at = kNever;  // when it is to stop counting against the window
     bool released = false;
     int asked = 0;
+    int next_asked = 0;          // the rank at which a leader's next turn of requests begins
+    bool has_held_back = false;  // those requests
     std::optional<Time> retry_after = std::nullopt;  // in place of the usual time
   };
 
@@ -88,13 +98,13 @@ class Stream {
   void send_next(Time now);
   void contribute(uint64_t sequence, Packet packet, int leader);
   void ask(uint64_t sequence, Block& block, Time now);
+  void request(uint64_t sequence, Block& block, Time usual, Time now);
   void repair(uint64_t sequence, Time now);
   void take_part(uint64_t sequence, Packet part, Time now);
   void take_result(uint64_t sequence, const Packet& result, Time now);
   void finish(uint64_t sequence, const Packet* result, Time now);
   void note_overtaking(uint64_t sequence, Time round_trip, Time now);
   void suspect(Block& block, Time patience, Time now);
-  Patience& patience_for(const Block& block);
   void hasten(Time now);
   Packet contribution(Kind kind, uint64_t sequence, const Block& block) const;
   std::optional<Packet> result_apart(uint64_t sequence, const Block& block) const;
@@ -113,6 +123,9 @@ class Stream {
   size_t released_ = 0;        // of those
   uint64_t overtaken_to_ = 0;  // the first block that no later one has overtaken
   std::optional<uint64_t> tentative_from_;
+  bool has_agreed_ = false;
+  Tensor nothing_ = Tensor::flat(nullptr, Dtype::kUint8, 0);
+  std::optional<Segment> census_;
   bool has_asked_ = false;
   Time last_sent_{};
   Time silent_at_ = kNever;  // when, with nothing left to send, the next result is overdue

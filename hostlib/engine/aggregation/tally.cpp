@@ -84,6 +84,7 @@ std::vector<int> Tally::missing(const Roster& roster, int leader, bool doubting)
   }
   const auto is_in = [&](int rank) { return rank == leader || has(repairers_, rank); };
   lacking->erase(std::remove_if(lacking->begin(), lacking->end(), is_in), lacking->end());
+  std::sort(lacking->begin(), lacking->end());
   return *lacking;
 }
 

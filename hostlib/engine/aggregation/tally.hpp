@@ -21,7 +21,7 @@ class Tally {
   // The sum of all, as soon as it is there. The tally is empty after that.
   std::optional<Packet> finish(const Roster& roster);
 
-  // Whom the leader should ask. With `doubting` it asks all that have not repaired.
+  // Whom the leader should ask, in order. With `doubting` it asks all that have not repaired.
   std::vector<int> missing(const Roster& roster, int leader, bool doubting) const;
 
   bool needed_repairs() const { return needed_repairs_; }

@@ -27,6 +27,7 @@ Execution::Execution(Collective call, uint64_t number, Context& context, Stream*
   } else {
     opening_.announce();
   }
+  if (stream != nullptr) stream->take_census();
   if (schedule_.uses_arena) arena_steps_.emplace(call_, context);
   if (call_.input.device() || call_.output.device()) {
     staging_ = std::make_unique<Staging>(call_, context);
@@ -68,7 +69,8 @@ bool Execution::advance(Time now) {
 bool Execution::run_states() {
   bool progressed = state_ == kOpening && !schedule_.uses_arena && hear_verdict();
   if (state_ == kOpening || state_ == kAgreed) progressed |= run_chunks();
-  const bool all_opened = !network_opening_ || network_opening_->agrees();
+  const bool all_opened = (!network_opening_ || network_opening_->agrees()) &&
+                          !(stream_ != nullptr && stream_->has_census_left());
   if (state_ == kAgreed && all_opened && chunks_.empty() && (!staging_ || staging_->is_settled())) {
     state_.move_to(call_.closing_round ? kClosing : kOver);
   }
@@ -362,7 +364,7 @@ bool Execution::agree_on_summary(const Step& step, Chunk& chunk) {
 bool Execution::use_network(Chunk& chunk) {
   const std::vector<Step>& steps = schedule_.steps;
   const size_t maxima_before = std::min(streamed_ + 1 + schedule_.maxima_ahead, schedule_.maxima);
-  if (chunk.index == streamed_ && maximized_ >= maxima_before) {
+  if (chunk.index == streamed_ && maximized_ >= maxima_before && !stream().has_census_left()) {
     if (streamed_++ == 0) stream().set_window_owner(steps[chunk.step].peer);
     for (size_t i = chunk.step; i < steps.size(); ++i) {
       if (steps[i].streams() && steps[i].runs_in(chunk.index)) add_segment(steps[i], chunk);

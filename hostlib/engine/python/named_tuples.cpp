@@ -77,6 +77,7 @@ std::optional<Job> to_job(nb::handle tuple) {
   read<&Job::leaders>(tuple, "leaders", job);
   read<&Job::leaves>(tuple, "leaves", job);
   read<&Job::expected>(tuple, "expected", job);
+  read<&Job::needs_census>(tuple, "needs_census", job);
   read<&Job::first_tree>(tuple, "first_tree", job);
   read<&Job::longest_datagram>(tuple, "longest_datagram", job);
   read<&Job::ports>(tuple, "ports", job);

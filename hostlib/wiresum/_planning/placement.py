@@ -23,7 +23,7 @@ class HostInfo(NamedTuple):
 
     address: str
     leaf: str
-    pod: int
+    pod: int  # zero where the fabric has no tiers
     rate: int  # bits a second; zero if unshaped
     flush_timeout: float  # seconds
     mtu: int
@@ -57,6 +57,7 @@ class Job(NamedTuple):
     leaves: Sequence[int] = ()
     expected: Sequence[int] = ()
     first_tree: int = NO_UPLINK
+    needs_census: bool = False
     longest_datagram: int = 0xFFFF
     ports: Sequence[int] = ()
     reducers: Sequence[tuple[int, int]] = ()
@@ -114,7 +115,9 @@ class Rails:
             leaves = [number_of(info.leaf) for info in rail]
             flush_timeout = max(info.flush_timeout for info in rail)
             flow = windows.in_switches(path, len(set(leaves)), flush_timeout)
-            return job(flow, _leaders(leaves), leaves, _expected(host, rail), rail[0].tree)
+            return job(
+                flow, _leaders(leaves), leaves, _expected(host, rail), rail[0].tree, not rail[0].pod
+            )
         return job(
             windows.at_reducers(path),
             range(len(rail)),

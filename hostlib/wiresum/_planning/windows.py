@@ -156,12 +156,12 @@ def _flow(path: Path, batch: int, reach: int) -> Flow:
         filling_window=min(2 * (8 * batch + under_way), most),
         buffered_window=buffered,
         horizon=max(_HORIZON * _UNIT_BYTES // path.payload, _HORIZON_WINDOWS * most),
-        # In a large fabric, a leader's results must not wait behind a window of its contributions,
+        # In a large fabric, a leader's results must not wait behind a window of contributions,
         # since slots wait with them. So only as many queue as keep a late host's link busy.
         most_queued=share if reach == 1 else max(2, min(share // 4, while_late)),
         block_time=block_time,
-        # Hosts near a leader get its result up to one way sooner than others. They then send sooner,
-        # and wait as much longer, which is no sign of a queue.
+        # Hosts near a leader get its result up to one way sooner than others. They then send
+        # sooner, and wait as much longer, which is no sign of a queue.
         target=reach * _TARGET * queueing + 1.5 * away,
     )
 
