@@ -109,10 +109,10 @@ def test_following_one_block(tmp_path):
     assert set(arrived) == set("0234567")
     assert any(kind == "contribution" and len(ranks) > 1 for _, _, kind, *ranks in packets)
     assert ["h1", "leaf0", "result", *"01234567"] in packets
-    assert (tmp_path / "captures/block-1.png").stat().st_size
+    assert (tmp_path / "captures/block-9.png").stat().st_size
     if not shutil.which("tshark"):
         pytest.skip("all but the last command passed; tshark is not installed")
-    assert re.search(r"kind: contribution.*sequence: 1\n", output(tshark), re.DOTALL)
+    assert re.search(r"kind: contribution.*sequence: 9\n", output(tshark), re.DOTALL)
 
 
 def test_filling_a_link(tmp_path):
@@ -144,7 +144,7 @@ def test_changing_the_switch(tmp_path):
     edit, compile_it, run, show_counters, undo = CHANGE
     shutil.copytree(CLONE / "p4src", tmp_path / "p4src")
     (line,) = fenced("p4", TUTORIAL.read_text())
-    assert line[2] in (tmp_path / "p4src/contributions.p4").read_text()
+    assert line[2] in (tmp_path / "p4src/expectations.p4").read_text()
     output(f"git init --quiet; git add p4src; {edit}; {compile_it}")
     mounted = f"mount --bind p4src {shlex.quote(str(CLONE / 'p4src'))} && exec {run}"
     private = f"unshare --map-current-user --keep-caps --mount sh -c {shlex.quote(mounted)}"

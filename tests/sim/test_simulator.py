@@ -226,7 +226,7 @@ def test_captures_hold_every_frame_at_its_real_time(tmp_path):
     _, crossings = find_block(tmp_path, 1, None)
     assert all(0 <= crossing.time < report["seconds"] for crossing in crossings)
     reached = {crossing.receiver for crossing in crossings if crossing.kind == Kind.RESULT}
-    assert reached >= {f"h{rank}" for rank in range(8) if rank != 1}
+    assert reached >= {f"h{rank}" for rank in range(1, 8)}  # h0 leads a call's first blocks
     blocks = [packet for packet in rdpcap(str(tmp_path / "h0-to-leaf0.pcap")) if UDP in packet]
     assert [packet.wirelen for packet in blocks].count(8274) == 32
 

@@ -13,12 +13,14 @@ local OPERATIONS = { [0] = "sum", "maximum of 8 bits", "maximum of 16 bits" }
 local wiresum = Proto("wiresum", "wiresum in-network sum")
 local fields, by_name = {}, {}
 
--- Both versions have fields of one name, which one filter then finds. So each is 64 bits wide.
+-- Both versions have fields of one name, which one filter then finds. So most are 64 bits wide.
 local function field(name, display, names)
     if not by_name[name] then
         local label = name:match("[^.]*$")
         if display == "address" then
             by_name[name] = ProtoField.ipv4(name, label)
+        elseif name == "wiresum.magic" then
+            by_name[name] = ProtoField.uint32(name, label, base.HEX)
         elseif names then
             by_name[name] = ProtoField.uint8(name, label, base.DEC, names)
         else
