@@ -1,5 +1,7 @@
 #include "stream.hpp"
 
+#include <utility>
+
 namespace wiresum {
 namespace {
 
