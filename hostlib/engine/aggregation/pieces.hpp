@@ -1,5 +1,5 @@
 // A block that no switch needs to read can be longer than the MTU, and travel in *pieces*. At MTU
-// 1500 that takes its headers from 7.6% of the link to 4.1%. IP's own fragments would do as much,
+// 1500 that takes its headers from 6% of the link to 4%. IP's own fragments would do as much,
 // but the kernel cannot carry them in batches.
 #pragma once
 
