@@ -15,11 +15,14 @@ SANITIZED_TESTS = -m pytest -n 2 --dist loadgroup -p no:cacheprovider --capture=
 THREADED := $(patsubst %,tests/hostlib/test_%.py,arena communicator detector transfers queues queue_errors)
 THREADED += tests/gpu/test_ordering.py tests/gpu/test_queues.py
 
-# The longest tests come first, so that neither worker is left with one at the end.
+UNDER_ASAN = scripts/without-reports build/address/reports env $(call PRELOADED,libasan.so) \
+    CXX="c++ -fsanitize=$(SANITIZERS_address) -fno-sanitize-recover=all" build/address/venv/bin/python
+
+# The P4 program is compiled first, since that takes longer here than a controller waits for a switch.
+# The longest tests come next, so that neither worker is left with one at the end.
 sanitize-address: build/address/installed
-	scripts/without-reports build/address/reports env $(call PRELOADED,libasan.so) \
-	    CXX="c++ -fsanitize=$(SANITIZERS_address) -fno-sanitize-recover=all" \
-	    build/address/venv/bin/python $(SANITIZED_TESTS) \
+	$(UNDER_ASAN) -c 'import tests.embedded; tests.embedded.compiled()'
+	$(UNDER_ASAN) $(SANITIZED_TESTS) \
 	    tests/fabric/test_sums.py::test_the_bits_are_the_same_under_faults_and_traffic \
 	    $(patsubst %,tests/hostlib/test_%.py,protocol damage faint_sums numerics) $(THREADED) \
 	    tests/hostlib/test_reducer_choice.py tests/hostlib/test_reducers.py \
