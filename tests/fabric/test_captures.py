@@ -24,9 +24,14 @@ def captures(tmp_path_factory):
     return folder
 
 
+def crossings_of(folder, block):
+    """The rows of `wiresum tree`, without their times."""
+    lines = wiresum(f"tree {folder} --block {block}").stdout.splitlines()
+    return {" ".join(line.split()[1:]) for line in lines[2:-1]}
+
+
 def test_the_tree_of_one_block(captures):
-    lines = wiresum(f"tree {captures} --block 5").stdout.splitlines()
-    assert {" ".join(line.split()[1:]) for line in lines[2:-1]} == {
+    assert crossings_of(captures, 5) == {
         "h0 leaf0 contribution 0",
         "h2 leaf1 contribution 2",
         "h3 leaf1 contribution 3",
@@ -86,11 +91,7 @@ def old_captures(tmp_path):
 
 
 def test_the_tree_of_a_block_of_version_1(old_captures):
-    lines = wiresum(f"tree {old_captures} --block 3").stdout.splitlines()
-    assert {" ".join(line.split()[1:]) for line in lines[2:-1]} == {
-        "b s contribution 1",
-        "s a contribution 1",
-    }
+    assert crossings_of(old_captures, 3) == {"b s contribution 1", "s a contribution 1"}
 
 
 @needs_tshark
