@@ -18,7 +18,7 @@ from typing import Any
 from . import _exiting
 from ._bootstrap.rendezvous import World
 from ._engine import Collective, Engine, Outcome, Prepared, Status, Transfer
-from ._errors import BadValueError, Error, error_for
+from ._errors import BadValueError, Error, TimeoutError, error_for
 from ._persistent.queue_state import SLICE, QueueState, keep_for_ever, within
 
 # How long the calls under way may go on once their program seems to have given up, in seconds.
@@ -67,6 +67,7 @@ class Calls:
         self._queues: weakref.WeakSet[QueueState] = weakref.WeakSet()
         self._busy: set[QueueState] = set()  # those of them with steps or started requests
         self.orphans: list[QueueState] = []  # whose `Queue` is gone
+        self.missing: tuple[int, ...] = ()  # the ranks that the latest timeout named
         self._numbers = itertools.count()
         self._closed = False
         for older in list(_OPEN):
@@ -119,7 +120,7 @@ class Calls:
         if outcome.status is Status.PEER_LOST:
             # Until now it was only a send or receive that nobody waited for.
             self._engine.fail(outcome)
-        return error_for(outcome, self._global_ranks)
+        return self._error_for(outcome)
 
     def new_queue(self) -> QueueState:
         self._require_own_process()
@@ -143,7 +144,13 @@ class Calls:
 
     def failure_of(self, state: QueueState) -> Error | None:
         outcome = state.queue.failure()
-        return None if outcome is None else error_for(outcome, self._global_ranks)
+        return None if outcome is None else self._error_for(outcome)
+
+    def _error_for(self, outcome: Outcome) -> Error | None:
+        error = error_for(outcome, self._global_ranks)
+        if isinstance(error, TimeoutError) and error._missing:
+            self.missing = error._missing
+        return error
 
     def fail(self, why: str) -> None:
         """Ends the communicator on every rank, which all name this one."""

@@ -29,6 +29,8 @@ class PeerLostError(Error):
 class TimeoutError(Error, builtins.TimeoutError):
     """Nothing moved for a whole timeout. The message names who is missing."""
 
+    _missing: tuple[int, ...] = ()
+
 
 class BadValueError(Error, ValueError):
     """An argument was refused on this rank, before anything was sent."""
@@ -94,10 +96,12 @@ def error_for(outcome: Outcome, global_ranks: Sequence[int] = ()) -> Error | Non
         case Status.PEER_LOST:
             return PeerLostError(f"lost {name(*outcome.ranks)}: {outcome.notes[0]}")
         case Status.TIMEOUT if outcome.ranks:
-            return TimeoutError(
+            error = TimeoutError(
                 f"timed out after {outcome.notes[0]} s waiting for {name(*outcome.ranks)}, "
                 "which did not make the call or cannot be reached"
             )
+            error._missing = tuple(outcome.ranks)
+            return error
         case Status.TIMEOUT:
             return TimeoutError(
                 f"timed out after {outcome.notes[0]} s: "
