@@ -4,7 +4,7 @@ with wiresum.init() as comm:
     comm.allreduce(gradients, op="avg")
 """
 
-from ._communicator import Communicator, init
+from ._communicator import Communicator, init, join
 from ._errors import Error, MismatchError, PeerLostError, TimeoutError
 from ._persistent.counter import Counter
 from ._persistent.queue import Queue
@@ -24,5 +24,6 @@ __all__ = [
     "TimeoutError",
     "Work",
     "init",
+    "join",
     "plan_alltoallv",
 ]

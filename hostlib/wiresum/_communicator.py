@@ -1,10 +1,11 @@
 """The interface that workers call."""
 
+import contextlib
 import dataclasses
 import json
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar, overload
 
@@ -12,12 +13,14 @@ import numpy as np
 
 from . import _arguments
 from ._arguments import reduction
-from ._bootstrap.joining import join
+from ._bootstrap.joining import build_of, connect
 from ._bootstrap.rendezvous import World
 from ._calls import Calls
 from ._device.buffers import ELEMENTS, OPS, View, as_plain, is_row, may_share_memory, view_of
+from ._elastic.group import Group, Limits
+from ._elastic.newcomer import wait_for_admission
 from ._engine import ANY_RANK, Transfer
-from ._errors import OBJECTION, BadCountsError, BadValueError
+from ._errors import OBJECTION, BadCountsError, BadValueError, PeerLostError
 from ._persistent.halo import strips
 from ._persistent.queue import Queue, Requests
 from ._persistent.requests import TAGS, Matching, PersistentCollective, PersistentTransfer, Request
@@ -27,7 +30,7 @@ from ._planning.dispatcher import Tuning, load_tuning
 from ._planning.planner import Plan, algorithms_of, without_data
 from ._work import Work
 
-__all__ = ["ALGORITHMS", "OPS", "Communicator", "algorithms_of", "from_store", "init"]
+__all__ = ["ALGORITHMS", "OPS", "Communicator", "algorithms_of", "from_store", "init", "join"]
 
 _Buffer = TypeVar("_Buffer")
 
@@ -44,17 +47,34 @@ _MOST_REPEATS = 32
 class Communicator:
     """A group of ranks. Each must call the same collectives in the same order.
 
-    Get one from `init` or `split`. A call returns the buffer that it fills, or with
-    `async_op=True` a `Work` that does.
+    Get one from `init`, `join`, `split`, `shrink` or `grow`. A call returns the buffer that it
+    fills, or with `async_op=True` a `Work` that does.
     """
 
-    def __init__(self, world: World, timeout: float, tuning: Tuning | None = None) -> None:
+    def __init__(
+        self,
+        world: World,
+        timeout: float,
+        tuning: Tuning | None = None,
+        _group: Group | None = None,
+    ) -> None:
         self._world, self._timeout, self._tuning = world, timeout, tuning or load_tuning()
         self._ranks = range(world.size)
         self._used: defaultdict[str, int] = defaultdict(int)
         self._latest: dict[str, str] = {}
         self._repeats: dict[object, Plan] = {}
-        self._engine, self._planner = join(world, timeout, self._tuning)
+        self._group = _group or Group(world)
+        self._parent_ranks: tuple[int | None, ...] = tuple(self._ranks)
+        self._is_split = False
+        # A group that is given here stays its giver's until all ranks have this communicator.
+        self._leave_group = weakref.finalize(self, self._group.close)
+        if _group:
+            self._leave_group.detach()
+        try:
+            self._engine, self._planner = connect(world, timeout, self._tuning, self._group.meet)
+        except BaseException:
+            self._leave_group()
+            raise
         self._calls = Calls(self._engine, world)
         weakref.finalize(self, self._calls.let_go).atexit = False  # `Calls` sees to the exit
 
@@ -65,6 +85,11 @@ class Communicator:
     @property
     def size(self) -> int:
         return self._world.size
+
+    @property
+    def parent_ranks(self) -> tuple[int | None, ...]:
+        """Each member's rank before the last `shrink`, `grow` or `split`. None for a newcomer."""
+        return self._parent_ranks
 
     @overload
     def allreduce(
@@ -326,9 +351,43 @@ class Communicator:
         in_job = self._world.global_ranks or self._ranks
         global_ranks = tuple(in_job[member] for member in members)
         world = dataclasses.replace(
-            self._world, rank=rank, size=size, rendezvous=rendezvous, global_ranks=global_ranks
+            self._group.world,
+            rank=rank,
+            size=size,
+            rendezvous=rendezvous,
+            global_ranks=global_ranks,
         )
-        return Communicator(world, self._timeout, self._tuning)
+        part = Communicator(world, self._timeout, self._tuning)
+        part._parent_ranks, part._is_split = tuple(members), True
+        return part
+
+    def agree(self, ok: object) -> bool:
+        """One answer on every rank that goes on: true only if every rank has said so.
+
+        It works whoever is lost, and after any error of an earlier call.
+        """
+        return self._agree("agree", bool(ok))
+
+    def shrink(self) -> "Communicator":
+        """A communicator of the ranks that are left, in their old order. This one is closed."""
+        with self._handing_over():
+            return self._successor()
+
+    def grow(self) -> "Communicator":
+        """Admits those who wait in `wiresum.join`, as the last ranks, and drops any who are lost.
+
+        If there are neither, it returns this communicator. Otherwise this one is closed.
+        """
+        self._calls.require_usable()
+        if self._is_split:
+            raise BadValueError("only a whole job can grow, and this communicator is from `split`")
+        newcomers = self._group.newcomers(lambda: build_of(self._tuning))
+        if self._agree("grow", not newcomers):
+            self._parent_ranks = tuple(self._ranks)
+            return self
+        with self._handing_over():
+            self._group.admit(newcomers, self._limits())
+            return self._successor()
 
     def stats(self) -> dict[str, Any]:
         """This rank's counts since it joined. docs/api.md lists the keys."""
@@ -338,6 +397,7 @@ class Communicator:
     def close(self) -> None:
         """Finishes the calls under way. While an exception is being handled, they get 2 s."""
         self._calls.close()
+        self._leave_group()
 
     def __enter__(self) -> Self:
         return self
@@ -349,6 +409,7 @@ class Communicator:
         traceback: TracebackType | None,
     ) -> None:
         self._calls.close(error)
+        self._leave_group()
 
     def __repr__(self) -> str:
         return f"<wiresum.Communicator rank {self.rank} of {self.size}>"
@@ -365,6 +426,43 @@ class Communicator:
     def _leave(self) -> None:
         """Closes as the interpreter's exit does, for an exit handler that must know when."""
         self._calls.leave()
+
+    def _shrink_without(self, excluded: Collection[int]) -> "Communicator":
+        """For ranks that have been told whom to drop. Those need not call it, and are not asked."""
+        with self._handing_over():
+            self._group.exclude(excluded)
+            return self._successor()
+
+    def _agree(self, title: str, ok: bool) -> bool:
+        def all_say(own: bool) -> bool:
+            flag = np.array([own], np.uint8)
+            self._start(self._repeats[title], flag, flag, None, False)
+            return bool(flag[0])
+
+        self._calls.require_usable()
+        if title not in self._repeats:
+            plan = self._planner.plan("allreduce", 1, ELEMENTS["uint8"], "opening", op="min")
+            self._repeats[title] = dataclasses.replace(plan, digest=title, algorithm="")
+        return self._group.agree(ok, all_say, self._limits)
+
+    def _limits(self) -> Limits:
+        return Limits(self._timeout, self._calls.missing)
+
+    @contextlib.contextmanager
+    def _handing_over(self) -> Iterator[None]:
+        """Closes first, so that no rank still waits for this one in a call."""
+        self._calls.require_usable()
+        try:
+            self._calls.close(PeerLostError())
+            yield
+            self._leave_group.detach()
+        finally:
+            self._leave_group()
+
+    def _successor(self) -> "Communicator":
+        comm = _of_group(self._group, self._limits(), self._tuning)
+        comm._is_split = self._is_split
+        return comm
 
     def _whole(self, buffer: object, name: str, row: View) -> tuple[Any, bool]:
         """The array that has a row for each rank, and whether `row` overlaps another's."""
@@ -427,6 +525,35 @@ def init(timeout: float = 30.0) -> Communicator:
     """
     timeout = _arguments.seconds(timeout)
     return Communicator(World.from_environment(), timeout)
+
+
+def join(timeout: float = 30.0) -> Communicator:
+    """Waits until a running job calls `grow`, and becomes one of its ranks.
+
+    `timeout` is how many seconds to wait for that, and then as in `init`.
+    """
+    timeout, tuning = _arguments.seconds(timeout), load_tuning()
+    group = wait_for_admission(timeout, build_of(tuning))
+    try:
+        return _of_group(group, Limits(timeout), tuning)
+    except BaseException:
+        group.close()
+        raise
+
+
+def _of_group(group: Group, limits: Limits, tuning: Tuning) -> Communicator:
+    def confirm(comm: Communicator) -> bool:
+        with contextlib.ExitStack() as stack:
+            stack.callback(comm._calls.close)
+            if all_have_it := comm._agree("shrink", True):
+                stack.pop_all()
+        return all_have_it
+
+    comm, parent_ranks = group.reconnect(
+        limits, lambda world: Communicator(world, limits.timeout, tuning, group), confirm
+    )
+    comm._parent_ranks, comm._leave_group = parent_ranks, weakref.finalize(comm, group.close)
+    return comm
 
 
 def from_store(

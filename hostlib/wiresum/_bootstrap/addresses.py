@@ -70,6 +70,15 @@ def listen(address: str, port: int) -> socket.socket:
     )
 
 
+def listen_beside(master_port: int, address: str) -> socket.socket:
+    """On any port but the master's, which is free for as long as rank 0 has not come."""
+    listener = listen(address, 0)
+    if listener.getsockname()[1] != master_port:
+        return listener
+    with listener:
+        return listen(address, 0)
+
+
 def route_to(address: str) -> socket.socket:
     """A socket that has sent nothing, but knows the local address and MTU towards another."""
     with contextlib.ExitStack() as stack:

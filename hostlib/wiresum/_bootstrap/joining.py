@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import socket
+from collections.abc import Callable
 from typing import Any
 
 from .._engine import Engine
@@ -21,14 +22,16 @@ from .rendezvous import World
 
 # It rises whenever the engine's messages or an algorithm's steps change, since ranks that differed
 # in those would misread each other.
-_DIALECT = 4
+_DIALECT = 5
 
 
-def join(world: World, timeout: float, tuning: Tuning) -> tuple[Engine, Planner]:
+def connect(
+    world: World, timeout: float, tuning: Tuning, on_connecting: Callable[[Mesh], None]
+) -> tuple[Engine, Planner]:
     try:
         descriptors.make_room(world.size)
         with contextlib.ExitStack() as opened:
-            return _join(world, timeout, tuning, opened)
+            return _connect(world, timeout, tuning, on_connecting, opened)
     except Error:
         raise
     except OSError as error:  # whatever a peer causes has become one of our errors by here
@@ -38,15 +41,19 @@ def join(world: World, timeout: float, tuning: Tuning) -> tuple[Engine, Planner]
         raise Error(f"{who} cannot set up its own end of the connections: {error}") from error
 
 
-def _join(
-    world: World, timeout: float, tuning: Tuning, opened: contextlib.ExitStack
+def _connect(
+    world: World,
+    timeout: float,
+    tuning: Tuning,
+    on_connecting: Callable[[Mesh], None],
+    opened: contextlib.ExitStack,
 ) -> tuple[Engine, Planner]:
     mesh = opened.enter_context(contextlib.closing(Mesh(world, timeout)))
-    names = named_reducers() if world.size > 1 else []
-    endpoints = locate(names)
+    endpoints = locate(named_reducers() if world.size > 1 else [])
     if world.size > 1:
         mesh.connect()
-        _require_alike(mesh.exchange([_DIALECT, tuning.fingerprint, names]), world)
+        _require_alike(mesh.exchange(build_of(tuning)), world)
+        on_connecting(mesh)
     layout, datagrams, job, no_network = _find_switches(mesh)
     if datagrams:
         opened.enter_context(datagrams)
@@ -91,21 +98,27 @@ def _find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, Job | None
     return layout, datagrams, job, no_network
 
 
+def build_of(tuning: Tuning) -> list[Any]:
+    """What the ranks of a communicator must have alike."""
+    return [_DIALECT, tuning.fingerprint, named_reducers()]
+
+
+def difference(build: list[Any], usual: list[Any], one: str, other: str) -> str | None:
+    """Why a rank with this build cannot be in one communicator with another, if it cannot."""
+    if build == usual:
+        return None
+    if build[:1] != usual[:1]:
+        return f"{one} has another release of wiresum than {other}; install the same on every host"
+    if build[2:] != usual[2:]:
+        return f"{one} has another WIRESUM_REDUCERS than {other}; name the same on every rank"
+    return (
+        f"{one} has another tuning than {other}, so they would choose different "
+        "algorithms; give WIRESUM_TUNING the same file on every rank"
+    )
+
+
 def _require_alike(builds: list[Any], world: World) -> None:
-    """Each is a rank's dialect, the fingerprint of its tuning, and the reducers that it names."""
     for rank, build in enumerate(builds):
-        if build == builds[0]:
-            continue
         one, first = (name_ranks([each], world.global_ranks) for each in (rank, 0))
-        if build[0] != builds[0][0]:
-            raise MismatchError(
-                f"{one} has another release of wiresum than {first}; install the same on every host"
-            )
-        if build[2] != builds[0][2]:
-            raise MismatchError(
-                f"{one} has another WIRESUM_REDUCERS than {first}; name the same on every rank"
-            )
-        raise MismatchError(
-            f"{one} has another tuning than {first}, so they would choose different "
-            "algorithms; give WIRESUM_TUNING the same file on every rank"
-        )
+        if reason := difference(build, builds[0], one, first):
+            raise MismatchError(reason)

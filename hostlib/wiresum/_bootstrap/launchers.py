@@ -65,7 +65,7 @@ class Launch:
     def master_port(self) -> tuple[int, str]:
         """With a default port comes the name that it is derived from, since two may give one."""
         if os.environ.get("MASTER_PORT"):
-            return _number("MASTER_PORT", range(1, 1 << 16)), ""
+            return given_master_port(), ""
         if not (name := self._job_name()):
             raise self._unset("MASTER_PORT", "a port that is free on the host of rank 0")
         return _DEFAULT_PORTS[zlib.crc32(os.fsencode(name)) % len(_DEFAULT_PORTS)], name
@@ -85,6 +85,10 @@ class Launch:
         return BadValueError(
             f"{name} is not set. Set it on every rank{how.get(self._names, '')} to {meaning}"
         )
+
+
+def given_master_port() -> int:
+    return _number("MASTER_PORT", range(1, 1 << 16))
 
 
 def local_rank() -> int:

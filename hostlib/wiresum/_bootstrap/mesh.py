@@ -14,7 +14,7 @@ from typing import Any
 from .._engine import MOST_ARENA_RANKS, arena_bytes
 from .._errors import BadValueError, MismatchError, PeerLostError, TimeoutError, name_ranks
 from .._planning.layout import group_by_host
-from .addresses import Addresses, family_of, listen, source_of, with_port
+from .addresses import Addresses, family_of, listen_beside, source_of, with_port
 from .descriptors import is_shortage
 from .messages import Deadline, receive_message, send_message
 from .pacing import follow_system, start_unpaced
@@ -29,6 +29,8 @@ _LEAST_RETRANSMISSION = 20_000
 
 # Seconds for one of a peer's addresses before the next is tried. TCP repeats a lost SYN after one.
 _TURN = 2.0
+
+_BETWEEN_WATCHES = 0.02  # seconds
 
 # Linux's tcp_md5sig, for every address. The key is no secret: this is only a better checksum.
 _TCP_MD5SIG_EXT = 32
@@ -60,15 +62,6 @@ def _sign(connection: socket.socket) -> bool:
     except OSError:
         return False
     return True
-
-
-def _listen_beside(master_port: int, address: str) -> socket.socket:
-    """On any port but the master's, which is free for as long as rank 0 has not come."""
-    listener = listen(address, 0)
-    if listener.getsockname()[1] != master_port:
-        return listener
-    with listener:
-        return listen(address, 0)
 
 
 def _dial(
@@ -116,7 +109,7 @@ class Mesh:
         """Each rank calls those before it, and then answers those after it."""
         own = Addresses(self._world.master[0])
         with (
-            _listen_beside(self._world.master[1], own.chosen or self._world.listens_at) as far,
+            listen_beside(self._world.master[1], own.chosen or self._world.listens_at) as far,
             socket.socket(socket.AF_UNIX) as near,
         ):
             start_unpaced(far)
@@ -222,6 +215,8 @@ class Mesh:
                     self._adopt(peer, _dial(address, endpoint, own.chosen, timeout))
                 except builtins.TimeoutError:
                     turns.append(address)
+                    if self._world.watch:
+                        self._world.watch()
                 except OSError as error:
                     if not turns or is_shortage(error):
                         raise
@@ -246,9 +241,7 @@ class Mesh:
         missing, deadline = list(range(self.rank + 1, self.size)), Deadline(self._timeout)
         while missing:
             with self._blaming(missing):
-                connection, greeting = reception.next_rank(
-                    len(missing), deadline, rank=int, to=int, job=int
-                )
+                connection, greeting = self._next_caller(reception, len(missing), deadline)
             peer, is_near = greeting["rank"], connection.family == socket.AF_UNIX
             is_ours = (greeting["job"], greeting["to"]) == (self.job, self.rank)
             if not (is_ours and peer in missing and is_near == (peer in local)):
@@ -260,6 +253,17 @@ class Mesh:
                 self._share_memory(peer, connection, len(local) - 1)
             else:
                 self._adopt(peer, connection)
+
+    def _next_caller(
+        self, reception: Reception, awaited: int, deadline: Deadline
+    ) -> tuple[socket.socket, Any]:
+        while True:
+            watch, left = self._world.watch, deadline.left()
+            with contextlib.suppress(builtins.TimeoutError):
+                until = Deadline(min(_BETWEEN_WATCHES, left)) if watch else deadline
+                return reception.next_rank(awaited, until, rank=int, to=int, job=int)
+            if watch:
+                watch()
 
     def _share_memory(self, peer: int, connection: socket.socket, neighbours: int) -> None:
         self._peers[peer] = connection

@@ -1,4 +1,4 @@
-"""JSON messages over sockets, for the time before the engine takes the sockets over."""
+"""JSON messages over sockets, for whatever ranks say to each other outside the engine."""
 
 import builtins
 import json
@@ -10,7 +10,7 @@ from typing import Any
 from .._errors import TimeoutError, name_ranks
 
 # A thousand ranks' placements fit many times over. Anything longer is not one of ours.
-_LONGEST = 1 << 22
+LONGEST = 1 << 22
 _HEADER = 4  # bytes, which hold the length of the rest
 
 
@@ -36,14 +36,18 @@ def absent(
     )
 
 
-def send_message(connection: socket.socket, message: object, deadline: Deadline) -> None:
+def framed(message: object) -> bytes:
     body = json.dumps(message).encode()
+    return len(body).to_bytes(_HEADER) + body
+
+
+def send_message(connection: socket.socket, message: object, deadline: Deadline) -> None:
     connection.settimeout(deadline.left())
-    connection.sendall(len(body).to_bytes(_HEADER) + body)
+    connection.sendall(framed(message))
 
 
 def receive_message(connection: socket.socket, deadline: Deadline) -> Any:
-    message = IncomingMessage(_LONGEST)
+    message = IncomingMessage(LONGEST)
     while True:
         connection.settimeout(deadline.left())
         if message.read_from(connection):

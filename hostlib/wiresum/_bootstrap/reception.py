@@ -42,6 +42,10 @@ class Reception:
             for listener in filter(self._listeners.__contains__, ready):
                 self._admit(listener, awaited)
 
+    def is_called(self) -> bool:
+        """Whether `next_rank` would find anything to do."""
+        return bool(self._selector.select(0))
+
     def close(self) -> None:
         """Hangs up on those that have not greeted. The listeners stay open."""
         for caller in self._callers:

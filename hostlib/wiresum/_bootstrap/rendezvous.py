@@ -45,6 +45,7 @@ class World:
     global_ranks: tuple[int, ...] = ()  # in a subgroup, each member's rank in the whole job
     listens_at: str = LOOPBACK  # or EVERYWHERE, since other hosts may know this one by any address
     job_name: str = ""  # set where another job could have come by the same port
+    watch: Callable[[], None] | None = None  # raises if a rank is lost while the others connect
 
     @classmethod
     def in_store(
@@ -70,15 +71,20 @@ class World:
         if launch.size == 1:
             return cls(0, 1, (LOOPBACK, 0))
         name, (port, job_name) = launch.master_name(), launch.master_port()
-        try:
-            address = resolve(name)
-        except Error as error:
-            raise BadValueError(f"MASTER_ADDR={name}: {error}") from error
-        is_private = launch.is_on_one_host and ipaddress.ip_address(address).is_loopback
+        address = master_address(name)
+        stays_on_host = launch.is_on_one_host and not os.environ.get("WIRESUM_JOIN")
+        is_private = stays_on_host and ipaddress.ip_address(address).is_loopback
         listens_at = address if is_private else EVERYWHERE
         return cls(
             launch.rank, launch.size, (address, port), listens_at=listens_at, job_name=job_name
         )
+
+
+def master_address(name: str) -> str:
+    try:
+        return resolve(name)
+    except Error as error:
+        raise BadValueError(f"MASTER_ADDR={name}: {error}") from error
 
 
 def exchange_endpoints(world: World, endpoint: object, deadline: Deadline) -> list[Any]:
@@ -227,15 +233,22 @@ def _attend(world: World, endpoint: object, deadline: Deadline) -> list[Any]:
 def _call(world: World, deadline: Deadline) -> socket.socket:
     """Tries until rank 0 listens."""
     while (timeout := deadline.at - time.monotonic()) > 0:
-        with contextlib.ExitStack() as stack, contextlib.suppress(OSError):
-            connection = stack.enter_context(socket.socket(family_of(world.master[0])))
-            # On rank 0's host, TCP can give this socket the master's port and connect it to itself.
-            # With this option, that does not keep rank 0 from listening there.
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            connection.settimeout(timeout)
-            connection.connect(world.master)
-            if connection.getsockname() != connection.getpeername():
-                stack.pop_all()
-                return connection
+        if connection := call_once(world.master, timeout):
+            return connection
         time.sleep(0.02)
     raise absent([0], deadline, detail=f"; nothing can be reached at {_where(world)}")
+
+
+def call_once(endpoint: tuple[str, int], timeout: float) -> socket.socket | None:
+    """Calls a port where nothing may listen yet."""
+    with contextlib.ExitStack() as stack, contextlib.suppress(OSError):
+        connection = stack.enter_context(socket.socket(family_of(endpoint[0])))
+        # On the callee's host, TCP can give this socket that very port and connect it to itself.
+        # With this option, that does not keep the callee from listening there.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        connection.settimeout(timeout)
+        connection.connect(endpoint)
+        if connection.getsockname() != connection.getpeername():
+            stack.pop_all()
+            return connection
+    return None

@@ -1,0 +1,1 @@
+"""How a job outlives its ranks: agreeing, shrinking and growing."""
