@@ -13,7 +13,7 @@ from wiresum._communicator import Communicator
 
 # Forked from a server that has no threads, and that has loaded what a rank needs.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["tests.elastic.ranks", "wiresum._bootstrap.hello", "pytest"])
+_CONTEXT.set_forkserver_preload(["tests.elastic.test_grow", "wiresum._bootstrap.hello"])
 
 
 class Process:

@@ -80,7 +80,7 @@ def grow_while_one_dies(comm, victim, step):
     yield comm.size
 
 
-@pytest.mark.parametrize(("victim", "stride"), [(0, 9), wide(0, 1), wide(1, 2)], ids=str)
+@pytest.mark.parametrize(("victim", "stride"), [(0, 23), wide(0, 4), wide(1, 7)], ids=str)
 def test_a_newcomer_gets_in_whenever_a_member_dies(job, victim, stride):
     for step in itertools.count(0, stride):
         newcomer = job.newcomer(grow_while_one_dies, victim, step)

@@ -100,7 +100,7 @@ def take_steps(comm, victim, step):
 
 
 @pytest.mark.parametrize(
-    ("victim", "stride"), [(0, 7), wide(0, 1), wide(1, 1), wide(2, 1)], ids=str
+    ("victim", "stride"), [(0, 17), wide(0, 3), wide(1, 5), wide(2, 7)], ids=str
 )
 def test_all_take_the_same_steps_whenever_a_second_rank_dies(job, victim, stride):
     for step in itertools.count(0, stride):

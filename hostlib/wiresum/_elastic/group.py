@@ -126,7 +126,7 @@ class Group:
                 master, address = endpoints[0], listening_address(endpoints)
                 self.world = dataclasses.replace(self.world, master=master, listens_at=address)
             self._lobby = Lobby(self.world.listens_at, endpoints[0][1], build())
-        return self._lobby.newcomers() if self._is_first_on_host else []
+        return self._lobby.newcomers() if self._is_first_on_host or self.rank == 0 else []
 
     def admit(self, newcomers: list[Endpoint], limits: Limits) -> None:
         """Adds every member's newcomers to the group, and tells this rank's own."""
