@@ -1,8 +1,12 @@
 """What the lab shows to people: remarks and tables."""
 
 import contextlib
+import os
 import sys
-from collections.abc import Iterable, Sequence
+import termios
+import tty
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 # rich is loaded where it is used, since `bench --no-fabric` must do without it.
@@ -15,6 +19,33 @@ def say(message: str) -> None:
     """On stderr, since stdout belongs to the workers and to results."""
     with contextlib.suppress(OSError):  # there is nowhere left to say that it cannot be said
         print(f"wiresum: {message}", file=sys.stderr, flush=True)
+
+
+def in_foreground() -> bool:
+    """Whether standard input is a terminal whose keys are meant for this process."""
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+@contextlib.contextmanager
+def single_keys(echo: bool) -> Iterator[None]:
+    """Meanwhile the terminal passes on each key at once."""
+    settings = termios.tcgetattr(0)
+    changed = termios.tcgetattr(0)
+    changed[tty.LFLAG] &= ~(termios.ICANON | (0 if echo else termios.ECHO))
+    changed[tty.CC][termios.VMIN] = 1
+    termios.tcsetattr(0, termios.TCSANOW, changed)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(termios.error):  # the terminal has hung up
+            termios.tcsetattr(0, termios.TCSANOW, settings)
+
+
+def clock_time(moment: float) -> str:
+    return datetime.fromtimestamp(moment).time().isoformat("milliseconds")
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> "Table":

@@ -27,7 +27,9 @@ from ..model.faults import CONTROLLER
 from ..model.options import BRIDGE, FabricOptions
 from ..terminal import say
 from . import kernel, network, own_nic, sandbox
+from .clocks import OwnClocks
 from .counts import interface_counts
+from .detours import Detours
 from .limits import allow_open_files
 from .losses import Losses, Lost
 from .switches import TARGETS, start_switch
@@ -51,7 +53,7 @@ class Fabric:
     def __init__(
         self, options: FabricOptions, interactive: bool = False, splice_all: bool = False
     ) -> None:
-        """With `splice_all` every link can suffer faults, not only those that the options name."""
+        """With `splice_all` every link has a cable from the start, as those that faults name do."""
         self.options = options
         self.topology = topology = options.topology
         self._bridged = options.switch == BRIDGE
@@ -61,15 +63,17 @@ class Fabric:
             with within("--pcap"):
                 captures.require_unused(options.pcap)
         struck = {frozenset(hop) for fault in options.faults for hop in fault.hops}
-        spliced = [
+        self.spliced = spliced = [
             link
             for link in topology.links
             if splice_all or link.delay or frozenset(link[:2]) in struck
         ]
         self.offloaded = self._links_to_offload(spliced)
-        # A fault can stop only a clock whose packets come by a cable.
+        # A clock whose packets come by a cable can be stopped on any kernel.
         stops = splice_all or any(fault.kind == "stop-clock" for fault in options.faults)
-        self._own_clocks = not (self._bridged or stops) and TARGETS[options.switch].has_clock
+        inside = not (self._bridged or stops) and TARGETS[options.switch].has_clock
+        self._period = options.policy.timing(topology).tick
+        self.own_clocks = OwnClocks(self._period) if inside else None
         ports = sum(len(topology.ports[switch]) for switch in topology.switches)
         allow_open_files(options, cables=len(spliced) + ports * self._patched)
         self.home = sandbox.enter(interactive)
@@ -85,6 +89,7 @@ class Fabric:
 
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._killed: set[str] = set()  # by faults
+        self._in_past_queues: dict[Hop, tuple[int, int]] = {}  # packets and bytes
         if self._bridged:
             kernel.BRIDGE.require()
             self._build_network(spliced)
@@ -133,6 +138,11 @@ class Fabric:
             variables |= own_nic.environment(self.topology.address[nic], self.home.path)
         return variables
 
+    def host_environment(self, node: str) -> dict[str, str]:
+        """That of the node's first rank, if it has one."""
+        hosts = self.options.rank_hosts
+        return self.environment(hosts.index(node)) if node in hosts else {}
+
     def counters(self) -> list[dict[str, Any]]:
         """Of the switches that are alive. For the end of a run: it revives a killed controller."""
         if self._bridged:
@@ -173,7 +183,7 @@ class Fabric:
             for hop in link.hops:
                 host = network.node_of(self.net, self.topology, hop[0])
                 queue = queues(host)[self.topology.interface(*hop)]
-                traffic[hop] = queue["packets"], queue["bytes"]
+                traffic[hop] = self._sent(hop, queue)
         return traffic
 
     def losses(self) -> dict[Hop, Lost]:
@@ -185,10 +195,20 @@ class Fabric:
     def shape(self, node: str, neighbour: str, rate: int) -> None:
         interface = self.topology.interface(node, neighbour)
         host = network.node_of(self.net, self.topology, node)
-        if not rate:
-            self._losses.collect_from_queue(interface, host)
+        old = network.queues(host)[interface]
+        if (old["kind"] == "tbf") != bool(rate):  # a queue of another kind counts from zero
+            self._losses.collect_from_queue(interface, old)
+            self._in_past_queues[node, neighbour] = self._sent((node, neighbour), old)
         queue = self.topology.queue(node, neighbour)
-        network.shell([network.shaping(interface, rate, self.options.mtu, queue)], host)
+        command = network.shaping(interface, rate, self.options.mtu, queue)
+        if not rate and self.topology.link(node, neighbour) in self.offloaded:
+            command = network.counting(interface)
+        network.shell([command], host)
+
+    def pid(self, name: str) -> int | None:
+        """Of a switch, a reducer or the controller, unless a fault keeps it dead."""
+        process = self._processes.get(name)
+        return process.pid if process else None
 
     def kill(self, name: str) -> None:
         """A switch, a reducer, or the controller."""
@@ -210,6 +230,8 @@ class Fabric:
         else:
             self._start_switch(name)
             self._await_switch(name)
+            if self.own_clocks:
+                self.own_clocks.restarted(name, self._processes[name].pid)
 
     def signal(self, name: str, number: int) -> None:
         if process := self._processes.get(name):
@@ -225,6 +247,10 @@ class Fabric:
         elif process.returncode != 0:
             say(f"the captures are cut short: their process ended with status {process.returncode}")
         return int(process.returncode != 0)
+
+    def _sent(self, hop: Hop, queue: dict[str, Any]) -> tuple[int, int]:
+        packets, size = self._in_past_queues.get(hop, (0, 0))
+        return packets + queue["packets"], size + queue["bytes"]
 
     def _links_to_offload(self, spliced: list[Link]) -> list[Link]:
         options = self.options
@@ -252,14 +278,13 @@ class Fabric:
 
     def _build_with_switches(self, spliced: list[Link]) -> None:
         topology = self.topology
-        self._period = str(self.options.policy.timing(topology).tick)
         # These two load while the network is built. Both wait for what is not there yet.
-        if not self._own_clocks:
+        if not self.own_clocks:
             generators = (f"{switch}-gen" for switch in topology.switches)
-            self._start_service(_CLOCK, "wiresum_softswitch.clock", self._period, *generators)
+            self._start_service(_CLOCK, "wiresum_softswitch.clock", str(self._period), *generators)
         self._start_controller()
         self._build_network(spliced)
-        if not self._own_clocks:
+        if not self.own_clocks:
             self._await_service(_CLOCK)
             for switch in topology.switches:
                 network.add_cable(f"{switch}-clk", f"{switch}-gen")
@@ -285,6 +310,7 @@ class Fabric:
         self._losses = Losses(
             topology, self.net, [self.cables, Cables(patches, socket_buffer(), self.options.seed)]
         )
+        self.detours = Detours(self.options, self.net, self._losses, self.cables, spliced)
 
     def _port_of(self, switch: str, peer: str) -> str:
         """The interface that the switch's process opens."""
@@ -296,8 +322,8 @@ class Fabric:
         peers = self.topology.ports[switch]
         interfaces = {port: self._port_of(switch, peer) for port, peer in enumerate(peers)}
         target, flags = self.options.switch, []
-        if self._own_clocks:
-            flags += ["--clock-period", self._period]
+        if self.own_clocks:
+            flags += ["--clock-period", str(self._period)]
         else:
             interfaces[CLOCK_PORT] = f"{switch}-clk"
         if TARGETS[target].takes_batches and not self.offloaded:

@@ -1,80 +1,88 @@
 """Plays faults on a running fabric, from outside the P4 program and the host library."""
 
-import contextlib
-import math
 import signal
 import threading
 import time
 from collections.abc import Callable
 
+from wiresum_controller.events import EventLog
 from wiresum_controller.timing import Timing
 from wiresum_topologies.graph import Hop
 
+from .. import LabError
 from .._cables import Impairment
 from ..model.faults import CONTROLLER, Fault, packets_to
-from ..model.timeline import Record, Script, Timeline
+from ..model.timeline import Record, Timeline
 from . import network
 from .fabric import Fabric
+from .injection import Injection
+from .live_faults import LiveFaults
+from .service import Service
 
 Signaller = Callable[[str, signal.Signals], None]
 
 
 class Injector:
-    """The timeline's target. Its clock starts when it is made."""
+    """The timeline's target. Once it is made, its clock runs, and the fabric takes requests."""
 
     def __init__(self, fabric: Fabric, signal_host: Signaller) -> None:
         self.started = time.time()
         self._fabric = fabric
         self._signal_host = signal_host
         self._timeline = Timeline(self, Timing.of(fabric.topology).unit)
-        self._over = threading.Event()
-        self._threads: list[threading.Thread] = []
+        self.injections: list[Injection] = []
+        self._over, self._lock = False, threading.Lock()
+        self.service = Service(fabric, LiveFaults(fabric, self))
 
-    def inject(self, fault: Fault) -> threading.Thread:
-        """The thread ends when the fault has been lifted."""
-        script = self._timeline.script(fault)
-        self._threads.append(threading.Thread(target=self._play, args=[script], daemon=True))
-        self._threads[-1].start()
-        return self._threads[-1]
+    def inject(self, fault: Fault, log: EventLog | None = None) -> Injection:
+        with self._lock:
+            if self._over:
+                raise LabError(f"{fault.text} comes too late: the run is over")
+            injection = Injection(fault, self._timeline.script(fault), self.elapsed, log)
+            injection.start()
+            self.injections.append(injection)
+        return injection
 
     def finish(self) -> list[Record]:
-        self._over.set()
-        for thread in self._threads:
-            thread.join()
+        with self._lock:
+            self._over = True
+        for injection in self.injections:
+            injection.abandon()
+        for injection in self.injections:
+            injection.join()
         return self._timeline.records()
-
-    def _play(self, script: Script) -> None:
-        with contextlib.closing(script):
-            for moment in script:
-                if self._over.wait(None if moment == math.inf else moment - self.elapsed()):
-                    return
 
     def elapsed(self) -> float:
         return time.time() - self.started
 
     def impair(self, hops: tuple[Hop, ...], impairment: str, chance: float, hold: float) -> int:
-        ends = [network.cable_end(self._fabric.topology, *hop) for hop in hops]
-        return self._fabric.cables.apply(Impairment[impairment.upper()], chance, hold, ends)
+        return self._fabric.detours.apply(Impairment[impairment.upper()], chance, hold, hops)
 
     def lift(self, handle: int) -> int:
-        return self._fabric.cables.lift(handle)
+        return self._fabric.detours.lift(handle)
 
     def set_rate(self, hop: Hop, rate: int | None) -> None:
         self._fabric.shape(*hop, self._fabric.topology.rate(*hop) if rate is None else rate)
 
     def turn(self, node: str, kind: str, on: bool) -> None:
         is_reducer = node in self._fabric.options.reducers
-        if kind == "stop-clock":  # a queue with no room drops the clock's packets, and counts them
+        if kind == "stop-clock" and self._fabric.own_clocks:
+            self._fabric.own_clocks.turn(node, self._fabric.pid(node), on)
+        elif (
+            kind == "stop-clock"
+        ):  # a queue with no room drops the clock's packets, and counts them
             network.shell([f"tc qdisc replace dev {node}-gen root pfifo limit {1000 * on}"])
         elif kind == "pause":
             send = self._fabric.signal if is_reducer else self._signal_host
             send(node, signal.SIGCONT if on else signal.SIGSTOP)
         elif is_reducer or node == CONTROLLER or node in self._fabric.topology.switches:
             (self._fabric.revive if on else self._fabric.kill)(node)
-        else:
+        elif not on:
             self._signal_host(node, signal.SIGKILL)
 
     def packets_for(self, node: str, kind: str) -> int:
+        if kind == "stop-clock" and self._fabric.own_clocks:
+            return self._fabric.own_clocks.withheld(node)
         if kind == "stop-clock":
             return int(network.queues()[f"{node}-gen"]["drops"])
         return packets_to(node, self._fabric.traffic())

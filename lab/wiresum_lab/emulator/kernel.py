@@ -40,6 +40,13 @@ class Module(NamedTuple):
 
 VETH = Module("veth", "ip link add name near type veth peer name far", "makes the links")
 BRIDGE = Module("bridge", "ip link add name trial type bridge", "--switch bridge needs")
+MIRRED = Module(
+    "act_mirred",
+    "tc qdisc add dev lo clsact && "
+    "tc filter add dev lo egress u32 match u32 0 0 action mirred egress redirect dev lo",
+    "with sch_ingress and cls_u32 brings a fault to a running link",
+    "; or name the link in a --fault when the fabric starts",
+)
 TBF = Module(
     "sch_tbf",
     network.shaping("lo", 1_000_000, 1500),

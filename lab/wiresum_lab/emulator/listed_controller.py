@@ -13,6 +13,7 @@ from . import registry
 @contextlib.contextmanager
 def _new_folder() -> Iterator[Path]:
     with registry.new_home() as home:
+        home.real_mark.touch()
         yield home.path
 
 

@@ -6,23 +6,19 @@ the machine is too slow for the links.
 """
 
 import contextlib
-import ctypes
-import errno
-import os
 import socket
 import struct
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from wiresum_topologies.graph import Hop, Topology
 
 from .._cables import Cables
 from . import counts, network
+from .borrowing import borrow
 
-_PIDFD_GETFD = 438  # the system call's number, on every architecture
 _SOL_PACKET, _PACKET_STATISTICS = 263, 6
 
 
@@ -39,21 +35,10 @@ def take_overruns(packet_socket: socket.socket) -> int:
 
 def _packet_sockets(pid: int) -> Iterator[socket.socket]:
     """Borrows those of another process, since only a socket knows what it has missed."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    handle = os.pidfd_open(pid)
-    try:
-        for entry in Path(f"/proc/{pid}/fd").iterdir():
-            if not entry.is_socket():
-                continue
-            descriptor = libc.syscall(_PIDFD_GETFD, handle, int(entry.name), 0)
-            if descriptor >= 0:
-                with socket.socket(fileno=descriptor) as borrowed:
-                    if borrowed.family == socket.AF_PACKET:
-                        yield borrowed
-            elif (code := ctypes.get_errno()) != errno.EBADF:  # EBADF: it has closed meanwhile
-                raise OSError(code, os.strerror(code))
-    finally:
-        os.close(handle)
+    for descriptor in borrow(pid, "socket:"):
+        with socket.socket(fileno=descriptor) as borrowed:
+            if borrowed.family == socket.AF_PACKET:
+                yield borrowed
 
 
 class Losses:
@@ -63,15 +48,17 @@ class Losses:
         self._at_switches: Counter[str] = Counter()  # overruns, by interface
         self._in_past_queues: Counter[str] = Counter()
 
+    def add(self, cables: Cables) -> None:
+        self._cables.append(cables)
+
     def collect_from_switch(self, pid: int) -> None:
         """Before it is killed, and before `count`. Raises OSError if the kernel forbids it."""
         with self._lock, contextlib.suppress(ProcessLookupError, FileNotFoundError):
             for port in _packet_sockets(pid):
                 self._at_switches[port.getsockname()[0]] += take_overruns(port)
 
-    def collect_from_queue(self, interface: str, node: Any) -> None:
+    def collect_from_queue(self, interface: str, queue: Mapping[str, Any]) -> None:
         """Before it is removed, which also loses what it holds."""
-        queue = network.queues(node)[interface]
         with self._lock:
             self._in_past_queues[interface] += queue["drops"] + queue["qlen"]
 

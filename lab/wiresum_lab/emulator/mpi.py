@@ -30,12 +30,6 @@ REMEDY = "sudo apt-get install --no-install-recommends openmpi-bin"
 
 _POLL = 0.05  # seconds
 
-# Open MPI tells hosts apart by name. `hostname` would refuse some that a topology may have.
-_NAME_AND_RUN = (
-    "import os, socket, sys; socket.sethostname(sys.argv[1]); "
-    "os.execlp('sh', 'sh', '-c', ' '.join(sys.argv[2:]))"
-)
-
 # The trap lets it outlive the rank, and note the status, when mpirun ends them both.
 _RANK = """\
 rank={folder}/$OMPI_COMM_WORLD_RANK
@@ -168,7 +162,7 @@ class MpiWorkers:
         slots = (f"{host} slots={options.ranks_per_host}\n" for host in options.workers)
         self._write("hosts", "".join(slots))
         cases = "".join(f"{host}) pid={net[host].pid};; " for host in options.workers)
-        named = shlex.join(["unshare", "--uts", sys.executable, "-I", "-S", "-c", _NAME_AND_RUN])
+        named = shlex.join(sandbox.NAMED)  # Open MPI tells hosts apart by name
         self._write("enter", f'case $1 in {cases}esac\nexec mnexec -a "$pid" {named} "$@"\n')
         script = _RANK.format(
             folder=shlex.quote(str(self._folder)),

@@ -20,7 +20,7 @@ _HOSTS = "10.0.0.0/8"
 _FIRST_TABLE = 100  # of the routing tables, one for each NIC
 
 # The node that holds the inner ends of spliced links. No topology can have a name this long.
-_CABLES = "faulty_cables"
+CABLES = "faulty_cables"
 
 # Cables, captures and BMv2 need frames as a wire carries them: one at a time, and checksummed.
 _OFFLOADS_OFF = "rx off tx off sg off tso off gso off gro off"
@@ -35,16 +35,27 @@ def shell(script: Iterable[str], node: Any = None) -> str:
     enter = [] if node is None else ["mnexec", "-a", str(node.pid)]
     text = "\n".join(script)
     result = subprocess.run(
-        [*enter, "bash", "-e"], input=text, capture_output=True, text=True, check=False
+        [*enter, "bash", "-e"],
+        input=text,
+        capture_output=True,
+        text=True,
+        check=False,
+        start_new_session=True,  # Ctrl-C at the prompt must not leave a fault half struck
     )
     if result.returncode != 0:
         raise LabError(f"cannot set up the fabric: {result.stderr.strip()}")
     return result.stdout
 
 
+def batch(tool: str, commands: Iterable[str]) -> str:
+    """A piece of script that has one process of ip or tc run many commands."""
+    return "\n".join([f"{tool} -batch - <<'END'", *commands, "END"])
+
+
 def queues(node: Any = None) -> dict[str, dict[str, Any]]:
     """For each interface of a Mininet host, or else of the switches: tc's figures for its queue."""
-    return {queue["dev"]: queue for queue in json.loads(shell(["tc -s -j qdisc show"], node))}
+    listed = json.loads(shell(["tc -s -j qdisc show"], node))
+    return {queue["dev"]: queue for queue in listed if queue["kind"] != "clsact"}
 
 
 def add_cable(near: str, far: str) -> None:
@@ -65,6 +76,11 @@ def shaping(interface: str, rate: int, mtu: int, queue: int = QUEUE_BYTES) -> st
     return f"tc qdisc replace dev {shlex.quote(interface)} root {bucket}"
 
 
+def counting(interface: str) -> str:
+    """The command that gives an interface a queue that does not limit its rate."""
+    return f"tc qdisc replace dev {interface} root pfifo"
+
+
 def passes_batches(rate: int | None, mtu: int) -> bool:
     """Whether a link is so fast that a batch would have several frames."""
     return not rate or batch_bytes(rate) >= 2 * mtu
@@ -79,7 +95,7 @@ def offload(net: Any, topology: Topology, links: Iterable[Link]) -> None:
             script = scripts[node_of(net, topology, node)]
             script.append(f"ethtool -K {interface} {_OFFLOADS_ON}")
             if not link.rate:
-                script.append(f"tc qdisc replace dev {interface} root pfifo")
+                script.append(counting(interface))
     for host, script in scripts.items():
         shell(script, host)
 
@@ -107,13 +123,13 @@ def add_patches(topology: Topology, mtu: int) -> list[tuple[str, str]]:
         for peer in topology.ports[switch]:
             inner, outer = patch_ends(topology, switch, peer)
             script.append(f"ip link add name {inner} type veth peer name {outer}")
-            script += [*_plug(inner, mtu), *_plug(outer, mtu)]
+            script += [*plug(inner, mtu), *plug(outer, mtu)]
             pairs.append((outer, topology.interface(switch, peer)))
     shell(script)
     return pairs
 
 
-def _plug(interface: str, mtu: int) -> Iterator[str]:
+def plug(interface: str, mtu: int) -> Iterator[str]:
     yield f"ip link set dev {interface} mtu {mtu} up"
     yield f"ethtool -K {interface} {_OFFLOADS_OFF}"
 
@@ -121,7 +137,7 @@ def _plug(interface: str, mtu: int) -> Iterator[str]:
 def _interfaces(topology: Topology, node: str, mtu: int) -> Iterator[str]:
     for neighbour in topology.ports[node]:
         interface = topology.interface(node, neighbour)
-        yield from _plug(interface, mtu)
+        yield from plug(interface, mtu)
         if rate := topology.rate(node, neighbour):
             yield shaping(interface, rate, mtu, topology.queue(node, neighbour))
 
@@ -130,6 +146,17 @@ def _tables(topology: Topology, host: str) -> Iterator[tuple[str, int | str]]:
     """Each NIC of the host, with its routing table."""
     for table, nic in enumerate(topology.nics_of(host), _FIRST_TABLE):
         yield nic, "main" if nic == host else table
+
+
+def routing(topology: Topology, nic: str, bridged: bool = False) -> Iterator[str]:
+    """The commands that send what is for other hosts out of this NIC."""
+    interface = topology.interface(nic, topology.leaf_of(nic))
+    table = dict(_tables(topology, owner(nic)))[nic]
+    if bridged:
+        yield f"ip route replace {_HOSTS} dev {interface} table {table}"
+    else:
+        yield f"ip neighbour replace {GATEWAY} lladdr {ROUTER_MAC} dev {interface}"
+        yield f"ip route replace {_HOSTS} via {GATEWAY} dev {interface} onlink table {table}"
 
 
 def _host(topology: Topology, host: str, mtu: int) -> Iterator[str]:
@@ -143,8 +170,7 @@ def _host(topology: Topology, host: str, mtu: int) -> Iterator[str]:
         interface, address = topology.interface(nic, topology.leaf_of(nic)), topology.address[nic]
         yield from _interfaces(topology, nic, mtu)
         yield f"ip address add {address}/32 dev {interface}"
-        yield f"ip neighbour add {GATEWAY} lladdr {ROUTER_MAC} dev {interface}"
-        yield f"ip route add {_HOSTS} via {GATEWAY} dev {interface} onlink table {table}"
+        yield from routing(topology, nic)
         if nic != host:
             yield f"ip rule add from {address} table {table}"
 
@@ -158,8 +184,8 @@ def _end(topology: Topology, node: str, neighbour: str, side: int) -> dict[str, 
 def _splice(net: Any, topology: Topology, link: Link, mtu: int) -> None:
     for node, neighbour in link.hops:
         inner = cable_end(topology, node, neighbour)
-        net.addLink(owner(node), _CABLES, intfName2=inner, **_end(topology, node, neighbour, 1))
-        shell(_plug(inner, mtu))
+        net.addLink(owner(node), CABLES, intfName2=inner, **_end(topology, node, neighbour, 1))
+        shell(plug(inner, mtu))
 
 
 def _empty_mininet() -> Any:
@@ -188,7 +214,7 @@ def build(topology: Topology, mtu: int, spliced: Collection[Link] = ()) -> Any:
     for switch in topology.switches:
         net.addSwitch(switch, dpid=f"{topology.switch_id(switch):x}")
     if spliced:
-        net.addSwitch(_CABLES, dpid="ffff")
+        net.addSwitch(CABLES, dpid="ffff")
     for link in topology.links:
         if link in spliced:
             _splice(net, topology, link, mtu)
@@ -210,9 +236,8 @@ def add_bridge(net: Any, topology: Topology, mtu: int) -> None:
     script = [f"ip link add name {name} mtu {mtu} up type bridge"]
     for host in topology.hosts:
         own = ["echo 1 > /proc/sys/net/ipv4/conf/all/arp_ignore"]  # each NIC answers for itself
-        for nic, table in _tables(topology, host):
-            near, far = topology.interface(nic, switch), topology.interface(switch, nic)
-            script.append(f"ip link set dev {far} master {name}")
-            own.append(f"ip route replace {_HOSTS} dev {near} table {table}")
+        for nic in topology.nics_of(host):
+            script.append(f"ip link set dev {topology.interface(switch, nic)} master {name}")
+            own += routing(topology, nic, bridged=True)
         shell(own, net[host])
     shell(script)

@@ -60,7 +60,8 @@ class Output:
         with contextlib.ExitStack() as stack:
             descriptors = {}
             for rank in ranks:
-                os.mkfifo(path := self.pipes(rank)[stream])
+                (path := self.pipes(rank)[stream]).unlink(missing_ok=True)  # an earlier job's
+                os.mkfifo(path)
                 descriptors[rank] = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
                 stack.callback(os.close, descriptors[rank])
             pipes = (f"{rank}:{descriptor}" for rank, descriptor in descriptors.items())

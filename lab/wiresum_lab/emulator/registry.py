@@ -7,7 +7,8 @@ import secrets
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 from wiresum_controller.questions import SOCKET
 
 from .. import LabError
+from . import rpc
 
 NAME_VARIABLE = "WIRESUM_FABRIC"
 
@@ -40,6 +42,23 @@ class Home:
     @property
     def control_socket(self) -> Path:
         return self.path / SOCKET
+
+    @property
+    def real_mark(self) -> Path:
+        """It exists where a controller drives switches that the lab has not started."""
+        return self.path / "real"
+
+    @property
+    def fabric_socket(self) -> Path:
+        return self.path / "fabric.sock"
+
+    def call(self, name: str, descriptors: Sequence[int] = (), **arguments: object) -> Any:
+        """One of the procedures in service.py. It waits for a fabric that is still starting."""
+        while not self.fabric_socket.exists() and not self.is_abandoned():
+            if self.real_mark.exists():
+                raise LabError(f"{self.name} is a controller of real switches, and not emulated")
+            time.sleep(0.05)
+        return rpc.call(self.fabric_socket, name, descriptors, **arguments)
 
     def switch_socket(self, switch: str) -> Path:
         return self.path / f"{switch}.p4rt"

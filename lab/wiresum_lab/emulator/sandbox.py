@@ -26,6 +26,13 @@ _UNSHARE = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "-
 _CAPABILITIES = "+net_admin,+net_raw,+sys_admin,+sys_chroot,+sys_ptrace"
 _MS_BIND = 4096
 
+# Takes a host's name and a shell command. `hostname` would refuse some names that a topology has.
+_NAME_AND_RUN = (
+    "import os, socket, sys; socket.sethostname(sys.argv[1]); "
+    "os.execlp('sh', 'sh', '-c', ' '.join(sys.argv[2:]))"
+)
+NAMED = ["unshare", "--uts", sys.executable, "-I", "-S", "-c", _NAME_AND_RUN]
+
 # The programs that a fabric needs, and the Debian package of each.
 TOOLS = {
     "unshare": "util-linux",
@@ -73,6 +80,9 @@ def enter(interactive: bool = False) -> Home:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda received, _: sys.exit(128 + received))
+    if interactive:  # Ctrl-Z would stop only half of the fabric, and Ctrl-\ would end it
+        signal.signal(signal.SIGTSTP, signal.SIG_IGN)
+        signal.signal(signal.SIGQUIT, signal.SIG_IGN)
     inside = None
     try:
         with registry.new_home() as home:

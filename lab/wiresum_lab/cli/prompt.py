@@ -1,0 +1,259 @@
+"""The prompt of `wiresum up`: Mininet's, with commands of our own. Only `exit` ends it."""
+
+import contextlib
+import os
+import re
+import select
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mininet.cli import CLI
+from mininet.log import output
+
+from wiresum_topologies.units import InputError, require_one_of
+
+from .. import LabError, python_module
+from ..emulator.fabric import Fabric
+from ..emulator.mininet_api import MininetApi, require_program
+from ..emulator.node_shell import NodeShell
+from ..emulator.service import Service
+from ..emulator.workers import Workers
+from ..terminal import say, single_keys
+from . import ctl
+
+_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|(?:^|\s)#.*""")
+
+
+def _arguments(line: str, usage: str, *counts: int) -> list[str]:
+    try:
+        words = shlex.split(line)
+    except ValueError as error:
+        raise InputError(f"{str(error).lower()} in {line}") from None
+    if counts and len(words) not in counts:
+        raise InputError(f"usage: {usage}")
+    return words
+
+
+@contextlib.contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """With a handler, since programs that start meanwhile would inherit SIG_IGN."""
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+class Prompt(CLI):  # type: ignore[misc]
+    """Making one reads commands until `exit`. The docstrings of the commands are their help."""
+
+    identchars = CLI.identchars + "-."
+
+    def __init__(self, fabric: Fabric, service: Service) -> None:
+        self._fabric, self._service = fabric, service
+        self._jobs: list[tuple[Workers, threading.Thread]] = []
+        self._sourcing: list[Path] = []
+        MininetApi(fabric, service.faults)
+        self._shells = {
+            name: NodeShell(node, fabric.host_environment(name))
+            for name, node in fabric.net.items()
+        }
+        sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
+        super().__init__(fabric.net)
+
+    def precmd(self, line: str) -> str:
+        return _COMMENT.sub(r"\1", line.removeprefix("\ufeff"))
+
+    def onecmd(self, line: str) -> Any:
+        try:
+            return super().onecmd(line)
+        except (InputError, LabError) as error:
+            say(str(error))
+        except SystemExit:
+            say("only the command `exit` ends the fabric")
+        except Exception as error:
+            say(f"{type(error).__name__}: {error}")
+        finally:
+            sys.stdout.flush()
+            self._service.routes.restore()
+        return None
+
+    def default(self, line: str) -> None:
+        name, command, _ = self.parseline(line)
+        if name not in self.mn:
+            raise InputError(f"{line.split()[0]!r} is no command and no node; try `help`")
+        if not command:
+            raise InputError(f"usage: {name} COMMAND, or `shell {name}`")
+        hosts = {host: self._fabric.topology.address[host] for host in self._fabric.topology.hosts}
+        command = " ".join(hosts.get(word, word) for word in command.split(" "))
+        # Input that is no terminal holds the next commands, which this one must not read.
+        self._shells[name].send(command, stdin="" if self.isatty() else os.devnull)
+        with single_keys(echo=True) if self.isatty() else contextlib.nullcontext():
+            self._follow(self.mn[name])
+
+    def _follow(self, node: Any) -> None:
+        poller = select.poll()
+        for stream in (node.master, *[0] * self.isatty()):
+            poller.register(stream, select.POLLIN)
+        before = signal.signal(signal.SIGINT, lambda *_: node.sendInt())
+        try:
+            while node.waiting:
+                if 0 in dict(poller.poll()):
+                    os.write(node.master, os.read(0, 1024) or b"\x03")  # empty after a hang-up
+                output(node.monitor(0))
+        finally:
+            signal.signal(signal.SIGINT, before)
+
+    def do_fault(self, line: str) -> None:
+        """fault SPEC: strikes a fault, such as loss:all:1% or kill:spine0@2s..4s."""
+        (spec,) = _arguments(line, "fault SPEC, such as loss:all:1%", 1)
+        ctl.act(self._fabric.home, "fault", spec)
+
+    def do_heal(self, line: str) -> None:
+        """heal [SPEC]: lifts the faults that match, or all."""
+        words = _arguments(line, "heal [SPEC]", 0, 1)
+        ctl.act(self._fabric.home, "heal", words[0] if words else None)
+
+    def do_ctl(self, line: str) -> None:
+        """ctl TOPIC: asks the controller, as `wiresum ctl` does."""
+        self._wiresum("ctl", line)
+
+    def do_shell(self, line: str) -> None:
+        """shell HOST [-- COMMAND]: enters a host, with a terminal of its own."""
+        self._wiresum("shell", line)
+
+    def do_top(self, line: str) -> None:
+        """top: shows links, slots, jobs and events, live, until you press q."""
+        self._wiresum("top", line)
+
+    def do_sh(self, line: str) -> None:
+        """sh COMMAND: runs a shell command beside the switches."""
+        if not line:
+            raise InputError("usage: sh COMMAND")
+        self._call(["sh", "-c", line])
+
+    def _wiresum(self, command: str, line: str) -> None:
+        self._call(python_module("__main__", command, *_arguments(line, command)))
+
+    def _call(self, command: list[str]) -> None:
+        with _deaf_to_ctrl_c():
+            subprocess.call(command, stdin=None if self.isatty() else subprocess.DEVNULL)
+
+    def do_run(self, line: str) -> None:
+        """run COMMAND [&]: runs a shell command once for each rank. Ctrl-C or `stop` ends it."""
+        command = line.removeprefix("--").removesuffix("&").strip()
+        if not command:
+            raise InputError("usage: run COMMAND [&], such as run python worker.py")
+        # Each job meets at a port of its own. Job 0 is whatever is started host by host.
+        own = self._fabric.environment(0, job=len(self._jobs) + 1)
+        settings = (f"{name}={own[name]}" for name in ("MASTER_PORT", "TORCHELASTIC_RUN_ID"))
+        with _deaf_to_ctrl_c():
+            workers = Workers(self._fabric, ["env", *settings, "bash", "-c", command])
+            self._jobs.append((workers, threading.Thread(target=workers.wait, daemon=True)))
+            self._jobs[-1][1].start()
+        try:
+            while not line.endswith("&") and self._jobs[-1][1].is_alive():
+                time.sleep(0.02)  # in Python 3.11, an interrupted join takes the thread for ended
+        except KeyboardInterrupt:
+            self._stop(*self._jobs[-1])
+
+    def do_wait(self, line: str) -> None:
+        """wait: waits for the ranks that `run` has started in the background."""
+        _arguments(line, "wait", 0)
+        while any(waiter.is_alive() for _, waiter in self._jobs):
+            time.sleep(0.02)
+
+    def do_stop(self, line: str) -> None:
+        """stop: kills the ranks that `run` has started in the background."""
+        _arguments(line, "stop; for a switch, `switch NAME stop`", 0)
+        if not (running := [job for job in self._jobs if job[1].is_alive()]):
+            raise LabError("no ranks of `run` are running")
+        for job in running:
+            self._stop(*job)
+
+    def _stop(self, workers: Workers, waiter: threading.Thread) -> None:
+        with _deaf_to_ctrl_c():
+            for host in self._fabric.options.workers:
+                workers.signal_host(host, signal.SIGKILL)
+            waiter.join()
+
+    def do_link(self, line: str) -> None:
+        """link NODE NODE down|up: strikes or heals a `down` fault between the two."""
+        self.mn.configLinkStatus(*_arguments(line, "link NODE NODE down|up", 3))
+
+    def do_switch(self, line: str) -> None:
+        """switch NAME stop|start: kills the switch, or starts it again."""
+        name, action = _arguments(line, "switch NAME stop|start", 2)
+        require_one_of(self._fabric.topology.switches, name)
+        require_one_of(("stop", "start"), action)
+        getattr(self.mn[name], action)()
+
+    def do_dpctl(self, line: str) -> None:
+        """dpctl: is for OpenFlow. These switches answer to `ctl`."""
+        self.mn.switches[0].dpctl()
+
+    def do_pingallfull(self, line: str) -> None:
+        """pingallfull [SECONDS]: pings between all hosts, and gives the times."""
+        self.mn.pingFull(timeout=line)
+
+    def do_pingpair(self, line: str) -> None:
+        """pingpair [HOST HOST]: pings between two hosts, by default the first."""
+        self.mn.ping(self._pair(line, "pingpair"))
+
+    def do_pingpairfull(self, line: str) -> None:
+        """pingpairfull [HOST HOST]: the same as pingpair, with the times."""
+        self.mn.pingFull(self._pair(line, "pingpairfull"))
+
+    def _pair(self, line: str, command: str) -> list[Any]:
+        hosts = self._fabric.topology.hosts
+        if len(names := _arguments(line, f"{command} [HOST HOST]", 0, 2) or hosts[:2]) < 2:
+            raise InputError(f"{command} needs two hosts, and this fabric has one")
+        for name in names:
+            require_one_of(hosts, name)
+        return [self.mn[name] for name in names]
+
+    def do_source(self, line: str) -> Any:
+        """source FILE: reads commands from a file."""
+        (name,) = _arguments(line, "source FILE", 1)
+        if not (path := Path(name).expanduser().resolve()).is_file():
+            raise InputError(f"source: there is no file {name!r}")
+        if path in self._sourcing:
+            raise InputError(f"source: {name} reads itself")
+        try:
+            lines = path.read_text("utf-8").splitlines()
+        except UnicodeDecodeError:
+            raise InputError(f"source: {name} is not text in UTF-8") from None
+        self._sourcing.append(path)
+        try:
+            return any(self.onecmd(self.precmd(each)) for each in lines)
+        finally:
+            self._sourcing.pop()
+
+    def do_xterm(self, line: str, term: str = "xterm") -> None:
+        """xterm NODE...: opens a window for each node."""
+        self._require_display(line.split())
+        require_program(*["gnome-terminal" if term == "gterm" else term] * 2)
+        super().do_xterm(line, term)
+
+    def do_x(self, line: str) -> None:
+        """x NODE COMMAND: starts a program of the X Window System in a node."""
+        if len(line.split()) < 2:
+            raise InputError("usage: x NODE COMMAND")
+        self._require_display(line.split()[:1])
+        super().do_x(line)
+
+    def _require_display(self, nodes: list[str]) -> None:
+        for node in nodes:
+            require_one_of(list(self.mn), node)
+        # One that is reached over TCP, as ssh's is, lies outside the fabric's network.
+        if not os.environ.get("DISPLAY", "").startswith((":", "unix:")):
+            raise LabError(
+                "there is no local display; use `wiresum shell HOST` in another terminal"
+            )

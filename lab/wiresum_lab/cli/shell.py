@@ -1,0 +1,24 @@
+"""`wiresum shell`"""
+
+import shutil
+from typing import Annotated
+
+from typer import Argument, Option
+
+from wiresum_topologies.units import InputError
+
+from ..emulator import registry, sandbox
+from ..emulator.remote_shell import run_in
+
+
+def command(
+    host: Annotated[str, Argument(metavar="HOST", help="Or a switch.", show_default=False)],
+    program: Annotated[
+        list[str] | None,
+        Argument(metavar="[-- COMMAND...]", help="By default, your shell.", show_default=False),
+    ] = None,
+    fabric: Annotated[str | None, Option(metavar="NAME", help="If several are running.")] = None,
+) -> int:
+    if program and shutil.which(program[0], path=sandbox.search_path()) is None:
+        raise InputError(f"{program[0]!r} is not a program on PATH, or is not executable")
+    return run_in(registry.find(fabric), host, program or [])
