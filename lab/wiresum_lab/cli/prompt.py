@@ -22,7 +22,7 @@ from wiresum_topologies.units import InputError, require_one_of
 from .. import LabError, python_module
 from ..emulator.fabric import Fabric
 from ..emulator.mininet_api import MininetApi, require_program
-from ..emulator.node_shell import NodeShell
+from ..emulator.node_shell import LOOK_AGAIN, NodeShell
 from ..emulator.service import Service
 from ..emulator.workers import Workers
 from ..terminal import say, single_keys
@@ -55,6 +55,13 @@ class Prompt(CLI):  # type: ignore[misc]
     """Making one reads commands until `exit`. The docstrings of the commands are their help."""
 
     identchars = CLI.identchars + "-."
+    helpStr = """\
+h0 ping h1              runs a command in a node; a host's name stands for its address
+run python worker.py    starts all ranks; with & at the end, in the background
+fault loss:all:1%       strikes a fault, until `heal`
+top                     shows the fabric live
+shell h0                enters a host, for programs that need a whole terminal
+"""
 
     def __init__(self, fabric: Fabric, service: Service) -> None:
         self._fabric, self._service = fabric, service
@@ -68,8 +75,14 @@ class Prompt(CLI):  # type: ignore[misc]
         sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
         super().__init__(fabric.net)
 
+    def getLocals(self) -> Any:
+        """For `py`. Python's own `exit` would close standard input, and so end the prompt."""
+        self.locals.update(exit=sys.exit, quit=sys.exit)
+        return super().getLocals()
+
     def precmd(self, line: str) -> str:
-        return _COMMENT.sub(r"\1", line.removeprefix("\ufeff"))
+        line = _COMMENT.sub(r"\1", line.removeprefix("\ufeff")).strip()
+        return f"sh {line[1:]}" if line.startswith("!") else line
 
     def onecmd(self, line: str) -> Any:
         try:
@@ -87,6 +100,8 @@ class Prompt(CLI):  # type: ignore[misc]
 
     def default(self, line: str) -> None:
         name, command, _ = self.parseline(line)
+        if not line:
+            raise InputError("usage: noecho NODE COMMAND")
         if name not in self.mn:
             raise InputError(f"{line.split()[0]!r} is no command and no node; try `help`")
         if not command:
@@ -105,7 +120,7 @@ class Prompt(CLI):  # type: ignore[misc]
         before = signal.signal(signal.SIGINT, lambda *_: node.sendInt())
         try:
             while node.waiting:
-                if 0 in dict(poller.poll()):
+                if 0 in dict(poller.poll(LOOK_AGAIN)):
                     os.write(node.master, os.read(0, 1024) or b"\x03")  # empty after a hang-up
                 output(node.monitor(0))
         finally:

@@ -28,9 +28,13 @@ from .losses import Losses
 _EVERY_FRAME = "protocol all u32 match u32 0 0"
 
 
+def _hooks(interface: str) -> str:
+    """tc's command for a place to put filters. It empties the queue, and so is given only once."""
+    return f"qdisc replace dev {interface} clsact"
+
+
 def _redirect(interface: str, side: str, to: str) -> Iterator[str]:
     """tc's commands. What has just come from `to` passes, or it would go round for ever."""
-    yield f"qdisc add dev {interface} clsact"
     yield f"filter add dev {interface} {side} pref 1 {_EVERY_FRAME} indev {to} flowid :1"
     action = f"action mirred egress redirect dev {to}"
     yield f"filter add dev {interface} {side} pref 2 {_EVERY_FRAME} {action}"
@@ -96,7 +100,7 @@ class Detours:
             host = network.node_of(self._net, topology, a)
             peer = f"peer name {self._entrance(a, b)}" + (f" netns {host.pid}" if host else "")
             pairs.append(f"link add name {end} mtu {mtu} up type veth {peer}")
-            turns += _redirect(end, "egress", ends[b, a])
+            turns += [_hooks(end), *_redirect(end, "egress", ends[b, a])]
         network.shell([network.batch("ip", pairs), network.batch("tc", turns)])
         self._on_each(hops, self._plug)
         joined = [(ends[a, b], ends[b, a]) for a, b, *_ in links]
@@ -118,7 +122,8 @@ class Detours:
 
     def _plug(self, interface: str, entrance: str) -> Iterator[str]:
         yield from network.plug(entrance, self._options.mtu)
-        yield network.batch("tc", _redirect(entrance, "ingress", interface))
+        back = _redirect(entrance, "ingress", interface)
+        yield network.batch("tc", [_hooks(interface), _hooks(entrance), *back])
 
     @staticmethod
     def _divert(interface: str, entrance: str) -> Iterator[str]:
@@ -126,4 +131,4 @@ class Detours:
 
     @staticmethod
     def _straighten(interface: str, entrance: str) -> Iterator[str]:
-        yield f"tc qdisc delete dev {interface} clsact"
+        yield f"tc filter delete dev {interface} egress"

@@ -173,7 +173,9 @@ class Fabric:
         traffic = {}
         for switch in self.topology.switches:
             for peer in self.topology.ports[switch]:
-                sent, received = counts[self.topology.interface(switch, peer)]
+                if (interface := self.topology.interface(switch, peer)) not in counts:
+                    raise LabError(f"someone has deleted the link {switch}-{peer}")
+                sent, received = counts[interface]
                 end, _ = self.topology.hop(switch, peer)
                 traffic[end, peer] = sent
                 traffic.setdefault((peer, end), received)

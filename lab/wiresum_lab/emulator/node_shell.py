@@ -10,32 +10,42 @@ takes the host's namespace along. Binary output ends the wait too early. So here
 """
 
 import codecs
+import contextlib
 import os
 import re
 import secrets
+import select
 import shlex
-from collections.abc import Mapping
+import signal
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from wiresum_topologies.units import InputError
 
+from .. import LabError
+
 _LONGEST_LINE = 4000  # bytes; a terminal drops what comes after 4,095
+_MOST_INTERRUPTS = 3
+LOOK_AGAIN = 500  # milliseconds, after which a silent shell is checked for life
 _MOST_STALE_READS = 64  # a program in the background may never stop writing
 
 
 class NodeShell:
-    """It takes the place of the node's `sendCmd` and `monitor`, which `cmd` and `ping` use."""
+    """It takes the place of the node's `sendCmd`, `monitor` and `sendInt`, which `cmd` uses."""
 
     def __init__(self, node: Any, environment: Mapping[str, str]) -> None:
         self._node, self._marker = node, f"\x7f{secrets.token_hex(4)}:"
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._unread = ""
+        self._unread, self._interrupts = "", 0
+        node.pollOut.modify(node.master, select.POLLIN)  # Mininet's also wakes when it may write
         settings = {**environment, "HISTFILE": ""}
         node.cmd(shlex.join(["export", *map("=".join, settings.items())]))
         prompt = rf"PS1='\177{self._marker[1:]}$!;'"
-        bash = f"bash --norc --noediting +m -is mininet:{node.name}"
-        node.sendCmd(f"trap : INT; while :; do PROMPT_COMMAND={shlex.quote(prompt)} {bash}; done")
-        node.sendCmd, node.monitor = self.send, self.monitor
+        bash = f"PROMPT_COMMAND={shlex.quote(prompt)} bash --norc --noediting +m -is"
+        # With job control, the first bash takes the terminal back from a second that was killed.
+        node.sendCmd(f"set -m; trap : INT; while :; do {bash} mininet:{node.name}; done")
+        node.sendCmd, node.monitor, node.sendInt = self.send, self.monitor, self.interrupt
         node.waitOutput()
 
     def send(self, *words: Any, printPid: bool = False, stdin: str = "", **_: object) -> None:
@@ -47,16 +57,20 @@ class NodeShell:
         line = f"eval $'{escaped}'" + (f" <{stdin}" if stdin else "")
         if len(line.encode()) > _LONGEST_LINE:
             raise InputError("the command is too long for a terminal; put it in a script")
-        self.interrupt()
-        stale = "".join(self.monitor(0) for _ in range(_MOST_STALE_READS))
-        self._unread = stale + self._unread
+        self._unread = "".join(self.monitor(0) for _ in range(_MOST_STALE_READS)) + self._unread
+        if self._node.waiting:
+            raise LabError(f"{self._node} is busy with `{self._node.lastCmd}`; Ctrl-C ends that")
+        self._interrupts = 0
         self._node.write(line + "\n")
         self._node.lastCmd, self._node.waiting = command, True
 
     def monitor(self, timeoutms: int | None = None, findPid: bool = True) -> str:
         """The output that has come. At the prompt, the node stops `waiting`."""
         node = self._node
-        if node.pollOut.poll(timeoutms):
+        if node.shell.poll() is not None:
+            node.waiting = False
+            raise LabError(f"someone has killed {node}'s shell, and it is gone; start a new fabric")
+        if node.pollOut.poll(LOOK_AGAIN if timeoutms is None else timeoutms):
             self._unread += self._decoder.decode(os.read(node.master, 1 << 16))
         text, self._unread = self._unread, ""
         for pid in re.findall(prompt := rf"{self._marker}(\d*);", text):
@@ -67,7 +81,20 @@ class NodeShell:
         return text
 
     def interrupt(self) -> None:
-        """Ends the command that the node is still busy with, if any."""
-        while self._node.waiting:
-            self._node.sendInt()
-            self.monitor(200)
+        """Ctrl-C. The third for one command kills the second bash and all that it has started."""
+        self._interrupts += 1
+        if self._interrupts != _MOST_INTERRUPTS:
+            self._node.write("\x03")
+            return
+        for pid in list(_descendants(self._node.pid)):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+
+def _descendants(pid: int) -> Iterator[int]:
+    """Each comes before its children."""
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):  # it has ended meanwhile
+            for child in map(int, listing.read_text().split()):
+                yield child
+                yield from _descendants(child)

@@ -55,7 +55,8 @@ def jobs(fabric: Fabric) -> list[dict[str, Any]]:
     found: dict[str, dict[str, Program]] = defaultdict(dict)
     for program in programs(fabric):
         variables = program.environment
-        if "RANK" in variables and "MASTER_PORT" in variables:
+        is_shell = program.command == [variables.get("SHELL", "bash")]  # as `wiresum shell` starts
+        if "RANK" in variables and "MASTER_PORT" in variables and not is_shell:
             found[variables["MASTER_PORT"]].setdefault(variables["RANK"], program)
     rows = []
     for port, ranks in found.items():

@@ -35,7 +35,7 @@ def run_in(home: Home, node: str, command: Sequence[str]) -> int:
     home.call("require_node", node=node)
     environment = {**os.environ, "PATH": sandbox.search_path()}
     if not command:  # under the host's name, for its prompt to show
-        command = [*sandbox.NAMED, node, 'exec "${SHELL:-bash}"']
+        command = [*sandbox.NAMED, node, 'exec env --default-signal "${SHELL:-bash}"']
     signals, noted = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(noted)
     for number in _PASSED_ON:

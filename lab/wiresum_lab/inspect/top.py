@@ -136,11 +136,11 @@ def _draw(section: Section, room: int) -> RenderableType:
     if not lines:
         return Text(f"no {section.name}", "dim")
     ranked = sorted(range(len(lines)), key=lambda n: (not lines[n].troubled, -lines[n].weight))
-    *headings, last = section.headings
+    first, *middle, last = section.headings
     if room < len(lines):
-        last += f"  ({room} of {len(lines)})"
+        first += f" ({room} of {len(lines)})"
     table = Table(box=None, pad_edge=False, header_style="reverse", expand=False)
-    for heading in headings:
+    for heading in (first, *middle):
         table.add_column(heading, justify="right" if heading in _RIGHT else "left", no_wrap=True)
     table.add_column(Text(last, no_wrap=True))  # the only one that a narrow screen cuts short
     for line in (lines[n] for n in sorted(ranked[:room])):
