@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,12 +21,13 @@ from wiresum_topologies.units import InputError, require_one_of
 from .. import LabError, python_module
 from ..emulator.fabric import Fabric
 from ..emulator.mininet_api import MininetApi, require_program
-from ..emulator.node_shell import LOOK_AGAIN, NodeShell
+from ..emulator.node_shell import NodeShell
 from ..emulator.service import Service
 from ..emulator.workers import Workers
 from ..terminal import say, single_keys
 from . import ctl
 
+_POLL = 0.05  # seconds
 _COMMENT = re.compile(r"""("[^"]*"|'[^']*')|(?:^|\s)#.*""")
 
 
@@ -42,11 +42,12 @@ def _arguments(line: str, usage: str, *counts: int) -> list[str]:
 
 
 @contextlib.contextmanager
-def _deaf_to_ctrl_c() -> Iterator[None]:
-    """With a handler, since programs that start meanwhile would inherit SIG_IGN."""
-    before = signal.signal(signal.SIGINT, lambda *_: None)
+def _noting_ctrl_c() -> Iterator[list[int]]:
+    """Meanwhile the key raises nothing here, and adds to the list."""
+    pressed: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
     try:
-        yield
+        yield pressed
     finally:
         signal.signal(signal.SIGINT, before)
 
@@ -74,6 +75,19 @@ shell h0                enters a host, for programs that need a whole terminal
         }
         sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
         super().__init__(fabric.net)
+
+    def run(self) -> None:
+        while True:
+            try:
+                for node in self.mn.values():  # Ctrl-C may have left one busy, as in `pingall`
+                    with contextlib.suppress(LabError):
+                        if node.waiting:
+                            node.sendInt()
+                            node.waitOutput()
+                self.cmdloop()
+                return
+            except KeyboardInterrupt:
+                output("\nInterrupt\n")
 
     def getLocals(self) -> Any:
         """For `py`. Python's own `exit` would close standard input, and so end the prompt."""
@@ -117,14 +131,14 @@ shell h0                enters a host, for programs that need a whole terminal
         poller = select.poll()
         for stream in (node.master, *[0] * self.isatty()):
             poller.register(stream, select.POLLIN)
-        before = signal.signal(signal.SIGINT, lambda *_: node.sendInt())
-        try:
+        with _noting_ctrl_c() as pressed:
             while node.waiting:
-                if 0 in dict(poller.poll(LOOK_AGAIN)):
+                if pressed:
+                    pressed.pop()
+                    node.sendInt()
+                if 0 in dict(poller.poll(1000 * _POLL)):
                     os.write(node.master, os.read(0, 1024) or b"\x03")  # empty after a hang-up
                 output(node.monitor(0))
-        finally:
-            signal.signal(signal.SIGINT, before)
 
     def do_fault(self, line: str) -> None:
         """fault SPEC: strikes a fault, such as loss:all:1% or kill:spine0@2s..4s."""
@@ -158,7 +172,7 @@ shell h0                enters a host, for programs that need a whole terminal
         self._call(python_module("__main__", command, *_arguments(line, command)))
 
     def _call(self, command: list[str]) -> None:
-        with _deaf_to_ctrl_c():
+        with _noting_ctrl_c():
             subprocess.call(command, stdin=None if self.isatty() else subprocess.DEVNULL)
 
     def do_run(self, line: str) -> None:
@@ -168,22 +182,26 @@ shell h0                enters a host, for programs that need a whole terminal
             raise InputError("usage: run COMMAND [&], such as run python worker.py")
         # Each job meets at a port of its own. Job 0 is whatever is started host by host.
         own = self._fabric.environment(0, job=len(self._jobs) + 1)
-        settings = (f"{name}={own[name]}" for name in ("MASTER_PORT", "TORCHELASTIC_RUN_ID"))
-        with _deaf_to_ctrl_c():
+        settings = map("=".join, own.items() - self._fabric.environment(0).items())
+        faults = self._service.faults
+        faults.lift(faults.kills_of(*self._fabric.options.workers))  # they struck earlier ranks
+        with _noting_ctrl_c() as pressed:
             workers = Workers(self._fabric, ["env", *settings, "bash", "-c", command])
-            self._jobs.append((workers, threading.Thread(target=workers.wait, daemon=True)))
-            self._jobs[-1][1].start()
-        try:
-            while not line.endswith("&") and self._jobs[-1][1].is_alive():
-                time.sleep(0.02)  # in Python 3.11, an interrupted join takes the thread for ended
-        except KeyboardInterrupt:
-            self._stop(*self._jobs[-1])
+            waiter = threading.Thread(target=workers.wait, daemon=True)
+            self._jobs.append((workers, waiter))
+            waiter.start()
+            while not (line.endswith("&") or pressed) and waiter.is_alive():
+                waiter.join(_POLL)
+            if pressed:
+                self._stop(workers, waiter)
 
     def do_wait(self, line: str) -> None:
         """wait: waits for the ranks that `run` has started in the background."""
         _arguments(line, "wait", 0)
-        while any(waiter.is_alive() for _, waiter in self._jobs):
-            time.sleep(0.02)
+        with _noting_ctrl_c() as pressed:
+            for _, waiter in self._jobs:
+                while waiter.is_alive() and not pressed:
+                    waiter.join(_POLL)
 
     def do_stop(self, line: str) -> None:
         """stop: kills the ranks that `run` has started in the background."""
@@ -194,7 +212,7 @@ shell h0                enters a host, for programs that need a whole terminal
             self._stop(*job)
 
     def _stop(self, workers: Workers, waiter: threading.Thread) -> None:
-        with _deaf_to_ctrl_c():
+        with _noting_ctrl_c():
             for host in self._fabric.options.workers:
                 workers.signal_host(host, signal.SIGKILL)
             waiter.join()
@@ -254,7 +272,7 @@ shell h0                enters a host, for programs that need a whole terminal
     def do_xterm(self, line: str, term: str = "xterm") -> None:
         """xterm NODE...: opens a window for each node."""
         self._require_display(line.split())
-        require_program(*["gnome-terminal" if term == "gterm" else term] * 2)
+        require_program("gnome-terminal" if term == "gterm" else term)
         super().do_xterm(line, term)
 
     def do_x(self, line: str) -> None:

@@ -1,9 +1,11 @@
 """Faults that are struck and healed by hand, while a fabric runs."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
+from wiresum_controller.questions import ControllerError
 from wiresum_topologies.units import InputError, require_one_of, within
 
 from .. import LabError
@@ -37,6 +39,13 @@ class LiveFaults:
         """Those in force and those to come, also from the fabric's options."""
         return [each for each in self._injector.injections if each.is_alive()]
 
+    def in_force(self, kind: str | None = None) -> list[Injection]:
+        struck = (each for each in self.current() if each.settled.is_set())
+        return [each for each in struck if kind in (None, each.fault.kind)]
+
+    def kills_of(self, *nodes: str) -> list[Injection]:
+        return [each for each in self.in_force("kill") if each.fault.target in nodes]
+
     def rows(self) -> Rows:
         return _rows(self.current(), _state)
 
@@ -53,7 +62,9 @@ class LiveFaults:
         if not fault.start:
             injection.settled.wait()
             if fault.kind == "restart":
-                injection.join()
+                self._await_end([injection])
+            elif self._kills_again(fault):
+                self._injector.turn(fault.target, "kill", on=False)
         if injection.error:
             raise LabError(injection.error)
         return injection
@@ -73,8 +84,7 @@ class LiveFaults:
         rows = _rows(injections, lambda each: "lifted" if each.settled.is_set() else "called off")
         for each in injections:
             each.heal(self._fabric.events)
-        for each in injections:
-            each.join()
+        self._await_end(injections)
         if errors := [each.error for each in injections if each.error]:
             raise LabError("; ".join(errors))
         return rows
@@ -82,6 +92,20 @@ class LiveFaults:
     def parse(self, spec: str) -> Fault:
         options = self._fabric.options
         return parse_fault(spec.strip(), options.topology, options.workers, options.reducers)
+
+    def _kills_again(self, fault: Fault) -> bool:
+        """The timeline takes the host for dead already, but programs may have started there."""
+        on_workers = fault.kind == "kill" and fault.target in self._fabric.options.workers
+        return on_workers and len(self.kills_of(fault.target)) > 1
+
+    def _await_end(self, injections: list[Injection]) -> None:
+        """A switch that has started again carries nothing until it has its program."""
+        for each in injections:
+            each.join()
+        revived = {e.fault.target for e in injections if e.fault.kind in ("kill", "restart")}
+        if revived & set(self._fabric.topology.switches):
+            with contextlib.suppress(ControllerError):  # another fault keeps the controller dead
+                self._fabric.await_all_switches()
 
     def _prepare(self, fault: Fault) -> None:
         """Does beforehand what is slow or may fail, so that a refused fault leaves no trace."""
@@ -92,10 +116,6 @@ class LiveFaults:
             self._fabric.detours.prepare(fault.hops)
         elif options.switch == BRIDGE and fault.target not in options.topology.hosts:
             raise InputError(f"{fault.text}: on a kernel bridge, only links and hosts can fail")
-        elif fault.kind == "kill" and fault.target in options.workers:
-            # An earlier kill still counts as in force, and would shield what has started since.
-            same = self._matcher(f"kill:{fault.target}")
-            self.lift([e for e in self.current() if e.settled.is_set() and same(e.fault)])
 
     def _matcher(self, spec: str) -> Callable[[Fault], bool]:
         """For KIND[:TARGET[:VALUE]]. A fault on links matches if it strikes none but these."""

@@ -62,9 +62,9 @@ def _refuse(kind: str, target: object) -> None:
             setattr(target, name, partial(refusal, name, reason))
 
 
-def require_program(name: str, package: str) -> None:
+def require_program(name: str, package: str = "") -> None:
     if shutil.which(name) is None:
-        raise LabError(f"{name} is not installed; run `sudo apt-get install {package}`")
+        raise LabError(f"{name} is not installed; run `sudo apt-get install {package or name}`")
 
 
 class MininetApi:
@@ -103,11 +103,11 @@ class MininetApi:
         if fabric.spliced:
             self._net.switches.remove(self._net.nameToNode.pop(network.CABLES))
 
-    def _in_force(self, kind: str) -> list[Injection]:
-        return [e for e in self._faults.current() if e.fault.kind == kind and e.settled.is_set()]
+    def _downs_on(self, *hops: Hop) -> list[Injection]:
+        return [e for e in self._faults.in_force("down") if set(hops) & set(e.fault.hops)]
 
     def _status(self, hop: Hop, own: Callable[[], str]) -> str:
-        return "DOWN" if any(hop in e.fault.hops for e in self._in_force("down")) else own()
+        return "DOWN" if self._downs_on(hop) else own()
 
     def _set_link(self, src: str, dst: str, status: str) -> None:
         require_one_of(("up", "down"), status)
@@ -121,15 +121,15 @@ class MininetApi:
             for link in links:
                 self._faults.strike(f"down:{link.a}-{link.b}")
             return
-        self._faults.lift([e for e in self._in_force("down") if set(e.fault.hops) <= hops])
+        self._faults.lift([e for e in self._downs_on(*hops) if set(e.fault.hops) <= hops])
         for hop in hops:  # someone may have used ifconfig
             host = network.node_of(self._net, self._topology, hop[0])
             network.shell([f"ip link set dev {self._topology.interface(*hop)} up"], host)
-        if wider := [e.fault.text for e in self._in_force("down") if hops & set(e.fault.hops)]:
+        if wider := [each.fault.text for each in self._downs_on(*hops)]:
             raise LabError(f"{wider[0]} keeps it down, with other links; try `heal {wider[0]}`")
 
     def _set_switch(self, name: str, on: bool, *_: object, **__: object) -> None:
-        kills = [each for each in self._in_force("kill") if each.fault.target == name]
+        kills = self._faults.kills_of(name)
         if on != bool(kills):
             raise LabError(f"{name} is {'not' if on else 'already'} stopped")
         if on:
@@ -164,7 +164,7 @@ class MininetApi:
         port: int = 5001,
     ) -> list[str]:
         """Mininet's own waits for a line that iperf 2.1 no longer prints."""
-        require_program("iperf", "iperf")
+        require_program("iperf")
         require_one_of(("TCP", "UDP"), l4Type)
         if not re.fullmatch(r"\d*\.?\d+[kmg]?", str(udpBw), re.IGNORECASE):
             raise InputError(f"{udpBw!r} is not a rate for iperf, such as 10M")

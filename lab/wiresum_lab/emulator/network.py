@@ -4,6 +4,7 @@ It must run inside namespaces of its own, whose end is what takes everything dow
 """
 
 import json
+import os
 import shlex
 import subprocess
 from collections import defaultdict
@@ -29,6 +30,9 @@ _OFFLOADS_ON = "rx on tx on sg on tso on gso on"
 # With IPv6, every interface would greet its neighbours, and the switches would count that.
 NO_IPV6 = "f=/proc/sys/net/ipv6/conf; [ ! -d $f ] || echo 1 | tee $f/{all,default}/disable_ipv6"
 
+# The variable that tells the fabric's own commands in a host from the user's programs.
+OWN_MARK = "_WIRESUM_OWN"
+
 
 def shell(script: Iterable[str], node: Any = None) -> str:
     """Runs commands in a Mininet host, or else beside the switches. Returns their output."""
@@ -40,6 +44,7 @@ def shell(script: Iterable[str], node: Any = None) -> str:
         capture_output=True,
         text=True,
         check=False,
+        env={**os.environ, OWN_MARK: "1"},
         start_new_session=True,  # Ctrl-C at the prompt must not leave a fault half struck
     )
     if result.returncode != 0:

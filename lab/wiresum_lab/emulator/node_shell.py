@@ -27,7 +27,7 @@ from .. import LabError
 
 _LONGEST_LINE = 4000  # bytes; a terminal drops what comes after 4,095
 _MOST_INTERRUPTS = 3
-LOOK_AGAIN = 500  # milliseconds, after which a silent shell is checked for life
+_LOOK_AGAIN = 500  # milliseconds, after which a silent shell is checked for life
 _MOST_STALE_READS = 64  # a program in the background may never stop writing
 
 
@@ -70,7 +70,7 @@ class NodeShell:
         if node.shell.poll() is not None:
             node.waiting = False
             raise LabError(f"someone has killed {node}'s shell, and it is gone; start a new fabric")
-        if node.pollOut.poll(LOOK_AGAIN if timeoutms is None else timeoutms):
+        if node.pollOut.poll(_LOOK_AGAIN if timeoutms is None else timeoutms):
             self._unread += self._decoder.decode(os.read(node.master, 1 << 16))
         text, self._unread = self._unread, ""
         for pid in re.findall(prompt := rf"{self._marker}(\d*);", text):

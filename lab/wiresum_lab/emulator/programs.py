@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .fabric import Fabric
+from .network import OWN_MARK
 
 
 class Program(NamedTuple):
@@ -29,7 +30,7 @@ def _network_of(pid: int) -> int:
 
 
 def programs(fabric: Fabric) -> Iterator[Program]:
-    """The oldest first. Mininet's own shells are left out."""
+    """The oldest first. Mininet's shells and the fabric's own commands are left out."""
     hosts = {_network_of(fabric.net[host].pid): host for host in fabric.topology.hosts}
     for pid in sorted(int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
         with contextlib.suppress(OSError):  # it has ended meanwhile
@@ -37,8 +38,8 @@ def programs(fabric: Fabric) -> Iterator[Program]:
                 continue
             folder = Path(f"/proc/{pid}")
             command = _words(folder / "cmdline")
-            if command and command[-1] != f"mininet:{host}":
-                environment = dict(word.partition("=")[::2] for word in _words(folder / "environ"))
+            environment = dict(word.partition("=")[::2] for word in _words(folder / "environ"))
+            if command and command[-1] != f"mininet:{host}" and OWN_MARK not in environment:
                 state = (folder / "stat").read_bytes().rpartition(b")")[2].split()[0]
                 yield Program(pid, host, command, environment, state == b"T")
 

@@ -37,7 +37,7 @@ class Service:
         """Counts are since the start. A link's `bytes` are from its first end, and then to it."""
         fabric = self._fabric
         traffic, moment, lost = fabric.traffic(), time.monotonic(), fabric.losses()
-        struck = [each.fault for each in self.faults.current() if each.settled.is_set()]
+        struck = [each.fault for each in self.faults.in_force()]
         links = [
             {
                 "link": f"{link.a}-{link.b}",

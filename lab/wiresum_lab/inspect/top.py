@@ -69,6 +69,8 @@ class Monitor:
             Section("faults", ["fault", "state"], list(self._faults())),
             Section("events", ["time", "event", "subject", "detail"], list(self._events())),
         ]
+        if "slots" not in self._answers:
+            del sections[1]
         shares = [len(section.lines) for section in sections]
         if height is not None:
             # Each section has a line of headings. The longest gives way, until all fit.
