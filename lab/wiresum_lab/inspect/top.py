@@ -69,8 +69,8 @@ class Monitor:
             Section("faults", ["fault", "state"], list(self._faults())),
             Section("events", ["time", "event", "subject", "detail"], list(self._events())),
         ]
-        if "slots" not in self._answers:
-            del sections[1]
+        # "No slots" would be untrue where nobody can tell.
+        sections = [s for s in sections if s.name in self._now or s.name in self._answers]
         shares = [len(section.lines) for section in sections]
         if height is not None:
             # Each section has a line of headings. The longest gives way, until all fit.
@@ -89,7 +89,7 @@ class Monitor:
             bar = "#" * round(_BAR * min(1, max(loads) / rate)) if loads and rate else ""
             cells = [
                 link["link"],
-                format_rate(rate or 0),
+                format_rate(rate or 0) if rate or self._now else "",
                 *([f"{load / 1e6:,.1f}" for load in loads] or ["", ""]),
                 bar.ljust(_BAR, ".") if loads and rate else "",
                 link.get("drops", ""),
