@@ -1,6 +1,5 @@
 """One run on a fabric: workers, the faults and the traffic around them, and what came of it."""
 
-import signal
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -55,10 +54,6 @@ class EmulatedRun:
             "bytes_sent": carried[nic, leaf],
             "bytes_received": carried[leaf, nic],
         }
-
-
-def no_workers(host: str, number: signal.Signals) -> None:
-    """For a fabric that runs none."""
 
 
 def run_workers(fabric: Fabric, workers: Workers | MpiWorkers) -> dict[str, Any]:
