@@ -42,6 +42,11 @@ def refusal(monkeypatch, capfd):
         ({"slots": 0}, "--slots: 0 must be from 1 to 4,096"),
         ({"workers": "h0,h8"}, "--workers: 'h8' is not one of h0, h1"),
         ({"workers": "h0,h0"}, "--workers: h0 is there twice"),
+        ({"workers": "h0-h3,h2"}, "--workers: h2 is there twice"),
+        ({"workers": "h3-h0"}, "runs backwards; write h0-h3"),
+        ({"workers": "h0-h8"}, "--workers: 'h8' is not one of h0, h1"),
+        ({"link_rate": "400G"}, "h0-leaf0: 400 Gbit/s can only be simulated"),
+        ({"fault": ["rate:h0:400G"]}, "rate:h0:400G: 400 Gbit/s can only be simulated"),
         ({"workers": "nan%"}, "--workers: 'nan%' must be a share"),
         ({"trees": 2}, "--trees: only --routing static"),
         ({"routing": "static", "trees": 0}, "--trees: 0 must be from 1"),
@@ -57,7 +62,8 @@ def refusal(monkeypatch, capfd):
         ({"fault": ["down:h3@2"]}, "'2' is not a time"),
         ({"fault": ["down:h3@2s..1s"]}, "must end after it starts"),
         ({"fault": ["restart:leaf0@1s..2s"]}, "takes no end"),
-        ({"background": ["h0-h9:1Mbit"]}, "'h9' is not one of h1, h2"),
+        ({"background": ["h0-h9:1Mbit"]}, "'h9' is not one of h0, h1, h2"),
+        ({"background": ["h0-h0:1Mbit"]}, "must go to another host"),
         ({"background": ["h0-h7"]}, "write SRC-DST:RATE"),
         (
             {"background": ["h0-h7:1Mbit:via=leaf1"]},
@@ -76,6 +82,17 @@ def refusal(monkeypatch, capfd):
 def test_fabric_options(options, words):
     with pytest.raises(InputError, match=words):
         parse_options(**options)
+
+
+def test_workers_as_ranges():
+    assert parse_options(workers="h6, h0-h2,h4 - h5,").workers == (
+        "h6",
+        "h0",
+        "h1",
+        "h2",
+        "h4",
+        "h5",
+    )
 
 
 def test_a_share_of_workers_follows_the_seed():

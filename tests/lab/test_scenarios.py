@@ -57,7 +57,7 @@ def test_a_fault_on_a_host_strikes_all_its_nics(target, nics):
     [
         ('title = "no runs"', "the key 'run' is missing"),
         ("[run]\ncalls = 1", "run: write each run under its own [[run]]"),
-        (GOOD + "faults = []", "run 2: unknown key 'faults'; the keys are name"),
+        (GOOD + "faults = []", "run 2: unknown key 'faults'; did you mean 'fault'?"),
         (GOOD + 'slots = "8"', "run 2: slots: must be a whole number"),
         (GOOD + "workers = 4", "run 2: workers: must be a list of strings"),
         (GOOD + "jobs = 0", "run 2: jobs: 0 must be from 1"),

@@ -36,6 +36,58 @@ def test_a_csv_as_people_save_it(tmp_path, content):
     assert read_counts(path, 2).tolist() == MATRIX
 
 
+THREE = [[0, 1200, 5], [35, 0, 7], [9, 8, 0]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",0,1,2\n0,0,1200,5\n1,35,0,7\n2,9,8,0",  # pandas, as it is
+        "0,1,2\n0,1200,5\n35,0,7\n9,8,0",  # index=False
+        "0,0,1200,5\n1,35,0,7\n2,9,8,0",  # header=False
+        "from,h0,h1,h2\nh0,0,1200,5\nh1,35,0,7\nh2,9,8,0",
+        "from,1,2,3\n1,0,1200,5\n2,35,0,7\n3,9,8,0",
+        "h0,h1,h2\n,1200.0,5.0\n35.0,,7.0\n9.0,8.0,",
+        "   0     1  2\n0  0  1200  5\n1  35    0  7\n2  9     8  0",  # to_string
+        ",1200,5\n35,,7\n9,8,",
+        "a\t\t1200\t5\nb\t35\t-\t7\nc\t9\t8\t",
+        "0.000,1200.000,5.000\n35.000,0.000,7.000\n9.000,8.000,0.000",
+        "0,00;1200,00;5,00\n35,00;0,00;7,00\n9,00;8,00;0,00",
+        "sep=,\n0,1200,5\n35,0,7\n9,8,0",
+        "sep=|\n0|1200|5\n35|0|7\n9|8|0",
+        "Traffic; in elements,,,\n,,,\n,0,1200,5\n,35,0,7\n,9,8,0",
+    ],
+)
+def test_a_csv_from_pandas_or_a_spreadsheet(tmp_path, text):
+    (path := tmp_path / "traffic.csv").write_text(text)
+    assert read_counts(path, 3).tolist() == THREE
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("0,1,2\n4,1200,5\n35,4,7", "line 1 could be headings or rank 0's counts"),
+        ("1,2,3\n0,1200,5\n35,0,7", "line 1 could be headings or rank 0's counts"),
+        ("0,0,1200\n1,35,0\n2,9,8", "the first column could be an index or"),
+        (",0,1\n0,0,1200\n1,35,0", "it has 2 rows below its headings, but there are 3 ranks"),
+        (",0,1,2\n0,0,1200,5\n2,9,8,0", "it has 2 rows below its headings"),
+        (",a,b,c\nb,35,0,7\na,0,1200,5\nc,9,8,0", "line 2: its label is 'b', but .* is 'a'"),
+        ("0,,5\n35,0,7\n9,8,0", "line 1: the count for rank 1 is empty"),
+        ('0,"1,200",5\n35,0,7\n9,8,0', "'1,200' is not a count: its ',' could"),
+    ],
+)
+def test_a_csv_that_could_be_misread_is_refused(tmp_path, text, words):
+    (path := tmp_path / "traffic.csv").write_text(text)
+    with pytest.raises(InputError, match=words):
+        read_counts(path, 3)
+
+
+@pytest.mark.parametrize("first", ["0.0,1,2", "0,1,2\n0,1,2"])
+def test_counts_that_look_like_headings_can_be_told_apart(tmp_path, first):
+    (path := tmp_path / "traffic.csv").write_text(f"{first}\n3,4,5\n6,7,8")
+    assert read_counts(path, 3).tolist() == np.arange(9).reshape(3, 3).tolist()
+
+
 def test_a_file_is_taken_as_it_is_or_scaled(tmp_path):
     np.save(path := tmp_path / "traffic.npy", np.array(MATRIX, np.float32))
     piece = mean_piece(read_counts(path, 2))
@@ -46,7 +98,7 @@ def test_a_file_is_taken_as_it_is_or_scaled(tmp_path):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("a,b\n0,1\n2,3", "line 1: 'a' is not a count"),
+        ("a,b\n0,1\n2,x", "line 3: 'x' is not a count"),
         ("0,1\n\n2,-3", "line 3: '-3' is not a count"),
         ("0;1.000\n2;3", "'1.000' is not a count"),
         ("0,nan\n2,1e999999999", "'nan' is not a count"),

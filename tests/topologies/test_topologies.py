@@ -110,7 +110,8 @@ def test_what_is_given_must_not_clash(given, words):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("star:host=4", "unknown key 'host'; the keys are hosts"),
+        ("star:host=4", "unknown key 'host'; did you mean 'hosts'?"),
+        ("star:k=4", "unknown key 'k'; the keys are hosts"),
         ("star:hosts=0", "hosts: '0' is not a whole number"),
         ("star:hosts=2,hosts=3", "hosts: given twice"),
         ("leaf-spine:hosts=63", "hosts and spines: a switch would have 65 ports"),
@@ -179,12 +180,17 @@ def test_the_documented_file_is_valid(tmp_path):
     assert parse_topology(str(tmp_path / "example.toml")).hosts
 
 
-@pytest.mark.parametrize("text", ["100Mbit", "100 Mbps", "0.1gbit", " 100000 kbit/s", "100Mb/s"])
+@pytest.mark.parametrize(
+    "text",
+    ["100Mbit", "100 Mbps", "0.1gbit", " 100000 kbit/s", "100Mb/s", "100M", "0.1 G", "1e8bit"],
+)
 def test_rates(text):
     assert parse_rate(text) == 100_000_000
 
 
-@pytest.mark.parametrize("text", ["100", "100M", "12MB/s", "12MBps", "0Mbit", "-1Mbit", "1,5Gbit"])
+@pytest.mark.parametrize(
+    "text", ["100", "1e8", "12MB", "801G", "12MB/s", "12MBps", "0Mbit", "-1Mbit", "1,5Gbit"]
+)
 def test_unclear_rates_are_refused(text):
     with pytest.raises(InputError):
         parse_rate(text)
@@ -193,3 +199,10 @@ def test_unclear_rates_are_refused(text):
 def test_sizes():
     sizes = [parse_size(text) for text in ("8", "8B", "64K", "16MiB", "1.5 kib", "2MB")]
     assert sizes == [8, 8, 65536, 16 << 20, 1536, 2_000_000]
+    assert {parse_size(text) for text in ("1e6", "1E+06", "0.1e7", "1000000.0")} == {10**6}
+
+
+@pytest.mark.parametrize("text", ["1.024", "1.000", "4.096 B", "0.5", "1e-3"])
+def test_a_size_is_whole_bytes(text):
+    with pytest.raises(InputError, match="not a whole number of bytes"):
+        parse_size(text)

@@ -7,7 +7,15 @@ from typing import Any
 
 from .graph import Link, Topology, told_apart
 from .text import read_text
-from .units import InputError, parse_duration, parse_rate, parse_size, require_between, within
+from .units import (
+    InputError,
+    parse_duration,
+    parse_rate,
+    parse_size,
+    require_between,
+    require_known_key,
+    within,
+)
 
 VERSION = 1
 
@@ -33,8 +41,7 @@ def read_toml(path: Path, version: int) -> dict[str, Any]:
 
 def require_keys(table: dict[str, Any], needed: Collection[str], optional: Collection[str]) -> None:
     for key in table:
-        if key not in needed and key not in optional:
-            raise InputError(f"unknown key {key!r}; the keys are {', '.join([*needed, *optional])}")
+        require_known_key([*needed, *optional], key)
     for key in needed:
         if key not in table:
             raise InputError(f"the key {key!r} is missing")

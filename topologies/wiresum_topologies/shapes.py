@@ -12,7 +12,7 @@ import networkx as nx
 from .files import read_topology
 from .graph import MAX_HOSTS, MAX_PORTS, MAX_SWITCHES, Link, Topology
 from .text import is_file
-from .units import InputError, within
+from .units import InputError, require_known_key, within
 
 
 def _names(prefix: str, count: int) -> tuple[str, ...]:
@@ -147,8 +147,7 @@ def _parameters(text: str, keys: list[str]) -> dict[str, int]:
     values: dict[str, int] = {}
     for item in filter(str.strip, text.split(",")):
         key, _, value = (part.strip() for part in item.partition("="))
-        if key not in keys:
-            raise InputError(f"unknown key {key!r}; the keys are {', '.join(keys)}")
+        require_known_key(keys, key)
         if key in values:
             raise InputError(f"{key}: given twice")
         if not (value.isdecimal() and len(value) < 10 and int(value) > 0):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import networkx as nx
 
 from wiresum_topologies.graph import Topology
-from wiresum_topologies.units import InputError, parse_rate, require_one_of, within
+from wiresum_topologies.units import InputError, parse_pair, parse_rate, require_one_of, within
 
 # Before a uniform flow turns to another peer: over UDP, and over TCP.
 PACKETS_PER_PEER, BYTES_PER_PEER = 64, 1 << 20
@@ -26,11 +26,11 @@ def parse_flows(text: str, topology: Topology, workers: Collection[str]) -> list
         ends, *rest = (part.strip() for part in text.split(":"))
         if ends.lower() == "uniform" and len(rest) <= 1:
             return _uniform(text, topology, workers, *rest)
-        if not 1 <= len(rest) <= 2 or ends.count("-") != 1:
+        if not 1 <= len(rest) <= 2 or "-" not in ends:
             raise InputError("write SRC-DST:RATE[:via=SPINE], SRC-DST:tcp, or uniform[:RATE|tcp]")
-        source, destination = (end.strip() for end in ends.split("-"))
-        require_one_of(topology.hosts, source)
-        require_one_of(tuple(host for host in topology.hosts if host != source), destination)
+        source, destination = parse_pair(ends, topology.hosts)
+        if source == destination:
+            raise InputError("a flow must go to another host")
         rate = None if rest[0].lower() == "tcp" else _rate(rest[0])
         via = _via(rest[1], topology, source, destination) if rest[1:] else None
         return [Flow(text, source, (destination,), rate, via)]

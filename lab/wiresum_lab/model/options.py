@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from wiresum_topologies.units import (
     InputError,
     format_rate,
     parse_duration,
+    parse_pair,
     parse_rate,
     parse_share,
     require_between,
@@ -36,6 +38,7 @@ SIMULATED = "simulated"
 # What each target fills on two cores with up to so many links. More links get less in proportion.
 _DEFAULT_RATES = {"embedded": 100_000_000, "bmv2": 20_000_000}
 _LINKS_FILLED = {"embedded": 48, "bmv2": 16}
+_FASTEST_EMULATED = 100_000_000_000  # above it, tc's token bucket is no longer accurate
 _JUMBO_MTU = 9000
 _LEAST_MTU = 1280
 _MOST_RANKS_PER_HOST = 64
@@ -120,7 +123,7 @@ def parse_options(
     ] = None,
     slots: Annotated[int, _flag("N", "In each switch.")] = Policy.slots,
     workers: Annotated[
-        str | None, _flag("HOSTS", "h0,h1,... or 25% placed at random. By default, every host.")
+        str | None, _flag("HOSTS", "h0,h1, h0-h3, or 25% placed at random. By default, every host.")
     ] = None,
     ranks_per_host: Annotated[int, _flag("N", "On each of the workers' hosts.")] = 1,
     nics_per_host: Annotated[int, _flag("N", "Each with its own link to the host's leaf.")] = 1,
@@ -177,6 +180,8 @@ def parse_options(
         flows = tuple(
             flow for text in background or () for flow in parse_flows(text, graph, hosts + spares)
         )
+    if target != SIMULATED:
+        _require_emulable_rates(graph, faults, flows)
     pins = tuple(sorted({(flow.destinations[0], flow.via) for flow in flows if flow.via}))
     policy = Policy(slots, _trees(routing, trees), timeout, pins, _lateness(target, graph))
     return FabricOptions(
@@ -231,6 +236,20 @@ def _require_no_switch_in(faults: Iterable[Fault], hosts: Collection[str]) -> No
             )
 
 
+def _require_emulable_rates(
+    topology: Topology, faults: Iterable[Fault], flows: Iterable[Flow]
+) -> None:
+    rates = {f"the link {link.a}-{link.b}": link.rate or 0 for link in topology.links}
+    rates |= {fault.text: int(fault.value) for fault in faults if fault.kind == "rate"}
+    rates |= {flow.text: flow.rate or 0 for flow in flows}
+    for what, rate in rates.items():
+        if rate > _FASTEST_EMULATED:
+            raise InputError(
+                f"{what}: {format_rate(rate)} can only be simulated; "
+                f"an emulated link takes up to {format_rate(_FASTEST_EMULATED)}, or unshaped"
+            )
+
+
 def _default_rate(target: str, topology: Topology) -> int:
     if target == BRIDGE:
         return UNSHAPED
@@ -253,9 +272,18 @@ def _workers(text: str, topology: Topology, seed: int) -> tuple[str, ...]:
             raise InputError("0% leaves no worker")
         chosen = set(random.Random(seed).sample(hosts, max(1, round(share * len(hosts)))))
         return tuple(host for host in hosts if host in chosen)
-    names = [name.strip() for name in text.split(",")]
-    for name in names:
-        require_one_of(hosts, name)
-        if names.count(name) > 1:
+    names = [name for item in text.strip(", ").split(",") for name in _span(item.strip(), hosts)]
+    for name, uses in Counter(names).items():
+        if uses > 1:
             raise InputError(f"{name} is there twice")
     return tuple(names)
+
+
+def _span(text: str, hosts: tuple[str, ...]) -> tuple[str, ...]:
+    """One host, or all from one to another in the topology's order."""
+    if text in hosts:
+        return (text,)
+    first, last = map(hosts.index, parse_pair(text, hosts))
+    if first > last:
+        raise InputError(f"{text!r} runs backwards; write {hosts[last]}-{hosts[first]}")
+    return hosts[first : last + 1]
