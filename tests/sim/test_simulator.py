@@ -20,8 +20,8 @@ from wiresum_lab import LabError
 from wiresum_lab._simulator import Simulation
 from wiresum_lab.inspect.tree import find_block
 from wiresum_lab.model.options import SIMULATED, parse_options
-from wiresum_lab.model.scenarios import checked_run
-from wiresum_lab.model.simulation import KEYS
+from wiresum_lab.model.runs import checked_run
+from wiresum_lab.model.scenario_keys import FABRIC
 from wiresum_lab.sim import network
 from wiresum_lab.sim.buffers import Buffers
 from wiresum_lab.sim.building import event_core, has_ns3
@@ -40,7 +40,7 @@ BESIDE_A_FLOW = {
 
 
 def sim(size="2MiB", calls=1, jobs=1, stock=False, status=0, **flags):
-    own = {key: flags.pop(key) for key in KEYS if key in flags}
+    own = {key: flags.pop(key) for key in list(flags) if key not in FABRIC}
     run = checked_run("", parse_options(switch=SIMULATED, **flags), size, calls, jobs, own)
     report = simulate(run, dataclasses.replace(run.simulation, stock_links=stock))
     assert report["status"] == status

@@ -24,11 +24,21 @@ _LONGEST_DELAY = 1.0
 _LEAST_QUEUE, _MOST_QUEUE = 2 * 9014, 1 << 30
 
 
+class _TypedFloat(float):
+    """It prints as it was typed, since 64.000 may be meant as thousands, and 64.0 cannot be."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text.replace("_", "")
+
+    def __repr__(self) -> str:
+        return self._text
+
+
 def read_toml(path: Path, version: int) -> dict[str, Any]:
     """A file's keys other than `version`, however an editor has encoded it."""
     text = read_text(path)
     try:
-        document = tomllib.loads(text)
+        document = tomllib.loads(text, parse_float=_TypedFloat)
     except (ValueError, RecursionError) as error:
         raise InputError(f"not valid TOML: {error}") from None
     found = document.pop("version", 1)

@@ -129,6 +129,11 @@ _DATA = sorted(Path(str(each)) for each in files("wiresum_topologies").iterdir()
 _READY = {path.stem: path for path in _DATA if path.suffix == ".toml"}
 
 
+def topology_file(text: str) -> str:
+    """The path in a topology's text, or nothing if it names no file."""
+    return text if text.lower().endswith(".toml") else ""
+
+
 def parse_topology(text: str) -> Topology:
     """A named shape with its parameters, the path of a TOML file, or a ready-made one's name."""
     name, _, parameters = text.partition(":")

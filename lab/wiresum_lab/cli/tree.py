@@ -7,8 +7,10 @@ from typer import Argument, Option
 
 from wiresum.wire import Kind
 
-from ..inspect.plots import draw_tree
-from ..inspect.tree import find_block
+from ..inspect.plots.canvas import titled
+from ..inspect.plots.fabrics import draw_tree
+from ..inspect.tree import find_block, leader_of
+from ..model.captures import is_simulated
 from ..terminal import console, table
 
 _RISING = (Kind.CONTRIBUTION, Kind.BYPASS, Kind.REPAIR)
@@ -40,5 +42,6 @@ def command(
         if c.kind not in (Kind.REQUEST, Kind.QUERY)
     ]
     out = out or captures / f"block-{block}.png"
-    draw_tree(topology, carrying, f"Block {block} of job {crossings[0].job:08x}", out)
+    title = titled(f"Block {block} of job {crossings[0].job:08x}", [is_simulated(captures)])
+    draw_tree(topology, carrying, leader_of(topology, crossings), title, out)
     print(f"drawn in {out}")

@@ -1,46 +1,38 @@
-"""One run of a scenario, on its own fabric. The arguments are FILE RUN OUT [SWITCH]."""
+"""One run of a scenario, in a process of its own. The arguments are its plan, as JSON, and OUT."""
 
+import dataclasses
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from ..emulator.fabric import Fabric
-from ..emulator.launch import StartBarrier
 from ..exits import run_to_exit
-from ..model.reports import job_report, jobs_report, write_report
-from ..model.scenarios import Run, read_scenario
-from ..sim.command import simulate_to
+from ..files import write_file
+from ..model.scenarios import Plan
 
 
-def _job(size: int, ranks: list[dict[str, Any]], started: float) -> dict[str, Any]:
-    slowest = np.max([rank["calls"] for rank in ranks], axis=0).tolist()
-    blocks = [(moment - started, count) for moment, count in ranks[0]["progress"]]
-    wrong = sum(rank["wrong"] for rank in ranks)
-    return job_report(size, slowest, blocks, wrong, (rank["stats"] for rank in ranks))
-
-
-def run_trial(run: Run, report: Path) -> None:
+def _run_trial(plan: Plan, report: Path) -> None:
+    run = plan.checked()
+    if run.options.pcap is not None:  # runs that share the key must not share the folder
+        options = dataclasses.replace(run.options, pcap=run.options.pcap / report.stem)
+        run = dataclasses.replace(run, options=options)
+    # A sweep starts this thousands of times, so it loads only the driver that it needs.
     if run.simulation:
+        from ..sim.command import simulate_to
+
         simulate_to(report, run)
-        return
-    fabric = Fabric(run.options)
-    arguments = run.size, run.calls, run.options.seed
-    barrier = StartBarrier(fabric, "experiments.trial_worker", *arguments, jobs=run.jobs)
-    outcome = barrier.finish()
-    jobs = []
-    if outcome["status"] == 0:
-        each, started = run.options.ranks, barrier.run.injector.started
-        ranks = [json.loads(line) for line in barrier.last_lines]
-        jobs = [_job(run.size, ranks[n * each : (n + 1) * each], started) for n in range(run.jobs)]
-    write_report(report, run.options, name=run.name, **jobs_report(run.size, jobs), **outcome)
+    else:
+        from .trial_emulated import emulate_to
+
+        emulate_to(report, run)
 
 
 def main() -> None:
-    file, index, report, *switch = sys.argv[1:]
-    run_trial(read_scenario(Path(file), *switch).runs[int(index)], Path(report))
+    plan, report = Plan(**json.loads(sys.argv[1])), Path(sys.argv[2])
+    try:
+        _run_trial(plan, report)
+    except Exception as error:
+        write_file(report, json.dumps({"error": str(error) or type(error).__name__}))
+        raise
 
 
 if __name__ == "__main__":

@@ -69,3 +69,10 @@ def find_block(folder: Path, sequence: int, job: str | None) -> tuple[Topology, 
     if len(chosen) != 1:
         raise InputError(f"--job: pick one of the jobs that have this block: {', '.join(jobs)}")
     return topology, [crossing for crossing in found if crossing.job == int(chosen[0], 16)]
+
+
+def leader_of(topology: Topology, crossings: list[Crossing]) -> str | None:
+    """The NIC that sent the result, or failing that, the one that contributions came to."""
+    senders = [c.sender for c in crossings if c.kind == Kind.RESULT]
+    receivers = [c.receiver for c in crossings if c.kind in (Kind.CONTRIBUTION, Kind.BYPASS)]
+    return next((end for end in senders + receivers if topology.tier[end] < 0), None)

@@ -33,9 +33,15 @@ def require_unused(folder: Path) -> None:
         raise InputError(f"{folder} already holds captures; remove them, or name another folder")
 
 
-def prepare(folder: Path, topology: Topology) -> None:
-    write_file(folder / MANIFEST, json.dumps({"version": VERSION, **topology.to_json()}) + "\n")
+def prepare(folder: Path, topology: Topology, simulated: bool = False) -> None:
+    manifest = {"version": VERSION, "simulated": simulated, **topology.to_json()}
+    write_file(folder / MANIFEST, json.dumps(manifest) + "\n")
     write_file(folder / DISSECTOR.name, DISSECTOR.read_bytes())
+
+
+def is_simulated(folder: Path) -> bool:
+    """For a folder that `captured_topology` has read. Older ones do not tell."""
+    return bool(json.loads((folder / MANIFEST).read_text()).get("simulated"))
 
 
 def captured_topology(folder: Path) -> Topology:

@@ -74,17 +74,54 @@ def job_report(
     blocks: Sequence[tuple[float, int]],
     wrong: int,
     stats: Iterable[Mapping[str, int]],
+    spans: Sequence[Sequence[float]] = (),
+    block_bytes: int = 0,
 ) -> dict[str, Any]:
-    """`blocks` has moments, with rank 0's results by then. `stats` has each rank's counts."""
+    """`blocks` has moments, with rank 0's results by then. `stats` has each rank's counts.
+
+    `spans` has when each call began and ended, and one more than `call_seconds` if a call failed.
+    `block_bytes` is what a result is worth, unless a whole call shows that.
+    """
+    done = len(call_seconds)
+    spans = spans or list(itertools.pairwise(itertools.accumulate(call_seconds, initial=0.0)))
     if total := blocks[-1][1]:
-        progress = [(at, size * len(call_seconds) * count / total) for at, count in blocks]
+        if done < len(spans):
+            total = next((count for at, count in blocks[::-1] if at <= spans[done][0]), 0)
+        whole, parts = (size * done, total) if total else (block_bytes, 1)
+        progress = [(at, min(whole * count / parts, size * len(spans))) for at, count in blocks]
     else:  # a call on the hosts shows no progress until it ends
-        ends = itertools.accumulate(call_seconds, initial=0.0)
-        progress = [(end, size * number) for number, end in enumerate(ends)]
-    counts: Counter[str] = Counter()
-    for each in stats:
-        counts.update({key: each[key] for key in JOB_COUNTS})
-    return {"call_seconds": list(call_seconds), "progress": progress, "wrong": wrong, **counts}
+        progress = [
+            (at, size * (number + ended))
+            for number, span in enumerate(spans[:done])
+            for ended, at in enumerate(span)
+        ]
+    counts = Counter(dict.fromkeys(JOB_COUNTS, 0))
+    for rank in stats:
+        counts.update({key: rank[key] for key in JOB_COUNTS})
+    return {
+        "call_seconds": list(call_seconds),
+        "call_spans": spans,
+        "progress": progress or [(0.0, 0)],
+        "wrong": wrong,
+        **counts,
+    }
+
+
+def merged_spans(spans: Iterable[Sequence[float]]) -> list[list[float]]:
+    """The times during which at least one of them lasts."""
+    merged: list[list[float]] = []
+    for begin, end in sorted(map(tuple, spans)):
+        if merged and begin <= merged[-1][1]:
+            merged[-1][1] = max(merged[-1][1], end)
+        else:
+            merged.append([begin, end])
+    return merged
+
+
+def verdict_of(run: Mapping[str, Any]) -> str:
+    if any(job["wrong"] for job in run["jobs"]):
+        return "wrong"
+    return "failed" if run["status"] else "right"
 
 
 def jobs_report(size: int, jobs: Sequence[dict[str, Any]]) -> dict[str, Any]:

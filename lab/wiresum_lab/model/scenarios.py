@@ -1,113 +1,154 @@
 """Scenario files: some runs that share their settings. docs/experiments.md describes the format."""
 
+import itertools
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from wiresum_topologies.files import read_toml, require_keys
-from wiresum_topologies.units import InputError, parse_size, require_between, within
+from wiresum_topologies.shapes import topology_file
+from wiresum_topologies.units import InputError, require_between, within
 
-from .memory import require_memory
-from .options import SIMULATED, FabricOptions, parse_options
-from .simulation import KEYS, Settings, parse_settings
+from .matrices import PATTERNS
+from .options import parse_options
+from .runs import Run, checked_run
+from .scenario_keys import FABRIC, KEYS, as_text, checked_value, with_underscores
 
 VERSION = 1
 
-_TEXTS = ("topology", "link_rate", "switch", "routing", "flush_timeout", "size")
-_NUMBERS = (
-    "mtu",
-    "slots",
-    "trees",
-    "seed",
-    "ranks_per_host",
-    "nics_per_host",
-    "calls",
-    "jobs",
-    "groups",
-)
-_LISTS = ("workers", "background", "fault")
-_SETTINGS = tuple(dict.fromkeys([*_TEXTS, *_NUMBERS, *_LISTS, *KEYS]))
-_MOST_RUNS = 64
+_MOST_RUNS = 10_000
+
+Table = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Run:
-    name: str
-    options: FabricOptions
-    size: int  # bytes of float32
-    calls: int
-    jobs: int
-    simulation: Settings | None
+class Plan:
+    """A run as the file gives it. It is JSON, and small even where its fabric is huge."""
+
+    base: str  # the name of its [[run]]; empty if the file has none
+    settings: Table
+    swept: list[str]  # the keys that have their values from the sweep
+    folder: str  # the file's, from which paths are found
+
+    @property
+    def name(self) -> str:
+        return self.name_by(self.swept) or "run 1"
+
+    def name_by(self, keys: list[str]) -> str:
+        values = (
+            f"{key}={as_text(self.settings[key]) or 'none'}" for key in keys if key in self.swept
+        )
+        return ", ".join(filter(None, [self.base, *values]))
+
+    def paths(self) -> dict[str, Path]:
+        """The files and folders that it names, by key."""
+        texts = {key: text for key, text in self.settings.items() if KEYS[key].kind is Path}
+        if (traffic := self.settings.get("traffic", PATTERNS[0])) not in PATTERNS:
+            texts["traffic"] = traffic
+        if file := topology_file(self.settings.get("topology", "")):
+            texts["topology"] = file
+        return {key: Path(self.folder, text.replace("\\", "/")) for key, text in texts.items()}
+
+    def checked(self) -> Run:
+        given = dict(self.settings)
+        for key, path in self.paths().items():
+            # A topology file's name may have parameters after it.
+            after = given[key].removeprefix(topology_file(given[key])) if key == "topology" else ""
+            given[key] = path if KEYS[key].kind is Path else f"{path}{after}"
+        if "workers" in given:
+            given["workers"] = ",".join(given["workers"])
+        options = parse_options(**{key: given.pop(key) for key in FABRIC if key in given})
+        size, calls, jobs = (given.pop(key, KEYS[key].default) for key in ("size", "calls", "jobs"))
+        return checked_run(self.name, options, size, calls, jobs, given)
 
 
 @dataclass(frozen=True)
 class Scenario:
     title: str
-    runs: list[Run]
+    plans: list[Plan]
+    sweep: dict[str, list[Any]]  # the values of each swept key
+
+    @property
+    def runs(self) -> list[Run]:
+        return [plan.checked() for plan in self.plans]
 
 
 def read_scenario(path: Path, switch: str | None = None) -> Scenario:
-    """`switch` overrides the file's."""
+    """`switch` overrides the file's. Whatever is wrong with any run is found here."""
     with within(path):
-        shared = _plain_keys(read_toml(path, VERSION))
-        require_keys(shared, ["run"], ["version", "title", *_SETTINGS])
-        title, tables = str(shared.pop("title", path.stem)), shared.pop("run")
-        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-            raise InputError("run: write each run under its own [[run]]")
+        top = with_underscores(read_toml(path, VERSION))
+        require_keys(top, [], ["version", "title", "run", "sweep", *KEYS])
+        if "run" not in top and "sweep" not in top:
+            raise InputError("the key 'run' is missing; add a [[run]], or a [sweep]")
+        title, bases = str(top.pop("title", path.stem)), _bases(top.pop("run", None))
+        with within("sweep"):
+            sweep = _sweep(top.pop("sweep")) if "sweep" in top else {}
+        shared, override = _checked(top), {"switch": switch} if switch else {}
+        bases = [(place, name, own | override) for place, name, own in bases]
         with within("the number of runs"):
-            require_between(1, len(tables), _MOST_RUNS)
-        runs = []
-        for number, table in enumerate(tables, 1):
-            with within(f"run {number}"):
-                own = _plain_keys(table)
-                require_keys(own, [], ["name", *_SETTINGS])
-                settings = {"name": f"run {number}", **shared, **own}
-                runs.append(_run(settings | ({"switch": switch} if switch else {}), path.parent))
-    return Scenario(title, runs)
+            sizes = ([len(sweep[key]) for key in sweep if key not in own] for *_, own in bases)
+            require_between(1, sum(map(math.prod, sizes)), _MOST_RUNS)
+        plans: list[Plan] = []
+        for place, name, own in bases:
+            swept = [key for key in sweep if key not in own]
+            crossed = [
+                Plan(name, shared | own | values, swept, str(path.parent))
+                for values in _combinations({key: sweep[key] for key in swept})
+            ]
+            _check(crossed, place)
+            plans += crossed
+    return Scenario(title, plans, sweep)
 
 
-def _plain_keys(table: dict[str, Any]) -> dict[str, Any]:
-    """A key may be spelled as its flag is."""
-    plain = {key.replace("-", "_"): value for key, value in table.items()}
-    if len(plain) < len(table):
-        raise InputError("a key is there twice, once with - and once with _")
-    return plain
+def _checked(table: Table) -> Table:
+    return {key: checked_value(key, value) for key, value in table.items()}
 
 
-def _run(settings: dict[str, Any], folder: Path) -> Run:
-    for key, value in settings.items():
-        if key in _LISTS and isinstance(value, str):
-            settings[key] = [value]
-        elif key in _LISTS and not (isinstance(value, list) and all(type(v) is str for v in value)):
-            raise InputError(f"{key}: must be a list of strings")
-        elif key in _NUMBERS and type(value) is not int:
-            raise InputError(f"{key}: must be a whole number, not {value!r}")
-        elif key not in _LISTS and key not in _NUMBERS:
-            settings[key] = str(value)
-    if "workers" in settings:
-        settings["workers"] = ",".join(settings["workers"])
-    if (beside := folder / settings.get("topology", "").replace("\\", "/")).suffix == ".toml":
-        settings["topology"] = str(beside)
-
-    name, calls, jobs = settings.pop("name"), settings.pop("calls", 3), settings.pop("jobs", 1)
-    size = settings.pop("size", "16MiB")
-    simulated = {key: settings.pop(key) for key in KEYS if key in settings}
-    return checked_run(name, parse_options(**settings), size, calls, jobs, simulated)
+def _bases(tables: object) -> list[tuple[str, str, Table]]:
+    """Each [[run]]: its place for messages, its name and its own settings."""
+    if tables is None:
+        return [("", "", {})]
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise InputError("run: write each run under its own [[run]]")
+    bases = []
+    for number, table in enumerate(tables, 1):
+        with within(place := f"run {number}"):
+            require_keys(own := with_underscores(table), [], ["name", *KEYS])
+            bases.append((place, str(own.pop("name", place)), _checked(own)))
+    return bases
 
 
-def checked_run(
-    name: str, options: FabricOptions, size: str, calls: int, jobs: int, simulated: dict[str, Any]
-) -> Run:
-    options.require_aggregation("a scenario")
-    simulation = parse_settings(options, **simulated) if options.switch == SIMULATED else None
-    if simulated and not simulation:
-        raise InputError(f"{next(iter(simulated))}: only a simulated run has this")
-    with within("calls"):
-        require_between(1, calls, 100_000)
-    with within("jobs"):
-        require_between(1, jobs, 32)
-    with within("size"):
-        require_between(4 if simulation else 4096, amount := parse_size(size), 1 << 40)
-        if not simulation:
-            require_memory(8 * amount * jobs * options.ranks)
-    return Run(name, options, amount // 4 * 4, calls, jobs, simulation)
+def _sweep(table: object) -> dict[str, list[Any]]:
+    if not isinstance(table, dict) or not table:
+        raise InputError("write one [sweep], with a list of values for each key under it")
+    if "title" in table or "version" in table:
+        raise InputError("the title and the version must stand above [sweep]")
+    require_keys(table := with_underscores(table), [], KEYS)
+    sweep = {}
+    for key, given in table.items():
+        values = [checked_value(key, v) for v in (given if isinstance(given, list) else [given])]
+        if not values:
+            raise InputError(f"{key}: the list is empty, so nothing would run")
+        if len(set(map(as_text, values))) < len(values):
+            raise InputError(f"{key}: a value is there twice")
+        sweep[key] = values
+    return sweep
+
+
+def _combinations(sweep: dict[str, list[Any]]) -> Iterator[Table]:
+    for values in itertools.product(*sweep.values()):
+        yield dict(zip(sweep, values, strict=True))
+
+
+def _check(plans: list[Plan], place: str) -> None:
+    """A large fabric takes a while to check, so each seed is tried with only one combination."""
+    seen: set[object] = set()
+    for plan in plans:
+        news = {plan.name_by([k for k in plan.swept if k != "seed"]), plan.settings.get("seed")}
+        if not news <= seen:
+            values = plan.name.removeprefix(plan.base).strip(", ") if plan.swept else ""
+            with within(", ".join(filter(None, [place, values])) or "run 1"):
+                plan.checked()
+        seen |= news

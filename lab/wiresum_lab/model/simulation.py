@@ -1,12 +1,10 @@
-"""What only a simulated run has: its hardware, and what its jobs call."""
+"""What only a simulated run has: its hardware, and groups of hosts."""
 
-import inspect
 from dataclasses import dataclass
 from typing import Annotated
 
 from typer import Option
 
-from wiresum._communicator import algorithms_of
 from wiresum._sizes import MAX_WORDS, WORD_BYTES
 from wiresum_topologies.graph import QUEUE_BYTES
 from wiresum_topologies.units import (
@@ -15,16 +13,12 @@ from wiresum_topologies.units import (
     parse_share,
     parse_size,
     require_between,
-    require_one_of,
     within,
 )
 
-from .matrices import PATTERNS
 from .options import FabricOptions
-from .workloads import COLLECTIVES
 
 _MOST_TIMEOUT_BITS = 512_000_000
-_SIMULATED = [name for name, collective in COLLECTIVES.items() if collective.has_algorithms]
 
 
 @dataclass(frozen=True)
@@ -34,9 +28,6 @@ class Settings:
     jitter: float  # the most seconds that are added to that
     buffer: int  # bytes before each link
     noise: tuple[float, float]  # the chance that a rank's packet is late, and by how much
-    collective: str
-    algorithm: str
-    traffic: str
     groups: int  # into which the workers' hosts are split at random
     stock_links: bool = False  # ns-3's own devices time the packets
 
@@ -54,11 +45,6 @@ def parse_settings(
     noise: Annotated[
         str | None, Option(metavar="SHARE:TIME", help="Such as 1%:1us: ranks' packets leave late.")
     ] = None,
-    collective: Annotated[str, Option(metavar="NAME", help="Of float32.")] = "allreduce",
-    algorithm: Annotated[
-        str | None, Option(metavar="NAME", help="By default network, where that applies.")
-    ] = None,
-    traffic: Annotated[str, Option(metavar="zipf|uniform", help="Of an alltoallv.")] = "zipf",
     groups: Annotated[int, Option(metavar="N", help="Split the hosts into so many jobs.")] = 1,
 ) -> Settings:
     if not all(link.rate for link in options.topology.links):
@@ -76,21 +62,9 @@ def parse_settings(
         require_between(2 * options.mtu, room, 1 << 30)
     with within("--noise"):
         lateness = (0.0, 0.0) if noise is None else _noise(noise)
-    with within("--collective"):
-        require_one_of(_SIMULATED, collective)
-    with within("--algorithm"):
-        choices = ("auto", *(name for name in algorithms_of(collective) if name != "reducers"))
-        applies = "network" in choices and len(options.workers) > 1
-        algorithm = algorithm or ("network" if applies else "auto")
-        require_one_of(choices, algorithm)
-    with within("--traffic"):
-        require_one_of(PATTERNS, traffic)
     with within("--groups"):
         require_between(1, groups, max(1, len(options.workers) // 2))
-    return Settings(size, seconds, scatter, room, lateness, collective, algorithm, traffic, groups)
-
-
-KEYS = tuple(inspect.signature(parse_settings).parameters)[1:]
+    return Settings(size, seconds, scatter, room, lateness, groups)
 
 
 def _payload(size: int) -> int:

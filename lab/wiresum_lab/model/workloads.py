@@ -3,7 +3,7 @@
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,12 +47,20 @@ class Data:
     op: str = "sum"
     seed: int = 0
     traffic: str = "zipf"  # of an alltoallv
+    _counts: dict[int, Array] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def of(self, rank: int, count: int, start: int = 0) -> Array:
         return self._repeat(self._periods[rank], count, start)
 
     def reduced(self, count: int, start: int = 0) -> Array:
         return self._repeat(self._reduced_period, count, start)
+
+    def counts(self, piece: int) -> Array:
+        """Of an alltoallv. They are kept, since a simulation asks once for each rank."""
+        if piece not in self._counts:
+            self._counts.clear()
+            self._counts[piece] = counts_of(self.traffic, self.ranks, piece, self.seed)
+        return self._counts[piece]
 
     def _repeat(self, period: Array, count: int, start: int) -> Array:
         return np.resize(np.roll(period, -start)[:count].astype(dtype_of(self.dtype)), count)
@@ -134,7 +142,7 @@ def _alltoall(data: Data, rank: int, count: int) -> Workload:
 
 
 def _alltoallv(data: Data, rank: int, count: int) -> Workload:
-    return _exchange(data, rank, counts_of(data.traffic, data.ranks, count, data.seed))
+    return _exchange(data, rank, data.counts(count))
 
 
 def _barrier(data: Data, rank: int, count: int) -> Workload:
@@ -160,6 +168,7 @@ class Collective:
     in_pieces: bool = False  # its largest buffer has a piece for each rank, of `count` elements
     in_place: bool = False
     reduces: bool = False
+    rooted: bool = False
     has_algorithms: bool = True
 
     def count(self, size: int, data: Data) -> int:
@@ -178,12 +187,12 @@ COLLECTIVES = {
         Collective(
             "allreduce", _allreduce, lambda n: 2 * _all_but_own(n), in_place=True, reduces=True
         ),
-        Collective("reduce", _reduce, in_place=True, reduces=True),
-        Collective("broadcast", _broadcast, in_place=True),
+        Collective("reduce", _reduce, in_place=True, reduces=True, rooted=True),
+        Collective("broadcast", _broadcast, in_place=True, rooted=True),
         Collective("allgather", _allgather, _all_but_own, in_pieces=True),
         Collective("reduce_scatter", _reduce_scatter, _all_but_own, in_pieces=True, reduces=True),
-        Collective("gather", _gather, _all_but_own, in_pieces=True),
-        Collective("scatter", _scatter, _all_but_own, in_pieces=True),
+        Collective("gather", _gather, _all_but_own, in_pieces=True, rooted=True),
+        Collective("scatter", _scatter, _all_but_own, in_pieces=True, rooted=True),
         Collective("alltoall", _alltoall, _all_but_own, in_pieces=True),
         Collective("alltoallv", _alltoallv, _all_but_own, in_pieces=True),
         Collective("barrier", _barrier, has_algorithms=False),

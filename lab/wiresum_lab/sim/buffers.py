@@ -4,20 +4,19 @@ from functools import cached_property
 
 import numpy as np
 
-from ..model.matrices import counts_of
-from ..model.simulation import Settings
+from ..model.calls import Call
 from ..model.workloads import COLLECTIVES, ROOT, Array, Data
 
 
 class Buffers:
-    def __init__(self, settings: Settings, ranks: int, size: int, seed: int) -> None:
-        self.collective = collective = COLLECTIVES[settings.collective]
-        self.data = Data(ranks, seed=seed, traffic=settings.traffic)
+    def __init__(self, call: Call, ranks: int, size: int, seed: int) -> None:
+        self.collective = collective = COLLECTIVES[call.collective]
+        self.data = Data(ranks, seed=seed, traffic=call.traffic)
         self.count = collective.count(size, self.data)
         self.size = collective.size(self.count, self.data)
         self.counts = None
         if collective.name == "alltoallv":
-            self.counts = counts_of(settings.traffic, ranks, self.count, seed)
+            self.counts = self.data.counts(self.count)
         self.lengths = [self._lengths(rank) for rank in range(ranks)]  # of its input and output
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 from wiresum_topologies.units import format_duration, format_rate
 
 from ..model.reports import write_report
-from ..model.scenarios import Run
+from ..model.runs import Run
 from ..terminal import say
 from .driver import simulate
 
@@ -17,13 +17,12 @@ from .driver import simulate
 def simulate_to(report: Path | None, run: Run) -> dict[str, Any]:
     assert run.simulation is not None
     results = simulate(run, run.simulation)
-    simulated = dataclasses.asdict(run.simulation)
+    simulated = dataclasses.asdict(run.simulation) | dataclasses.asdict(run.call)
     write_report(report, run.options, name=run.name, simulation=simulated, **results)
     return results
 
 
 def run_sim(run: Run, report: Path | None) -> int:
-    assert run.simulation is not None
     started = time.monotonic()
     results = simulate_to(report, run)
     packets = sum(switch["packets_in"] for switch in results["switches"])
@@ -34,7 +33,7 @@ def run_sim(run: Run, report: Path | None) -> int:
     goodput, wrong = results["goodput_bits_per_second"] / len(jobs), sum(j["wrong"] for j in jobs)
     calls = [seconds for job in jobs for seconds in job["call_seconds"]]
     openings = [seconds for job in jobs for seconds in job["opening_seconds"]]
-    call = f"{run.simulation.collective} of {results['bytes']:,} bytes"
+    call = f"{run.call.collective} of {results['bytes']:,} bytes"
     lines = {
         "call": f"{call}, by {jobs[0]['algorithm']}",
         "result": f"{wrong:,} WRONG elements" if wrong else "right on every rank",

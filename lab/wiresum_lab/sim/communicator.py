@@ -22,7 +22,6 @@ from .network import Network, nanoseconds
 
 _TIMEOUT = 30  # seconds, as `wiresum.init` has it
 _SOCKET_BUFFER = 8 << 20  # what Linux grants for the default request
-_ROOTED = ("reduce", "broadcast", "gather", "scatter")
 
 # A communicator has a UDP port for each rail, and after those a TCP port for each.
 _FIRST_PORT, _MOST_RAILS = 10_000, 64
@@ -33,7 +32,7 @@ _MEMORY_RATE, _MEMORY_DELAY = 800_000_000_000, 300e-9
 
 class Communicator:
     def __init__(
-        self, network: Network, number: int, hosts: Sequence[str], buffers: Buffers
+        self, network: Network, number: int, hosts: Sequence[str], buffers: Buffers, algorithm: str
     ) -> None:
         self._network, self._number, self.buffers = network, number, buffers
         each = network.options.ranks_per_host
@@ -44,7 +43,9 @@ class Communicator:
             memory_rate=_MEMORY_RATE,
             memory_delay=nanoseconds(_MEMORY_DELAY),
         )
-        self.algorithm = ""
+        self._asked = algorithm
+        self.algorithm = ""  # the one that the planner has chosen
+        self.block_bytes = 0  # of the tensor, for each block that rank 0 sums
         self.cores: list[Core] = []
         self.ranks: list[Rank] = []
         self._calls: list[Collective] = []
@@ -87,6 +88,7 @@ class Communicator:
     def _add_ranks(self) -> None:
         network, rails, tuning = self._network, self._rails(), load_tuning()
         no_network = None if rails.layout.block_words else "all ranks are on one host"
+        self.block_bytes = rails.layout.block_words * WORD_BYTES * rails.layout.rails
         first_port = _FIRST_PORT + 2 * _MOST_RAILS * (self._number % 256)
         chance, delay = network.settings.noise
         for rank, nic in enumerate(self._nics):
@@ -115,6 +117,7 @@ class Communicator:
         sides: tuple[tuple[int, ...], ...] = ()
         if (counts := self.buffers.counts) is not None:
             count, sides = 0, (tuple(counts[rank].tolist()), tuple(counts[:, rank].tolist()))
-        op, root = "sum" * collective.reduces, ROOT if collective.name in _ROOTED else None
-        algorithm = self._network.settings.algorithm
-        return planner.plan(collective.name, count, ELEMENTS["float32"], algorithm, op, root, sides)
+        op, root = "sum" * collective.reduces, ROOT if collective.rooted else None
+        return planner.plan(
+            collective.name, count, ELEMENTS["float32"], self._asked, op, root, sides
+        )

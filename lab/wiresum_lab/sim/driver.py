@@ -13,7 +13,7 @@ from wiresum_topologies.units import InputError, within
 from .. import LabError
 from .._simulator import SimulatorError
 from ..model.captures import require_unused
-from ..model.scenarios import Run
+from ..model.runs import Run
 from ..model.simulation import Settings
 from ..terminal import say
 from .buffers import Buffers
@@ -49,7 +49,7 @@ def simulate(run: Run, settings: Settings) -> dict[str, Any]:
     """The keys of a scenario's run."""
     groups = _groups(run, settings)
     buffers = [
-        Buffers(settings, len(hosts) * run.options.ranks_per_host, run.size, seed)
+        Buffers(run.call, len(hosts) * run.options.ranks_per_host, run.size, seed)
         for seed, hosts in enumerate(groups, run.options.seed)
     ]
     _require_room(run, settings, buffers)
@@ -65,8 +65,8 @@ def simulate(run: Run, settings: Settings) -> dict[str, Any]:
             network.build()
             control = Control(network)
             communicators = [
-                Communicator(network, number, *each)
-                for number, each in enumerate(zip(groups, buffers, strict=True))
+                Communicator(network, number, hosts, own, run.call.algorithm)
+                for number, (hosts, own) in enumerate(zip(groups, buffers, strict=True))
             ]
             simulated = SimulatedRun(network, control, communicators, run.calls)
             while not simulated.over():

@@ -122,7 +122,7 @@ class Network:
             link.write_capture()
 
     def _capture_into(self, folder: Path) -> None:
-        captures.prepare(folder, self.options.topology)
+        captures.prepare(folder, self.options.topology, simulated=True)
         for hop, link in self.links.items():
             write_file(path := captures.file_for(folder, *hop), captures.FILE_HEADER)
             link.capture(path, captures.KEPT_BYTES)

@@ -27,7 +27,8 @@ class _Job:
     def __init__(self, communicator: Communicator) -> None:
         self.communicator = communicator
         self.began = 0
-        self.calls: list[int] = []  # how long each took
+        self.calls: list[int] = []  # how long each took, of those that succeeded
+        self.spans: list[tuple[int, int]] = []  # when each began and ended
         self.openings: list[int] = []
         self.progress: list[tuple[int, int]] = []  # a time, and rank 0's results by then
         self.wrong = 0
@@ -87,7 +88,7 @@ class SimulatedRun:
 
     def _end(self, job: _Job) -> None:
         ranks = job.communicator.ranks
-        job.calls.append(max(rank.ended for rank in ranks) - job.began)
+        job.spans.append((job.began, ended := max(rank.ended for rank in ranks)))
         if sent := [rank.first_block for rank in ranks if rank.first_block != _NEVER]:
             job.openings.append(max(sent) - job.began)
         job.stats = [core.stats() for core in job.communicator.cores]
@@ -96,6 +97,7 @@ class SimulatedRun:
             job.error = f"{type(error).__name__}: {error}"
             say(job.error)
             return
+        job.calls.append(ended - job.began)
         job.wrong += job.communicator.buffers.count_wrong()
         if self._goes_on(job):
             self._begin(job)
@@ -110,8 +112,10 @@ class SimulatedRun:
         communicator = job.communicator
         calls = [seconds_of(call) for call in job.calls]
         blocks = [(seconds_of(at), count) for at, count in dict(job.progress).items()]
+        spans = [[seconds_of(at - self._origin) for at in span] for span in job.spans]
+        size, block = communicator.buffers.size, communicator.block_bytes
         return {
-            **job_report(communicator.buffers.size, calls, blocks, job.wrong, job.stats),
+            **job_report(size, calls, blocks, job.wrong, job.stats, spans, block),
             "ranks": len(communicator.ranks),
             "algorithm": communicator.algorithm,
             "opening_seconds": [seconds_of(opening) for opening in job.openings],
@@ -129,9 +133,12 @@ class SimulatedRun:
             now - then for now, then in zip(network.delivered(), self._delivered, strict=True)
         )
         background = zip(network.options.background, arrived, strict=True)
+        fabric = fabric_report(seconds_of(max(1, self.elapsed())), links, background)
+        for link in fabric["links"]:  # simulated calls have no pauses between them
+            link["bits_per_second_in_calls"] = link["bits_per_second"]
         return {
             "status": int(any(job["error"] for job in jobs)),
-            **fabric_report(seconds_of(max(1, self.elapsed())), links, background),
+            **fabric,
             **jobs_report(self._jobs[0].communicator.buffers.size, jobs),
             "most_slots_in_use": self._most_slots,
             "events": [
