@@ -90,3 +90,5 @@ fault = ["pause:h2@0.1s..0.4s"]
     assert shared["background"][0]["delivered_bits_per_second"] > 0
     pictures = {path.name for path in (tmp_path / "out").glob("*.png")}
     assert pictures == {"goodput.png", "summary.png", "links-1.png", "links-2.png"}
+    loads = {(k["from"], k["to"]): k["bits_per_second_in_calls"] for k in congested["links"]}
+    assert loads["h0", "leaf0"] > 0.8 * congested["goodput_bits_per_second"]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import example, given
+from hypothesis.strategies import data
 
 from tests.fuzz.edits import edited_text
 from wiresum_controller.routes import Policy, plan
@@ -18,6 +19,12 @@ from wiresum_topologies.units import InputError, parse_duration, parse_rate, par
 
 FABRIC = parse_topology("leaf-spine").with_nics(2).with_rate(10**8)
 WORKERS = FABRIC.hosts[:4]
+SWEEP = """size = 1e6
+[sweep]
+algorithm = ["network", "ring"]
+fault = [[], "down:h1@1s"]
+seed = [1, 2]
+"""
 FAULTS = [
     "loss:all:1%",
     "corrupt:leaf0-to-spine0:0.1%@1s",
@@ -67,13 +74,29 @@ def test_topology_files(saved, text):
     assert_routable(str(saved(text)))
 
 
-@given(text=edited_text(*texts_of("experiments/t*.toml")))
+@pytest.mark.wide
+@pytest.mark.parametrize("name", ["p4app.json", "zoo.gml"])
+@given(data=data())
+def test_other_tools_files(saved, name, data):
+    text = data.draw(edited_text(*texts_of(f"tests/topologies/{name}")))
+    assert_routable(str(saved(text, name)))
+
+
+@given(text=edited_text(*texts_of("experiments/t*.toml"), SWEEP))
 def test_scenario_files(saved, text):
     with contextlib.suppress(InputError):
         assert all(run.size >= 4 and run.calls for run in read_scenario(saved(text)).runs)
 
 
-@given(text=edited_text("1,2\n3,4\n", "# sent\n1e3;0\n7;8.0", '1\t"2"\r\n3\t4\r\n'))
+@given(
+    text=edited_text(
+        "1,2\n3,4\n",
+        ",0,1\n0,,2.000\n1,0.000,",
+        "sep=;\na;b\n1;2\n3;4",
+        "# sent\n1e3;0\n7;8.0",
+        '1\t"2"\r\n3\t4\r\n',
+    )
+)
 def test_traffic_files(saved, text):
     with contextlib.suppress(InputError):
         counts = read_counts(saved(text, "typed.csv"), 2)
@@ -98,7 +121,11 @@ def test_flows(text):
             assert flow.rate is None or flow.rate > 0
 
 
-@given(edited_text("100Mbit", "0.1 gbps", "64KiB", "2.5 MB", "5ms", "300ns", "1min", "0.5%"))
+@given(
+    edited_text(
+        "100Mbit", "0.1 gbps", "64KiB", "2.5 MB", "1e6", "1G", "5ms", "300ns", "1min", "0.5%"
+    )
+)
 def test_units(text):
     for parse in (parse_rate, parse_size, parse_duration, parse_share):
         with contextlib.suppress(InputError):

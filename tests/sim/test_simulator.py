@@ -1,5 +1,6 @@
 """The simulator. Its times are simulated, so these tests may look at them."""
 
+import csv
 import dataclasses
 import json
 import math
@@ -345,3 +346,42 @@ def test_the_command_and_a_scenario(tmp_path):
     assert first["name"] == "Zoë"
     assert first["share_of_first"] == 1 > second["share_of_first"]
     assert {path.name for path in tmp_path.glob("*.png")} >= {"goodput.png", "links-2.png"}
+
+
+@pytest.mark.parametrize("algorithm", ["network", "ring"])
+def test_800_gbit_links_are_filled_as_slower_ones_are(algorithm):
+    slow = sim("4MiB", link_rate="100G", delay="800ns", algorithm=algorithm)
+    fast = sim("4MiB", link_rate="800G", delay="100ns", algorithm=algorithm)
+    assert fast["seconds"] == pytest.approx(slow["seconds"] / 8, rel=0.03)
+
+
+def test_a_traffic_file_is_sent_as_it_is(tmp_path):
+    (tmp_path / "t.csv").write_text(",0,1,2\n0,,90000,0\n1,0,,0\n2,0,45000,")
+    flags = {"topology": "star:hosts=3", "collective": "alltoallv", "algorithm": "pairwise"}
+    report = sim(None, traffic=str(tmp_path / "t.csv"), **flags)
+    sent = {k["from"]: k["bits_per_second"] * report["seconds"] / 32 for k in report["links"]}
+    assert [sent["h0"], sent["h2"]] == pytest.approx([90000, 45000], rel=0.03)
+
+
+def test_a_killed_worker_leaves_the_progress_so_far():
+    (job,) = sim("4MiB", fault=["kill:h3@100ms"], status=1)["jobs"]
+    assert job["call_seconds"] == []
+    assert 0.8 < 8 * job["progress"][-1][1] / (0.1 * 100e6) < 1.2
+
+
+@pytest.mark.wide
+def test_a_sweep_from_its_file_to_its_plots_and_again(tmp_path):
+    (scenario := tmp_path / "sweep.toml").write_text(
+        'switch = "simulated"\nworkers = "50%"\n[sweep]\nsize = ["256K", "900G"]\nseed = [1, 2]'
+    )
+    command = f"experiment {scenario} --out {tmp_path}"
+    wiresum(command, status=1)
+    first = (tmp_path / "results.csv").read_text()
+    rows = list(csv.DictReader(first.splitlines()))
+    assert [row["result"] for row in rows] == ["right", "right", "failed", "failed"]
+    assert 50e6 < float(rows[0]["goodput_bits_per_second"]) < 100e6
+    assert "GiB of memory" in rows[3]["error"]
+    assert (tmp_path / "sweep.pdf").read_bytes().startswith(b"%PDF")
+    assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
+    assert "2 of 4 runs are done already" in wiresum(command, status=1).stderr
+    assert (tmp_path / "results.csv").read_text() == first

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from .graph import Link, Topology, told_apart
+from .graph import JUMBO_FRAME, Link, Topology, told_apart
 from .text import read_text
 from .units import (
     InputError,
@@ -21,7 +21,7 @@ VERSION = 1
 
 # What a link may be given. A queue must hold two jumbo frames.
 _LONGEST_DELAY = 1.0
-_LEAST_QUEUE, _MOST_QUEUE = 2 * 9014, 1 << 30
+_LEAST_QUEUE, _MOST_QUEUE = 2 * JUMBO_FRAME, 1 << 30
 
 
 class _TypedFloat(float):

@@ -22,12 +22,17 @@ MAX_SWITCHES = 1024
 ROUTER_MAC = "02:00:00:00:00:00"
 GATEWAY = "10.0.0.254"
 
+JUMBO_FRAME = 9014  # bytes
+
 # What a shaped link queues in each direction before it drops, unless it is given a size: 64 jumbo
 # frames, and some room for small ones.
-QUEUE_BYTES = 64 * 9014 + 4096
+QUEUE_BYTES = 64 * JUMBO_FRAME + 4096
 
-# An interface is NAME-eth63 at the longest, and Linux allows it 15 characters.
-_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,8}")
+LONGEST_NAME = 40  # it is part of a Unix socket's path, which may have 107 characters
+_NAME = re.compile(r"[A-Za-z]([A-Za-z0-9_-]*[A-Za-z0-9_])?")
+
+# An interface is STEM-eth63 at the longest, and Linux allows it 15 characters.
+_LONGEST_STEM = 9
 
 
 Hop = tuple[str, str]  # one direction of a link, by its ends
@@ -45,6 +50,11 @@ class Link(NamedTuple):
     @property
     def hops(self) -> tuple[Hop, Hop]:
         return (self.a, self.b), (self.b, self.a)
+
+
+def is_name(text: str) -> bool:
+    """To a fault, `all` means every link."""
+    return bool(_NAME.fullmatch(text)) and len(text) <= LONGEST_NAME and text != "all"
 
 
 def _numbered(name: str, number: int) -> str:
@@ -90,11 +100,12 @@ class Topology:
     given_macs: Mapping[str, str] = field(default_factory=dict, hash=False)  # by NIC
     # By switch, and then by neighbour.
     given_ports: Mapping[str, Mapping[str, int]] = field(default_factory=dict, hash=False)
-    has_interfaces: bool = True  # they are named after the nodes, whose names must then be short
+    has_interfaces: bool = True  # they are named after the nodes, which limits those names
 
     def __post_init__(self) -> None:
         self._check_names()
         self._check_links()
+        self._check_spellings()
         self._check_reach()
         self._check_given()
 
@@ -260,7 +271,11 @@ class Topology:
         return next(port for port, each in peers.items() if each == neighbour)
 
     def interface(self, node: str, neighbour: str) -> str:
-        return f"{owner(node)}-eth{self.port(node, neighbour)}"
+        return f"{self.stem(node)}-eth{self.port(node, neighbour)}"
+
+    def stem(self, end: str) -> str:
+        """What the names of its interfaces begin with: its owner's name, or a shorter one."""
+        return self._short_names.get(owner(end), owner(end))
 
     def rate(self, a: str, b: str) -> int:
         """Zero if the link is unshaped."""
@@ -276,6 +291,15 @@ class Topology:
         """That of the slowest host's link, which bounds any allreduce. Zero if none is shaped."""
         rates = (self.rate(host, self.leaf_of(host)) for host in self.hosts)
         return min(filter(None, rates), default=0)
+
+    @cached_property
+    def _short_names(self) -> dict[str, str]:
+        names = self.hosts + self.switches
+        short, numbers, taken = {}, itertools.count(), set(names)
+        for name in (name for name in names if len(name) > _LONGEST_STEM):
+            stems = (f"{name[:4].rstrip('-_')}_{number}" for number in numbers)
+            short[name] = next(stem for stem in stems if stem not in taken)
+        return short
 
     @cached_property
     def _order(self) -> Any:
@@ -296,10 +320,10 @@ class Topology:
             if not 0 < len(names) <= most:
                 raise InputError(f"{key}: there are {len(names)}, but must be 1 to {most}")
             for name in names:
-                if self.has_interfaces and (not _NAME.fullmatch(name) or name == "all"):
+                if self.has_interfaces and not is_name(name):
                     raise InputError(
-                        f"{key}: {name!r} cannot be a name; use a letter and up to 8 more "
-                        "letters, digits or underscores, other than 'all'"
+                        f"{key}: {name!r} cannot be a name; use up to {LONGEST_NAME} letters, "
+                        "digits, underscores and inner hyphens, a letter first, other than 'all'"
                     )
                 if uses[name] > 1:
                     raise InputError(f"{key}: the name {name} is used twice")
@@ -317,6 +341,18 @@ class Topology:
         for node, ports in Counter(self.node_of(end) for end, _ in self.hops).items():
             if ports > MAX_PORTS:
                 raise InputError(f"links: switch {node} has {ports} ports, more than {MAX_PORTS}")
+
+    def _check_spellings(self) -> None:
+        """Faults and captures write a link as A-B or A-to-B, which must mean nothing else."""
+        names = self.hosts + self.switches
+        if not (self.has_interfaces and any("-" in name for name in names)):
+            return
+        meanings = {name: f"the node {name}" for name in names}
+        for link in self.links:
+            own = f"the link between {link.a} and {link.b}"
+            for text in (f"{a}{mark}{b}" for a, b in link.hops for mark in ("-", "-to-")):
+                if meanings.setdefault(text, own) != own:
+                    raise InputError(f"{text} could mean {meanings[text]}, or {own}; rename one")
 
     def _check_reach(self) -> None:
         reached = max(nx.connected_components(self.graph), key=len)

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import random
+import re
 from collections.abc import Callable, Iterable
 from importlib.resources import files
 from pathlib import Path
@@ -10,6 +11,9 @@ from pathlib import Path
 import networkx as nx
 
 from .files import read_topology
+from .foreign.graphs import read_graph
+from .foreign.mininet_topo import read_mininet_topo
+from .foreign.p4_json import read_p4_json
 from .graph import MAX_HOSTS, MAX_PORTS, MAX_SWITCHES, Link, Topology
 from .text import is_file
 from .units import InputError, require_known_key, within
@@ -129,23 +133,42 @@ _DATA = sorted(Path(str(each)) for each in files("wiresum_topologies").iterdir()
 _READY = {path.stem: path for path in _DATA if path.suffix == ".toml"}
 
 
+_FILE = re.compile(r"(.*?\.(?:toml|json|py|gml|graphml))(?::|$)", re.IGNORECASE | re.DOTALL)
+
+
 def topology_file(text: str) -> str:
-    """The path in a topology's text, or nothing if it names no file."""
-    return text if text.lower().endswith(".toml") else ""
+    """The path that a topology's text begins with, or nothing if it has no known suffix."""
+    return match[1] if (match := _FILE.match(text)) else ""
 
 
 def parse_topology(text: str) -> Topology:
-    """A named shape with its parameters, the path of a TOML file, or a ready-made one's name."""
+    """A named shape or a file, with its parameters after a colon, or a ready-made one's name."""
+    if file := topology_file(text):
+        return _read(Path(file), text[len(file) + 1 :])
     name, _, parameters = text.partition(":")
     shape = _SHAPES.get(name.strip().lower())
     if shape is None:
-        if text.lower().endswith(".toml") or is_file(Path(text)):
+        if is_file(Path(text)):
             return read_topology(Path(text))
         if ready := _READY.get(text.strip().lower()):
             return read_topology(ready)
-        raise InputError(f"{text!r} is not {', '.join([*_SHAPES, *_READY])}, or a TOML file")
+        raise InputError(f"{text!r} is not {', '.join([*_SHAPES, *_READY])}, or a file")
     with within(text):
         return shape(**_parameters(parameters, list(inspect.signature(shape).parameters)))
+
+
+def _read(path: Path, parameters: str) -> Topology:
+    suffix = path.suffix.lower()
+    with within(path):
+        if suffix == ".py":
+            return read_mininet_topo(path, parameters)
+        if suffix in (".gml", ".graphml"):
+            return read_graph(path, **_parameters(parameters, ["hosts"]))
+        if parameters.strip():
+            raise InputError(f"this kind of file takes no parameters, but has {parameters!r}")
+        if suffix == ".json":
+            return read_p4_json(path)
+    return read_topology(path)
 
 
 def _parameters(text: str, keys: list[str]) -> dict[str, int]:

@@ -24,7 +24,10 @@ def _code() -> list[Path]:
     specs = filter(None, map(util.find_spec, names))
     folders = (Path(folder) for spec in specs for folder in spec.submodule_search_locations or ())
     files = (path for folder in folders for path in sorted(folder.rglob("*")))
-    return [BMV2_JSON, *(path for path in files if path.suffix in _CODE and path.is_file())]
+    return [
+        Path(str(BMV2_JSON)),
+        *(path for path in files if path.suffix in _CODE and path.is_file()),
+    ]
 
 
 def versions() -> dict[str, str]:

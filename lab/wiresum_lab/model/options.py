@@ -102,7 +102,8 @@ def parse_options(
         _flag(
             "SHAPE|FILE",
             "star:hosts=4, leaf-spine:leaves=4,spines=2,hosts=2, fat-tree:k=4, ring, mesh, torus, "
-            "dragonfly, random-regular, dumbbell, uneven, or a TOML file.",
+            "dragonfly, random-regular, dumbbell, uneven, or a file: "
+            ".toml, .json, .py, .gml or .graphml.",
         ),
     ] = "leaf-spine",
     link_rate: Annotated[

@@ -45,10 +45,14 @@ def _draw_fabric(
     axes.set_axis_off()
     for node, place in layout.places.items():
         size, fill = layout.boxes[node], _LEADER if node == leader else "white"
-        style = {"boxstyle": "round,pad=0,rounding_size=0.03", "fc": fill, "ec": "#444444"}
+        style: dict[str, Any] = {
+            "boxstyle": "round,pad=0,rounding_size=0.03",
+            "fc": fill,
+            "ec": "#444444",
+        }
         axes.add_artist(FancyBboxPatch(place - size / 2, *size, zorder=4, **style))
         if node in layout.labelled:
-            axes.text(*place, node, ha="center", va="center", fontsize=8, zorder=5)
+            axes.text(place[0], place[1], node, ha="center", va="center", fontsize=8, zorder=5)
     axes.text((low[0] + high[0]) / 2, high[1] - 0.12, title, ha="center", va="top", fontsize=12)
     return figure, axes
 
@@ -56,7 +60,7 @@ def _draw_fabric(
 def _draw_arrows(axes: Axes, segments: list[Any], colors: Any, width: float) -> None:
     if segments:
         starts, ends = np.array(segments).transpose(1, 0, 2)
-        style = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "inches"}
+        style: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "inches"}
         axes.quiver(
             *starts.T, *(ends - starts).T, color=colors, width=width, headwidth=4, zorder=2, **style
         )
@@ -95,7 +99,15 @@ def _label_arrows(axes: Axes, labels: Mapping[Hop, str], arrows: Mapping[Hop, An
         size = np.array([0.04 + 0.08 * len(text), 0.15])
         place = _clearest_place(arrows[hop], size, obstacles[near.all(axis=1)])
         axes.text(
-            *place, text, ha="center", va="center", color=BLUE, fontsize=8, weight="bold", zorder=6
+            place[0],
+            place[1],
+            text,
+            ha="center",
+            va="center",
+            color=BLUE,
+            fontsize=8,
+            weight="bold",
+            zorder=6,
         )
         taken[hop[0], f"label to {hop[1]}"] = points(place - size / 2, place + size / 2)
 

@@ -28,6 +28,7 @@ Run = Mapping[str, Any]
 
 _PAUSE = "#dcdcdc"
 _JOB_COLORS = "C0", "C1", "C4", "C9", "C5", "C6", "C8"  # none is a fault's or an event's
+_BEGINS: dict[str, Any] = {"marker": "v", "linestyle": "", "markersize": 4, "clip_on": False}
 _MOST_STEPS = 120
 _MOST_FAULT_LINES = 8
 _CURVE_INCHES, _LINE_INCHES = 1.15, 0.17
@@ -95,9 +96,8 @@ def _draw_run(axes: Axes, run: Run, scale: float, legend: dict[str, Any]) -> flo
         color = _JOB_COLORS[number % len(_JOB_COLORS)]
         axes.plot(xs / scale, ys / per_unit, color=color, linewidth=width)
         if len(begins := np.array(run["jobs"][number]["call_spans"]).reshape(-1, 2)[:, 0]) <= 100:
-            marks = {"marker": "v", "linestyle": "", "markersize": 4, "clip_on": False}
-            axes.plot(begins / scale, np.ones(len(begins)), color=color, transform=along, **marks)
-            legend["a call begins"] = Line2D([], [], color=GREY, **marks)
+            axes.plot(begins / scale, np.ones(len(begins)), color=color, transform=along, **_BEGINS)
+            legend["a call begins"] = Line2D([], [], color=GREY, **_BEGINS)
         label = f"job {number + 1}" if number < len(_JOB_COLORS) else "job 1"
         legend[label] = Line2D([], [], color=color)
     if rate:
