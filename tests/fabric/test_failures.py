@@ -1,6 +1,7 @@
 """Switches, links, the controller and workers fail while sums go on."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -92,3 +93,24 @@ fault = ["pause:h2@0.1s..0.4s"]
     assert pictures == {"goodput.png", "summary.png", "links-1.png", "links-2.png"}
     loads = {(k["from"], k["to"]): k["bits_per_second_in_calls"] for k in congested["links"]}
     assert loads["h0", "leaf0"] > 0.8 * congested["goodput_bits_per_second"]
+
+
+@pytest.mark.wide
+def test_an_experiment_with_long_names_a_ring_and_a_killed_worker(tmp_path):
+    (scenario := tmp_path / "scenario.toml").write_text(f"""
+switch = "embedded"
+topology = "{Path("tests/topologies/p4app.json").resolve()}"
+size = "256K"
+algorithm = "ring"
+calls = 1000
+background = "node-3-gpu_node01:1M"
+fault = ["stop-clock:top-of-rack-2", "delay:node-3-top-of-rack-2:1ms", "kill:gpu_node01@4s"]
+[[run]]
+""")
+    wiresum(f"experiment {scenario} --out {tmp_path}", status=1)
+    (run,) = json.loads((tmp_path / "results.json").read_text())["runs"]
+    (job,) = run["jobs"]
+    assert "lost rank 0" in run["error"]
+    assert (job["algorithm"], job["wrong"]) == ("ring", 0)
+    assert job["progress"][-1][1] == len(job["call_seconds"]) * (256 << 10) > 0
+    assert all(fault["packets"] for fault in run["faults"][:2])

@@ -108,7 +108,9 @@ def test_loads_leave_out_the_time_between_calls():
     assert report["links"][0]["bits_per_second_in_calls"] == 6e6
 
 
-@pytest.mark.parametrize("shape", ["fat-tree", "dumbbell", "ring", "tests/topologies/doubled.toml"])
+@pytest.mark.parametrize(
+    "shape", ["fat-tree", "dumbbell", "dragonfly", "tests/topologies/doubled.toml"]
+)
 def test_no_link_runs_through_a_name(shape):
     layout = Layout(topology := parse_topology(shape))
     points = np.concatenate([np.linspace(*layout.segment(hop), 50)[2:-2] for hop in topology.hops])

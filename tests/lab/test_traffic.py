@@ -72,6 +72,8 @@ def test_a_csv_from_pandas_or_a_spreadsheet(tmp_path, text):
         (",0,1\n0,0,1200\n1,35,0", "it has 2 rows below its headings, but there are 3 ranks"),
         (",0,1,2\n0,0,1200,5\n2,9,8,0", "it has 2 rows below its headings"),
         (",a,b,c\nb,35,0,7\na,0,1200,5\nc,9,8,0", "line 2: its label is 'b', but .* is 'a'"),
+        ("#DIV/0!,1,5\n35,0,7\n9,8,0", "line 1: '#DIV/0!' is not a count"),
+        ("0,1,5\n35,0,7\n9,8,0\n44,9,12", "it has 4 rows, .* no line of totals"),
         ("0,,5\n35,0,7\n9,8,0", "line 1: the count for rank 1 is empty"),
         ('0,"1,200",5\n35,0,7\n9,8,0', "'1,200' is not a count: its ',' could"),
     ],

@@ -48,9 +48,9 @@ def test_a_file_of_the_p4_tutorials():
 
 def test_a_file_of_p4_utils():
     topology = parse_topology(str(HERE / "p4app.json"))
-    assert topology.hosts == ("gpu_node01", "gpu_node02", "gpu-3")
+    assert topology.hosts == ("gpu_node01", "gpu_node02", "node-3")
     assert topology.links[2:] == (
-        Link("gpu-3", "top-of-rack-2", 10**7),
+        Link("node-3", "top-of-rack-2", 10**7),
         Link("leaf-1", "top-of-rack-2", 4 * 10**7, 0.002, 100 * 9014),
     )
 
@@ -130,18 +130,18 @@ def test_wrong_files_are_named_with_the_cause(read, monkeypatch, name, text, wor
 def test_hyphens_and_long_names_in_workers_faults_and_flows():
     options = parse_options(
         str(HERE / "p4app.json"),
-        workers="gpu_node02-gpu-3",
-        fault=["down:gpu-3-top-of-rack-2", "loss:leaf-1-to-top-of-rack-2:1%", "kill:leaf-1@1s"],
-        background=["gpu-3-gpu_node01:1M:via=leaf-1"],
+        workers="gpu_node02-node-3",
+        fault=["down:node-3-top-of-rack-2", "loss:leaf-1-to-top-of-rack-2:1%", "kill:leaf-1@1s"],
+        background=["node-3-gpu_node01:1M:via=leaf-1"],
     )
-    assert options.workers == ("gpu_node02", "gpu-3")
+    assert options.workers == ("gpu_node02", "node-3")
     assert [fault.hops for fault in options.faults] == [
-        (("gpu-3", "top-of-rack-2"), ("top-of-rack-2", "gpu-3")),
+        (("node-3", "top-of-rack-2"), ("top-of-rack-2", "node-3")),
         (("leaf-1", "top-of-rack-2"),),
         (),
     ]
     (flow,) = options.background
-    assert (flow.source, flow.destinations, flow.via) == ("gpu-3", ("gpu_node01",), "leaf-1")
+    assert (flow.source, flow.destinations, flow.via) == ("node-3", ("gpu_node01",), "leaf-1")
 
 
 def test_interfaces_of_long_names_are_short_and_differ():

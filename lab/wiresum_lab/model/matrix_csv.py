@@ -16,6 +16,7 @@ Rows = dict[int, list[str]]  # by the number of the line
 
 _MOST_ELEMENTS = 1 << 40
 _NOTHING = ("", "-")  # what people leave on the diagonal
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #DIV/0! is a cell
 _FRACTION = re.compile(r"\d+([.,])\d+")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
@@ -29,7 +30,11 @@ def csv_counts(text: str, ranks: int) -> list[list[int]]:
     marks = _decimal_marks(rows)
     if len(rows) != ranks:
         below = " below its headings" * bool(headings)
-        raise InputError(f"it has {len(rows)} rows{below}, but there are {ranks} ranks")
+        advice = (
+            "; it may have one line of headings, which are names or count up from 0 or 1, "
+            "and no line of totals"
+        ) * (len(rows) > ranks)
+        raise InputError(f"it has {len(rows)} rows{below}, but there are {ranks} ranks{advice}")
     counts = []
     for rank, (line, cells) in enumerate(rows.items()):
         with within(f"line {line}"):
@@ -53,7 +58,7 @@ def parse_count(cell: str) -> int:
 
 def _table(text: str) -> Rows:
     """Without comments, empty lines, titles, and empty columns on the left."""
-    lines = ["" if line.lstrip().startswith("#") else line.strip(" ") for line in text.split("\n")]
+    lines = ["" if _COMMENT.match(line) else line.strip(" ") for line in text.split("\n")]
     filled = [line for line in lines if line.strip()]
     usual = (mark for mark in ";\t,|" if 2 * sum(mark in line for line in filled) >= len(filled))
     delimiter = next(usual, " ")
@@ -136,7 +141,8 @@ def _decimal_marks(rows: Rows) -> set[str]:
 
 def _row(cells: Sequence[str], rank: int, ranks: int, decimal_marks: set[str]) -> list[int]:
     if len(cells := _trimmed(cells, keep=ranks)) != ranks:
-        raise InputError(f"it has {len(cells)} counts, but there are {ranks} ranks")
+        words = [f"; {cell[:40]!r} is no count" for cell in cells if _is_word(cell)][:1]
+        raise InputError(f"it has {len(cells)} counts, but there are {ranks} ranks{''.join(words)}")
     counts = []
     for peer, cell in enumerate(cells):
         if (grouped := _THOUSANDS.fullmatch(cell)) and grouped[1] not in decimal_marks:

@@ -9,7 +9,7 @@ from typing import Any
 from ..graph import Topology
 from ..text import read_text
 from ..units import InputError, within
-from .drafts import Edge, topology_of
+from .drafts import Edge, naturally, topology_of
 
 
 def read_p4_json(path: Path) -> Topology:
@@ -48,7 +48,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _nodes(names: Collection[object], key: str) -> dict[str, str]:
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"{key}: must be a list of names, or an object with a key for each")
-    return {str(name): str(name) for name in names}
+    # The keys of an object have no order, so they are sorted as Mininet sorts them.
+    ordered = sorted(names, key=naturally) if isinstance(names, dict) else names
+    return {str(name): str(name) for name in ordered}
 
 
 def _edge(item: object, nodes: Collection[str], usual: dict[str, Any]) -> Edge:

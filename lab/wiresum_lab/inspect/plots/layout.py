@@ -23,9 +23,9 @@ class Layout:
         for switch in topology.switches:
             self._rows[topology.tier[switch]].append(switch)
             self._rows[-1] += topology.nics_on(switch)
+        self._flat = sum(topology.tier[a] == topology.tier[b] for a, b in topology.graph.edges) > 1
         self.boxes = {node: self._box(node) for node in topology.graph}  # width and height
         self.labelled = set(topology.graph)
-        self._flat = sum(topology.tier[a] == topology.tier[b] for a, b in topology.graph.edges) > 1
         self.places = self._in_circles() if self._flat else self._in_rows()
 
     def segment(self, hop: Hop) -> Any:
@@ -40,7 +40,7 @@ class Layout:
         """It is wide enough for its name, and for its links to arrive side by side."""
         tier, peers = self._topology.tier, self._topology.ports[node]
         above = sum(tier[peer] > tier[node] for peer in peers)
-        links = min(4, max(above, len(peers) - above))
+        links = min(1 if self._flat else 4, max(above, len(peers) - above))
         return np.array([max(0.16 + _LETTER * len(node), 0.17 * links), _BOX_HEIGHT])
 
     def _pitch(self, nodes: list[str]) -> float:
@@ -67,7 +67,9 @@ class Layout:
         """Each switch's hosts are beside it, on a wider circle."""
         topology, switches = self._topology, list(self._topology.switches)
         most = max(len(topology.nics_on(switch)) for switch in switches)
-        inner = max(2.2, 1.5 * len(switches) * self._pitch(switches) / (2 * np.pi))
+        # On a wider circle, a link that skips a switch passes further from it.
+        clear = min(6, 0.45 / (1 - np.cos(2 * np.pi / len(switches))))
+        inner = max(2.2, clear, 1.5 * len(switches) * self._pitch(switches) / (2 * np.pi))
         gap = 0.7 + (self._pitch(switches) + self._pitch(self._rows[-1])) / 2
         outer = max(inner + gap, most * len(switches) * self._pitch(self._rows[-1]) / (2 * np.pi))
         if (excess := 2 * outer / _WIDEST) > 1:
