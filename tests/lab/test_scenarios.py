@@ -12,15 +12,16 @@ from wiresum_topologies.units import InputError
 GOOD = 'size = "1MiB"\nlink-rate = "0.1gbit"\n[[run]]\n[[run]]\nname = "b"\nfault = "down:h1@1s"\n'
 
 
-@pytest.mark.parametrize("path", sorted(Path("experiments").glob("*.toml")), ids=str)
+@pytest.mark.parametrize("path", sorted(Path("experiments").rglob("*.toml")), ids=str)
 def test_the_ready_scenarios_are_valid(path):
     assert len(read_scenario(path).runs) > 1
 
 
-def test_the_documented_scenario_is_valid(tmp_path):
-    example = re.search(r"```toml\n(.*?)```", Path("docs/experiments.md").read_text(), re.DOTALL)
-    (tmp_path / "example.toml").write_text(example[1])
-    assert read_scenario(tmp_path / "example.toml").runs
+def test_the_documented_scenarios_are_valid(tmp_path):
+    listed, swept = re.findall(r"```toml\n(.*?)```", Path("docs/experiments.md").read_text(), re.S)
+    for text, runs in (listed, 2), (swept, 18):
+        (tmp_path / "example.toml").write_text(text)
+        assert len(read_scenario(tmp_path / "example.toml").runs) == runs
 
 
 def test_runs_inherit_and_override_in_a_file_from_windows(tmp_path):
