@@ -14,7 +14,7 @@ COMMANDS = {
     "up": "Start a fabric, and give the Mininet prompt.",
     "bench": "Time collectives over a sweep of sizes, and check every result.",
     "tune": 'Time every algorithm on a fabric, and train the choice that "auto" makes.',
-    "experiment": "Run a scenario of jobs, background traffic and faults. Write JSON and plots.",
+    "experiment": "Run a scenario or a sweep of jobs, traffic and faults. Write CSV and plots.",
     "sim": "Run a collective on the same fabric in simulated time, with up to 1,024 hosts.",
     "soak": "Check many collectives under a seeded storm of every kind of fault.",
     "tree": "List and draw the tree that one block took.",

@@ -282,14 +282,15 @@ class Fabric:
         topology = self.topology
         # These two load while the network is built. Both wait for what is not there yet.
         if not self.own_clocks:
-            generators = (f"{switch}-gen" for switch in topology.switches)
+            generators = (f"{topology.stem(switch)}-gen" for switch in topology.switches)
             self._start_service(_CLOCK, "wiresum_softswitch.clock", str(self._period), *generators)
         self._start_controller()
         self._build_network(spliced)
         if not self.own_clocks:
             self._await_service(_CLOCK)
             for switch in topology.switches:
-                network.add_cable(f"{switch}-clk", f"{switch}-gen")
+                stem = topology.stem(switch)
+                network.add_cable(f"{stem}-clk", f"{stem}-gen")
         for switch in topology.switches:
             self._start_switch(switch)
         self._await_service(CONTROLLER)
@@ -327,7 +328,7 @@ class Fabric:
         if self.own_clocks:
             flags += ["--clock-period", str(self._period)]
         else:
-            interfaces[CLOCK_PORT] = f"{switch}-clk"
+            interfaces[CLOCK_PORT] = f"{self.topology.stem(switch)}-clk"
         if TARGETS[target].takes_batches and not self.offloaded:
             flags += ["--no-batches"]
         self.home.switch_socket(switch).unlink(missing_ok=True)

@@ -71,7 +71,8 @@ class Injector:
         elif (
             kind == "stop-clock"
         ):  # a queue with no room drops the clock's packets, and counts them
-            network.shell([f"tc qdisc replace dev {node}-gen root pfifo limit {1000 * on}"])
+            stem = self._fabric.topology.stem(node)
+            network.shell([f"tc qdisc replace dev {stem}-gen root pfifo limit {1000 * on}"])
         elif kind == "pause":
             send = self._fabric.signal if is_reducer else self._signal_host
             send(node, signal.SIGCONT if on else signal.SIGSTOP)
@@ -84,5 +85,5 @@ class Injector:
         if kind == "stop-clock" and self._fabric.own_clocks:
             return self._fabric.own_clocks.withheld(node)
         if kind == "stop-clock":
-            return int(network.queues()[f"{node}-gen"]["drops"])
+            return int(network.queues()[f"{self._fabric.topology.stem(node)}-gen"]["drops"])
         return packets_to(node, self._fabric.traffic())

@@ -77,6 +77,7 @@ def _launcher_flags(mpirun: Mpirun) -> Iterator[str]:
         f"plm_{ssh}_agent": "sh enter",
         f"plm_{ssh}_no_tree_spawn": "1",
         "ras": "^slurm,gridengine",  # whose hosts are not the fabric's
+        "regx": "naive",  # the default of version 4 refuses a host whose name has an underscore
     }
     for name, value in parameters.items():
         yield from (flag, name, value)

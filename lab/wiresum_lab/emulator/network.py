@@ -20,8 +20,8 @@ _ETHERNET_BYTES = 14
 _HOSTS = "10.0.0.0/8"
 _FIRST_TABLE = 100  # of the routing tables, one for each NIC
 
-# The node that holds the inner ends of spliced links. No topology can have a name this long.
-CABLES = "faulty_cables"
+# The node that holds the inner ends of spliced links. No topology's names begin like this.
+CABLES = "_cables"
 
 # Cables, captures and BMv2 need frames as a wire carries them: one at a time, and checksummed.
 _OFFLOADS_OFF = "rx off tx off sg off tso off gso off gro off"
@@ -112,13 +112,13 @@ def node_of(net: Any, topology: Topology, node: str) -> Any:
 
 def cable_end(topology: Topology, node: str, neighbour: str) -> str:
     """Where a spliced link's frames from `node` come in, to be carried to the neighbour."""
-    return f"{owner(node)}-cbl{topology.port(node, neighbour)}"
+    return f"{topology.stem(node)}-cbl{topology.port(node, neighbour)}"
 
 
 def patch_ends(topology: Topology, node: str, neighbour: str) -> tuple[str, str]:
     """Of the veth pair that extends a switch's port: the process's end, and the link's."""
     port = topology.port(node, neighbour)
-    return f"{owner(node)}-sw{port}", f"{owner(node)}-pat{port}"
+    return f"{topology.stem(node)}-sw{port}", f"{topology.stem(node)}-pat{port}"
 
 
 def add_patches(topology: Topology, mtu: int) -> list[tuple[str, str]]:
@@ -183,7 +183,8 @@ def _host(topology: Topology, host: str, mtu: int) -> Iterator[str]:
 def _end(topology: Topology, node: str, neighbour: str, side: int) -> dict[str, Any]:
     """Mininet's arguments for one end of a link."""
     mac = {f"addr{side}": topology.mac(node)} if topology.tier[node] < 0 else {}
-    return {f"port{side}": topology.port(node, neighbour), **mac}
+    name = {f"intfName{side}": topology.interface(node, neighbour)}
+    return {f"port{side}": topology.port(node, neighbour), **name, **mac}
 
 
 def _splice(net: Any, topology: Topology, link: Link, mtu: int) -> None:
@@ -237,7 +238,7 @@ def build(topology: Topology, mtu: int, spliced: Collection[Link] = ()) -> Any:
 def add_bridge(net: Any, topology: Topology, mtu: int) -> None:
     """Makes the only switch a kernel bridge, and the hosts its plain Ethernet neighbours."""
     (switch,) = topology.switches
-    name = f"{switch}-br"
+    name = f"{topology.stem(switch)}-br"
     script = [f"ip link add name {name} mtu {mtu} up type bridge"]
     for host in topology.hosts:
         own = ["echo 1 > /proc/sys/net/ipv4/conf/all/arp_ignore"]  # each NIC answers for itself
