@@ -19,8 +19,8 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
 TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 # The server loads these once, where each rank would take seconds.
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["tests.torch_backend.preloaded"])
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["tests.torch_backend.preloaded"])
 
 from_torch_2_14 = pytest.mark.skipif(
     torch.__version__ < (2, 14), reason="this needs torch 2.14; `make torch-versions` has it"
@@ -45,7 +45,7 @@ def run_module(module, *arguments, environments=({},), status=0):
 
 
 def _statuses(target, argument_lists):
-    processes = [_processes.Process(target=target, args=each) for each in argument_lists]
+    processes = [PROCESSES.Process(target=target, args=each) for each in argument_lists]
     try:
         for process in processes:
             process.start()

@@ -9,11 +9,13 @@ import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
+from .._communicator import from_store
 from .._errors import BadTypeError
 from ._collectives import Collectives
 from ._compiler import never_compiled
-from ._membership import Membership
+from ._membership import Membership, seconds_in
 from ._options import Options
+from ._subgroups import rendezvous_store
 
 _DEVICES = [torch.device("cpu"), torch.device("cuda")]
 _PYTHON_MAY_BE_A_BACKEND = torch.__version__ >= (2, 14)
@@ -26,7 +28,12 @@ def create(request: Any, pg_options: object) -> Collectives:
     no other backend shares the group, this is the whole group, and callers get the work itself.
     """
     shared = _PYTHON_MAY_BE_A_BACKEND and _has_other_backends(request.process_group)
-    membership = Membership(request, _own_options(pg_options, shared))
+    options = own_options(pg_options, shared)
+    rank, size, seconds = request.group_rank, request.group_size, seconds_in(request.timeout)
+    global_ranks = tuple(request.global_ranks_in_group)
+    with rendezvous_store(request.store, rank, global_ranks, seconds) as store:
+        comm = from_store(store, rank, size, seconds, global_ranks)
+    membership = Membership(comm, request.store, request.timeout, options)
     return Backend(membership) if shared else Group(membership)
 
 
@@ -35,7 +42,7 @@ def _has_other_backends(group: dist.ProcessGroup) -> bool:
     return bool(group._get_backend_name() != "custom" or group._device_types)
 
 
-def _own_options(pg_options: object, shared: bool) -> Options:
+def own_options(pg_options: object, shared: bool = False) -> Options:
     if isinstance(pg_options, Options):
         return pg_options
     if pg_options is not None and not shared:

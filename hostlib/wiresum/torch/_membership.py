@@ -8,33 +8,30 @@ from typing import Any
 from torch import Tensor
 
 from .._arguments import _LONGEST_TIMEOUT
-from .._communicator import from_store
+from .._communicator import Communicator
 from ._options import Options
 from ._resolver import Call, Resolver, Task
-from ._subgroups import rendezvous_store
 from ._work import Work
 
 
-def _seconds(timeout: timedelta) -> float:
+def seconds_in(timeout: timedelta) -> float:
     """Scripts give years to mean no limit, which is more than the engine's clock holds."""
     return min(timeout.total_seconds(), _LONGEST_TIMEOUT)
 
 
 class Membership:
-    def __init__(self, request: Any, options: Options) -> None:
-        self.store, self.options = request.store, options
-        self.timeout: timedelta = request.timeout
-        self.global_ranks: tuple[int, ...] = tuple(request.global_ranks_in_group)
-        rank, size, seconds = request.group_rank, request.group_size, _seconds(self.timeout)
-        with rendezvous_store(self.store, rank, self.global_ranks, seconds) as store:
-            self.comm = from_store(store, rank, size, seconds, self.global_ranks)
+    def __init__(
+        self, comm: Communicator, store: Any, timeout: timedelta, options: Options
+    ) -> None:
+        self.comm, self.store, self.timeout, self.options = comm, store, timeout, options
+        self.global_ranks = comm._world.global_ranks
         self.resolver = Resolver()
         self._undelivered: dict[Call, Work] = {}
         atexit.register(self._leave)
 
     def set_timeout(self, timeout: timedelta) -> None:
         """For the calls that are made from here on."""
-        self.comm._set_timeout(_seconds(timeout))
+        self.comm._set_timeout(seconds_in(timeout))
         self.timeout = timeout
 
     def submit(self, start: Callable[[], Work], timeout: timedelta | None) -> Work:
@@ -42,7 +39,7 @@ class Membership:
         if timeout is None:
             return start()
         try:
-            self.comm._override_timeout(_seconds(timeout))
+            self.comm._override_timeout(seconds_in(timeout))
             return start()
         finally:
             self.comm._override_timeout(None)
