@@ -10,7 +10,7 @@ from .. import python_module
 from ..model.reports import fabric_report
 from .background import FlowSender
 from .fabric import Fabric
-from .injector import Injector, Signaller
+from .injector import Injector, Signaller, Starter
 from .mpi import MpiWorkers
 from .workers import Workers
 
@@ -18,13 +18,22 @@ from .workers import Workers
 class EmulatedRun:
     """The options' faults and background traffic, timed from now."""
 
-    def __init__(self, fabric: Fabric, signal_host: Signaller) -> None:
+    def __init__(
+        self, fabric: Fabric, signal_host: Signaller, start_host: Starter | None = None
+    ) -> None:
         self._fabric = fabric
         self._before = fabric.traffic()
-        self.injector = Injector(fabric, signal_host)
-        for fault in fabric.options.faults:
-            self.injector.inject(fault)
+        self.injector = Injector(fabric, signal_host, start_host)
+        self._faults = [(fault, self.injector.inject(fault)) for fault in fabric.options.faults]
         self._background = [FlowSender(fabric, flow) for flow in fabric.options.background]
+
+    def will_restart(self) -> bool:
+        """Whether a fault has killed workers that it has yet to start again."""
+        now = self.injector.elapsed()
+        return any(
+            fault.restarts_workers and fault.start <= now and playing.is_alive()
+            for fault, playing in self._faults
+        )
 
     def finish(self, outcome: Mapping[str, Any]) -> dict[str, Any]:
         """Adds to the workers' outcome what every report has. Times are seconds since the start."""
@@ -58,8 +67,15 @@ class EmulatedRun:
 
 def run_workers(fabric: Fabric, workers: Workers | MpiWorkers) -> dict[str, Any]:
     """From the workers' start to their end, with the options' faults and background traffic."""
-    run = EmulatedRun(fabric, workers.signal_host)
-    return run.finish(workers.wait())
+    if isinstance(workers, MpiWorkers):
+        return EmulatedRun(fabric, workers.signal_host).finish(workers.wait())
+    run = _run_around(fabric, workers)
+    return run.finish(workers.wait(run.will_restart))
+
+
+def _run_around(fabric: Fabric, workers: Workers) -> EmulatedRun:
+    start_host = workers.start_host if workers.keep_going else None
+    return EmulatedRun(fabric, workers.signal_host, start_host)
 
 
 class StartBarrier:
@@ -68,14 +84,16 @@ class StartBarrier:
     Their first argument is a file. They wait for it to appear.
     """
 
-    def __init__(self, fabric: Fabric, module: str, *arguments: int, jobs: int = 1) -> None:
+    def __init__(
+        self, fabric: Fabric, module: str, *arguments: int, jobs: int = 1, keep_going: bool = False
+    ) -> None:
         start = fabric.home.path / "start"
         self.last_lines = [b""] * jobs * fabric.options.ranks
         command = python_module(module, start, *arguments)
-        self.workers = Workers(fabric, command, self.last_lines.__setitem__, jobs)
+        self.workers = Workers(fabric, command, self.last_lines.__setitem__, jobs, keep_going)
         while not all(self.last_lines) and not self.workers.any_ended():
             time.sleep(0.01)
-        self.run = EmulatedRun(fabric, self.workers.signal_host)
+        self.run = _run_around(fabric, self.workers)
         start.touch()
 
     def finish(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Faults as users write them: KIND:TARGET[:VALUE][@START[..END]]."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from wiresum_topologies.graph import Hop, Topology, owner
@@ -38,6 +38,7 @@ class Fault:
     value: float
     start: float  # seconds
     end: float  # infinite if it lasts
+    restarts_workers: bool
 
 
 def parse_fault(
@@ -54,9 +55,18 @@ def parse_fault(
         else:
             require_one_of(_nodes(kind, topology, workers, reducers), target)
         start, end = _times(when) if timed else (0.0, math.inf)
-        if end != math.inf and (kind == "restart" or (kind == "kill" and target in workers)):
-            raise InputError(f"this {kind} happens once, so it takes no end")
-        return Fault(text, kind, target, hops, _value(kind, target, value), start, end)
+        if kind == "restart" and end != math.inf:
+            raise InputError(f"a restart takes no end; for a time without {target}, use kill")
+        revives = kind == "restart" or (kind == "kill" and end != math.inf)
+        amount = _value(kind, target, value)
+        return Fault(text, kind, target, hops, amount, start, end, revives and target in workers)
+
+
+def require_no_restarts(faults: Iterable[Fault], why: str) -> None:
+    """For a run that cannot start its workers again."""
+    for fault in faults:
+        if fault.restarts_workers:
+            raise InputError(f"{fault.text} would start a worker again, but {why}")
 
 
 def packets_to(node: str, traffic: Mapping[Hop, Sequence[int]]) -> int:
@@ -67,9 +77,10 @@ def packets_to(node: str, traffic: Mapping[Hop, Sequence[int]]) -> int:
 def _nodes(
     kind: str, topology: Topology, workers: Collection[str], reducers: Collection[str]
 ) -> tuple[str, ...]:
+    processes = *topology.switches, CONTROLLER, *workers, *reducers
     return {
-        "kill": (*topology.switches, CONTROLLER, *workers, *reducers),
-        "restart": (*topology.switches, CONTROLLER, *reducers),
+        "kill": processes,
+        "restart": processes,
         "stop-clock": topology.switches,
         "pause": (*workers, *reducers),
     }[kind]
