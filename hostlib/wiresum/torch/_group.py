@@ -1,8 +1,7 @@
 """The two forms that torch takes a backend in: a whole `ProcessGroup`, or a device's `Backend`."""
 
+import functools
 import warnings
-from collections.abc import Callable
-from datetime import timedelta
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from ._collectives import Collectives
 from ._compiler import never_compiled
 from ._membership import Membership, seconds_in
 from ._options import Options
+from ._shrinking import let_torch_take_our_groups
 from ._subgroups import rendezvous_store
 
 _DEVICES = [torch.device("cpu"), torch.device("cuda")]
@@ -53,10 +53,20 @@ def own_options(pg_options: object, shared: bool = False) -> Options:
     return Options()
 
 
+def _shrink(membership: Membership, excluded: list[int], flags: int, pg_options: object) -> "Group":
+    options = membership.options if pg_options is None else own_options(pg_options)
+    let_torch_take_our_groups()
+    if flags != dist.distributed_c10d.SHRINK_ABORT:
+        membership.comm._calls.wait_for_all()
+    comm = membership.comm._shrink_without(excluded)
+    return Group(Membership(comm, membership.store, membership.timeout, options))
+
+
 class Backend(Collectives, c10d.Backend):
     # torch's defaults for these, and for `options`, call themselves without end in a subclass.
-    supports_coalescing = supports_reconfigure = supports_shrinking = False
+    supports_coalescing = supports_reconfigure = False
     supports_splitting = supports_time_estimate = supports_window = False
+    supports_shrinking = True
 
     def __init__(self, membership: Membership) -> None:
         c10d.Backend.__init__(self, membership.comm.rank, membership.comm.size)
@@ -65,6 +75,9 @@ class Backend(Collectives, c10d.Backend):
     @property
     def options(self) -> c10d.Backend.Options:
         return c10d.Backend.Options("wiresum", self._membership.timeout)
+
+    def shrink(self, excluded: list[int], flags: int = 0, pg_options: object = None) -> "Group":
+        return _shrink(self._membership, excluded, flags, pg_options)
 
 
 @never_compiled
@@ -103,7 +116,7 @@ class Group(Collectives, dist.ProcessGroup):  # type: ignore[misc]
 
     def _get_backend(self, device: torch.device) -> Any:
         if torch.device(device.type) in _DEVICES and not _PYTHON_MAY_BE_A_BACKEND:
-            return _StandIn(self.set_timeout)
+            return _StandIn(self._membership)
         return super()._get_backend(device)
 
 
@@ -111,9 +124,11 @@ class _StandIn:
     """What torch before 2.14 asks of a backend. It sets only gloo's timeout or NCCL's."""
 
     supports_splitting = supports_time_estimate = False
+    supports_shrinking = True
 
-    def __init__(self, set_timeout: Callable[[timedelta], None]) -> None:
-        self._set_default_timeout = set_timeout
+    def __init__(self, membership: Membership) -> None:
+        self._set_default_timeout = membership.set_timeout
+        self.shrink = functools.partial(_shrink, membership)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
