@@ -1,6 +1,8 @@
 """Workers that are killed and started again, and jobs that go on without one."""
 
 import json
+import re
+import sys
 
 import pytest
 
@@ -73,3 +75,25 @@ def test_keep_going_forgives_only_a_kill_and_only_if_a_rank_finishes(
 )
 def test_whatever_cannot_start_a_worker_again_says_so(line, words):
     assert words in wiresum(line, status=2).stderr.splitlines()[-1]
+
+
+@pytest.mark.wide
+def test_the_example_trains_through_deaths_as_well_as_without():
+    def scores(done):
+        found = re.findall(r"accuracy (\S+)%, loss (\S+)", done.stdout)
+        assert len(found) == 4
+        (same_on_all,) = set(found)
+        return [float(each) for each in same_on_all]
+
+    line = "run --switch embedded --topology leaf-spine:leaves=2 --"
+    undisturbed = scores(wiresum(line, sys.executable, "examples/elastic.py", "--steps", 100))
+    trainer = '"$0" -m tests.fabric.mortal_trainer --steps 100'
+    twice = f"{trainer} || {{ [ $? = 137 ] && WIRESUM_RESTARTS=1 {trainer}; }}"
+    done = wiresum(line, "sh", "-c", twice, sys.executable)
+
+    changes = re.findall(r"step (\d+): (\d) workers sum by network", done.stdout)
+    assert [size for _, size in sorted(changes, key=lambda each: int(each[0]))] == list("43434")
+    accuracy, loss = scores(done)
+    assert accuracy == pytest.approx(undisturbed[0], abs=0.2)
+    assert loss == pytest.approx(undisturbed[1], abs=0.001)
+    assert accuracy > 50  # guessing gives 10
