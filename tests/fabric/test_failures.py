@@ -60,9 +60,10 @@ def test_jobs_share_hosts_and_slots_and_ignore_strays(tmp_path):
 def test_a_short_soak(tmp_path):
     fabric = "--switch embedded --topology leaf-spine:leaves=2"
     done = wiresum(f"soak {fabric} --collectives 120 --report {tmp_path}/r.json")
-    assert done.stdout.count(" ok") == 5
+    assert done.stdout.count(" ok") == 10
     report = json.loads((tmp_path / "r.json").read_text())
-    assert len(report["faults"]) > 3
+    assert len(report["faults"]) > 6
+    assert [rank["restarts"] for rank in report["ranks"]] == [1, 1, 1, 0]
 
 
 @pytest.mark.wide

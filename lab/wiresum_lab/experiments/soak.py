@@ -3,21 +3,27 @@
 import itertools
 import json
 import random
+import re
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from wiresum_controller.questions import ask
 from wiresum_topologies.units import InputError
 
 from ..emulator.fabric import Fabric
 from ..emulator.launch import StartBarrier
-from ..model.faults import CONTROLLER, KINDS, parse_fault
+from ..model.faults import CONTROLLER, KINDS, parse_fault, require_no_restarts
 from ..model.options import FabricOptions
 from ..model.reports import write_report
 from ..terminal import console, table
+from .soak_replacements import READY, Inject, replace_workers
+from .soak_worker import MAY_END, WRONG_SUMS
+
+Check = tuple[str, int, bool]  # what was looked at, what was found, and whether that passes
 
 _AT_ONCE = 3  # faults
 _MOST_GROWTH = 8 << 20  # bytes; a block leaked by every call of a thousand would pass it
@@ -52,25 +58,17 @@ def _storm(options: FabricOptions) -> Iterator[tuple[str, float]]:
             yield fault, chooser.uniform(0.2, 3 if mild else 0.7)
 
 
-def run_soak(options: FabricOptions, collectives: int, report: Path | None) -> int:
-    if len(options.workers) < 2:
-        raise InputError("--workers: a soak needs at least two")
-    fabric = Fabric(options, splice_all=True)
-    barrier = StartBarrier(fabric, "experiments.soak_worker", collectives, options.seed)
-    injector, kinds = barrier.run.injector, Counter[str]()
-
-    def inject(text: str) -> threading.Thread:
-        fault = parse_fault(text, options.topology, options.workers, options.reducers)
-        kinds[fault.kind] += 1
-        return injector.inject(fault)
+def _rage(options: FabricOptions, barrier: StartBarrier, inject: Inject) -> None:
+    """For as long as the workers sum, and then until the last fault has been lifted."""
 
     def summing() -> bool:
-        waiting = any(line.startswith(b"ready") for line in barrier.last_lines)
-        return waiting and not barrier.workers.any_ended()
+        ranks = zip(barrier.last_lines, barrier.workers.processes, strict=True)
+        waiting = any(line == READY and process.returncode is None for line, process in ranks)
+        return waiting and not barrier.workers.any_failed()
 
     in_force: list[threading.Thread] = []
     for text, seconds in itertools.takewhile(lambda _: summing(), _storm(options)):
-        now = injector.elapsed()
+        now = barrier.run.injector.elapsed()
         in_force.append(
             inject(text if "restart" in text else f"{text}@{now:.3f}s..{now + seconds:.3f}s")
         )
@@ -80,30 +78,88 @@ def run_soak(options: FabricOptions, collectives: int, report: Path | None) -> i
     for thread in in_force:
         thread.join()
 
+
+def _results(barrier: StartBarrier) -> dict[int, dict[str, Any]]:
+    """Of the workers that have finished, by the rank that each was started as."""
+    lines = enumerate(barrier.last_lines)
+    return {rank: json.loads(line) for rank, line in lines if line.startswith(b"{")}
+
+
+def _growth_checks(spared: list[dict[str, Any]]) -> Iterator[Check]:
+    memory, threads, descriptors = (
+        max((worker[key] for worker in spared), default=0)
+        for key in ("memory", "threads", "descriptors")
+    )
+    yield "most memory growth, KiB", memory >> 10, bool(spared) and memory < _MOST_GROWTH
+    yield "most threads gained", threads, bool(spared) and threads <= 0
+    yield "most descriptors gained", descriptors, bool(spared) and descriptors <= 0
+
+
+def _naming_check(options: FabricOptions, results: dict[int, dict[str, Any]]) -> Check:
+    """The last host's workers were killed at the end."""
+    survivors = options.rank_hosts.index(options.workers[-1])
+    killed = [str(result["rank"]) for rank, result in results.items() if rank >= survivors]
+    losses = (re.match(r"lost rank (\d+)", result.get("error", "")) for result in results.values())
+    named = sum(
+        loss is not None and loss[1] in killed for loss in itertools.islice(losses, survivors)
+    )
+    return "survivors that named a killed rank", named, named == survivors
+
+
+def run_soak(
+    options: FabricOptions, collectives: int, replacements: int, report: Path | None
+) -> int:
+    if len(options.workers) < 2:
+        raise InputError("--workers: a soak needs at least two")
+    require_no_restarts(options.faults, "the soak does that itself; use --replacements")
+    fabric = Fabric(options, splice_all=True)
+    (wrong_sums := fabric.home.path / WRONG_SUMS).touch()
+    arguments = collectives, options.seed
+    barrier = StartBarrier(fabric, "experiments.soak_worker", *arguments, keep_going=True)
+    kinds: list[str] = []
+
+    def inject(text: str) -> threading.Thread:
+        fault = parse_fault(text, options.topology, options.workers, options.reducers)
+        kinds.append(fault.kind)
+        return barrier.run.injector.inject(fault)
+
+    with ThreadPoolExecutor(1) as pool:
+        replacing = pool.submit(replace_workers, options, barrier, inject, replacements)
+        replacing.add_done_callback(lambda _: (fabric.home.path / MAY_END).touch())
+        _rage(options, barrier, inject)
+    replaced = replacing.result()
+
     # From here the workers sum only on the hosts, so whatever a switch still holds is an orphan.
     time.sleep(options.policy.timing(options.topology).lifetime)
     fabric.await_all_switches()
     live = ask(fabric.home.control_socket, "slots")
-    inject(f"kill:{options.workers[-1]}")
-    survivors = options.rank_hosts.index(options.workers[-1])
+    if len(_results(barrier)) == options.ranks:
+        inject(f"kill:{options.workers[-1]}")
+    else:
+        barrier.workers.stop()
     outcome = barrier.finish()
 
-    ranks = [json.loads(line) for line in barrier.last_lines if line.startswith(b"{")]
-    losses = [f"lost rank {victim}:" for victim in range(survivors, options.ranks)]
-    named = sum(any(loss in rank.get("error", "") for loss in losses) for rank in ranks[:survivors])
-    growth = max((rank["growth"] for rank in ranks), default=0)
+    results, wrong = _results(barrier), len(wrong_sums.read_text().splitlines())
+    spared = [result for rank, result in results.items() if not outcome["ranks"][rank]["restarts"]]
+    killed = sum(rank["restarts"] for rank in outcome["ranks"])
+    lost = max((worker["lost"] for worker in spared), default=0)
+    baseless = max((worker["baseless"] for worker in results.values()), default=0)
     checks = [
-        ("ranks that finished", len(ranks), len(ranks) == options.ranks),
-        ("wrong sums", (wrong := sum(rank["wrong"] for rank in ranks)), wrong == 0),
-        ("most memory growth, KiB", growth >> 10, growth < _MOST_GROWTH),
+        ("ranks that finished", len(results), len(results) == options.ranks),
+        ("wrong sums", wrong, wrong == 0),
+        ("replacements that joined", replaced, replaced == replacements),
+        (f"ranks left out, of {killed:,} killed", lost, lost == killed),
+        ("calls that failed with no rank lost", baseless, baseless == 0),
+        *_growth_checks(spared),
         ("live slots a lifetime later", len(live), not live),
-        ("survivors that named a killed rank", named, named == survivors),
+        _naming_check(options, results),
     ]
-    repairs = sum(rank["repairs"] for rank in ranks)
-    print(f"{collectives:,} collectives in {outcome['seconds']:.0f} s, with {repairs:,} repairs")
-    print("faults: " + ", ".join(f"{kinds[kind]} {kind}" for kind in KINDS))
+    made = max((worker["calls"] for worker in results.values()), default=0)
+    repairs = sum(worker["repairs"] for worker in results.values())
+    print(f"{made:,} collectives in {outcome['seconds']:.0f} s, with {repairs:,} repairs")
+    print("faults: " + ", ".join(f"{kinds.count(kind)} {kind}" for kind in KINDS))
     rows = [(what, found, "ok" if passed else "FAILED") for what, found, passed in checks]
     console().print(table(["check", "found", ""], rows))
     passed = all(passed for _, _, passed in checks)
-    write_report(report, options, collectives=collectives, passed=passed, **outcome)
+    write_report(report, options, collectives=made, replacements=replaced, passed=passed, **outcome)
     return 0 if passed else 1
