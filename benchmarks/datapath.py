@@ -1,9 +1,10 @@
-"""How near the data path comes to the machine's limit. Each figure is a ratio from one run."""
+"""How near the data path comes to the machine's limit. Most figures are ratios from one run."""
 
 import argparse
 import ctypes
 import json
 import math
+import re
 import statistics
 import subprocess
 import sys
@@ -48,7 +49,7 @@ Figures = Iterator[Figure]
 def last_line(*arguments: object) -> Any:
     """What a Python program prints last, as JSON, without any rank before it."""
     output = subprocess.check_output([sys.executable, *map(str, arguments)], text=True)
-    return json.loads(output.splitlines()[-1].removeprefix("[0]"))
+    return json.loads(re.sub(r"^\[\d+] ", "", output.splitlines()[-1]))
 
 
 def on_fabric(rate: str, worker: str, *arguments: object, shape: str = "leaf-spine") -> Any:
@@ -250,6 +251,24 @@ def outstanding() -> Figures:
         yield f"ten times the {name.replace('_', ' ')} at once", many / few, source
 
 
+def elastic() -> Figures:
+    """Eight ranks at 100 Mbit/s, and steps that sum 4 MiB."""
+
+    def run(part: str, *flags: str) -> Any:
+        fabric = "run", "--switch", "embedded", "--link-rate", "100Mbit", "--keep-going", *flags
+        return last_line(*LAB, *fabric, "--", sys.executable, HERE / "elastic_worker.py", part)
+
+    plain, guarded = run("quiet")
+    source = f"{plain:.4f} and {guarded:.4f} s a step"
+    yield "goodput with agree and grow, over without", plain / guarded, source
+    recovery, shrunk = run("kill-first")
+    yield "SIGKILL to the next sum, rank 0: seconds", recovery, "the slowest survivor's"
+    yield "SIGKILL to the next sum, rank 7: seconds", run("kill-last"), "the slowest survivor's"
+    fresh = run("fresh", "--workers", ",".join(f"h{host}" for host in range(1, 8)))
+    source = f"{fresh:.4f} and {shrunk:.4f} s a step"
+    yield "goodput after a shrink, over a fresh job's", fresh / shrunk, source
+
+
 MEASURES = {
     measure.__name__: measure
     for measure in (
@@ -268,6 +287,7 @@ MEASURES = {
         packing,
         growth,
         outstanding,
+        elastic,
     )
 }
 
