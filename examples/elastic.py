@@ -15,7 +15,7 @@ import numpy.typing as npt
 
 import wiresum
 
-Floats = npt.NDArray[np.float32]
+Floats = npt.NDArray[np.floating]
 Labels = npt.NDArray[np.int64]
 
 FEATURES, HIDDEN, CLASSES = 64, 1024, 10

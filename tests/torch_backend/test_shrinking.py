@@ -43,6 +43,7 @@ def two_die_in_turn(rank):
     assert model.module.weight.grad.item() == (1 + 3) / 2
 
 
+@pytest.mark.wide
 def test_the_default_group_shrinks_twice_and_trains_on():
     on_ranks(4, two_die_in_turn, killed=(0, 2))
 
@@ -102,5 +103,6 @@ def the_store_dies(rank):
     assert_members(rank, [1, 2])
 
 
+@pytest.mark.wide
 def test_it_needs_no_store():
     on_ranks(3, the_store_dies, killed=(0,))

@@ -86,6 +86,13 @@ def test_a_new_quorum_ends_a_call_that_waits_for_a_silent_replica(configure):
     assert_sums(groups[:1])
 
 
+def test_a_caller_other_than_the_manager_gets_the_error_from_the_work(configure):
+    configure(groups := [ProcessGroupWiresum(PATIENCE) for _ in range(2)])
+    groups[1].abort()
+    with pytest.raises(wiresum.PeerLostError, match="lost rank 1"):
+        groups[0].allreduce([torch.ones(4)], dist.ReduceOp.SUM).wait()
+
+
 def test_a_timeout_holds_at_once_and_names_the_replica(configure):
     configure(groups := [ProcessGroupWiresum(PATIENCE) for _ in range(2)], [4, 7])
     groups[0].set_timeout(timedelta(seconds=0.2))

@@ -7,9 +7,9 @@ import sys
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import _create_work_from_future
 from torchft.process_group import ProcessGroupWrapper
 
 from .._arguments import seconds
@@ -62,7 +62,9 @@ class ProcessGroupWiresum(ProcessGroupWrapper):  # type: ignore[misc]
             self._error = self._error or work.exception()
             return tensors
 
-        return _create_work_from_future(work.get_future().then(note_error))
+        return torch._C._distributed_c10d._create_work_from_future(
+            work.get_future().then(note_error)
+        )
 
     def errored(self) -> Error | None:
         """Why the first of the `Manager`'s sums failed in this quorum, if any did."""

@@ -34,6 +34,8 @@ def _is_right(comm: wiresum.Communicator, seed: int, call: int) -> bool:
     """Every rank draws the same call, and every rank's input for it."""
     generator = np.random.default_rng([seed, call])
     dtype, algorithm = dtype_of(generator.choice(_DTYPES)), str(generator.choice(_ALGORITHMS))
+    if comm.size == int(os.environ["LOCAL_WORLD_SIZE"]):
+        algorithm = "auto"  # the one host that is left has no switch between its ranks
     shape = comm.size, int(_MOST_ELEMENTS ** (generator.random() ** 0.5))
     if dtype.kind == "i":
         limits = np.iinfo(dtype)
