@@ -60,7 +60,8 @@ class Workers:
         self._restarts = [0] * len(self._hosts)
         self._struck: dict[int, contextlib.ExitStack] = {}  # what holds each killed rank's pipes
         self._paused: set[str] = set()
-        self.processes = [self._start(rank) for rank in range(len(self._hosts))]
+        with self._changed:
+            self.processes = [self._start(rank) for rank in range(len(self._hosts))]
 
     def any_ended(self) -> bool:
         return any(process.returncode is not None for process in self.processes)
@@ -93,6 +94,13 @@ class Workers:
                         self.processes[rank] = self._start(rank)
             if host in self._paused:
                 self.signal_host(host, signal.SIGSTOP)
+
+    def stop(self, grace: float = 0) -> None:
+        """Ends every rank, after so many seconds."""
+        for delay, number in ((grace, signal.SIGTERM), (TERMINATION, signal.SIGKILL)):
+            time.sleep(delay)
+            for process in self.processes:
+                process.send_signal(number)
 
     def wait(self, will_restart: Callable[[], bool] = bool) -> dict[str, Any]:
         """For a report: each rank's last status, and that of the first to fail, or zero.
@@ -139,15 +147,9 @@ class Workers:
         status = shell_status(process.wait())
         with self._changed:
             is_first_failure = self._is_failure(status) and not self.any_failed()
-            if is_first_failure or (status != 0 and self.keep_going):
-                say(f"rank {rank} ended with status {status}")
             self._statuses.append(status)
             self._changed.notify_all()
+            if is_first_failure or (status != 0 and self.keep_going):
+                say(f"rank {rank} ended with status {status}")
         if is_first_failure and not self.keep_going:
             self.stop(GRACE)
-
-    def stop(self, grace: float = 0) -> None:
-        for delay, number in ((grace, signal.SIGTERM), (TERMINATION, signal.SIGKILL)):
-            time.sleep(delay)
-            for process in self.processes:
-                process.send_signal(number)
