@@ -113,6 +113,11 @@ class Calls:
         self._collect()
         return True
 
+    def wait_for_all(self) -> None:
+        """Until each call that is under way has finished or failed."""
+        for ticket in list(self._unfinished.values()):
+            self.wait(ticket)
+
     def error_of(self, ticket: Ticket) -> Error | None:
         """Of a call that has finished, for the program to see."""
         outcome = ticket.outcome

@@ -81,6 +81,8 @@ def test_commands(place, tmp_path):
 def test_programs(place):
     if "cuda" in PROGRAMS[place]:
         pytest.skip("this needs a GPU; `make gpu` runs it")
+    if "wiresum.torch.ft" in PROGRAMS[place]:
+        pytest.importorskip("torchft", reason="torchft is not installed")
     text = (
         PROGRAMS[place]
         if "import" in PROGRAMS[place]

@@ -34,7 +34,7 @@ from .limits import allow_open_files
 from .losses import Losses, Lost
 from .switches import TARGETS, start_switch
 
-_MASTER_PORT, _REDUCER_PORT = 29500, 7000
+_MASTER_PORT, _JOIN_PORT, _REDUCER_PORT = 29500, 29600, 7000
 _CAPTURE, _CLOCK = "the capture", "the clock"
 _RECOVERY = 60.0  # seconds
 
@@ -129,6 +129,10 @@ class Fabric:
             "GLOO_SOCKET_IFNAME": interface,
             "WIRESUM_SOCKET_IFNAME": interface,
             "WIRESUM_HOSTS": ",".join(hosts),
+            # Not at MASTER_PORT, which torch's store may hold for as long as the job runs.
+            "WIRESUM_JOIN": ",".join(
+                f"{self.topology.address[host]}:{_JOIN_PORT + job}" for host in self.options.workers
+            ),
         }
         # Any that the user's own environment names are out of reach in here.
         variables["WIRESUM_REDUCERS"] = ",".join(map(self._endpoint_of, self.options.reducers))

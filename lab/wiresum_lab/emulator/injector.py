@@ -11,7 +11,7 @@ from wiresum_topologies.graph import Hop
 
 from .. import LabError
 from .._cables import Impairment
-from ..model.faults import CONTROLLER, Fault, packets_to
+from ..model.faults import CONTROLLER, Fault, packets_to, require_no_restarts
 from ..model.timeline import Record, Timeline
 from . import network
 from .fabric import Fabric
@@ -20,21 +20,26 @@ from .live_faults import LiveFaults
 from .service import Service
 
 Signaller = Callable[[str, signal.Signals], None]
+Starter = Callable[[str], None]
 
 
 class Injector:
     """The timeline's target. Once it is made, its clock runs, and the fabric takes requests."""
 
-    def __init__(self, fabric: Fabric, signal_host: Signaller) -> None:
+    def __init__(
+        self, fabric: Fabric, signal_host: Signaller, start_host: Starter | None = None
+    ) -> None:
         self.started = time.time()
         self._fabric = fabric
-        self._signal_host = signal_host
+        self._signal_host, self._start_host = signal_host, start_host
         self._timeline = Timeline(self, Timing.of(fabric.topology).unit)
         self.injections: list[Injection] = []
         self._over, self._lock = False, threading.Lock()
         self.service = Service(fabric, LiveFaults(fabric, self))
 
     def inject(self, fault: Fault, log: EventLog | None = None) -> Injection:
+        if self._start_host is None:
+            require_no_restarts([fault], "only `wiresum run --keep-going` and the soak do that")
         with self._lock:
             if self._over:
                 raise LabError(f"{fault.text} comes too late: the run is over")
@@ -68,9 +73,8 @@ class Injector:
         is_reducer = node in self._fabric.options.reducers
         if kind == "stop-clock" and self._fabric.own_clocks:
             self._fabric.own_clocks.turn(node, self._fabric.pid(node), on)
-        elif (
-            kind == "stop-clock"
-        ):  # a queue with no room drops the clock's packets, and counts them
+        elif kind == "stop-clock":
+            # A queue with no room drops the clock's packets, and counts them.
             stem = self._fabric.topology.stem(node)
             network.shell([f"tc qdisc replace dev {stem}-gen root pfifo limit {1000 * on}"])
         elif kind == "pause":
@@ -80,6 +84,8 @@ class Injector:
             (self._fabric.revive if on else self._fabric.kill)(node)
         elif not on:
             self._signal_host(node, signal.SIGKILL)
+        elif self._start_host:
+            self._start_host(node)
 
     def packets_for(self, node: str, kind: str) -> int:
         if kind == "stop-clock" and self._fabric.own_clocks:

@@ -24,15 +24,16 @@ class EmulatedRun:
         self._fabric = fabric
         self._before = fabric.traffic()
         self.injector = Injector(fabric, signal_host, start_host)
-        self._faults = [(fault, self.injector.inject(fault)) for fault in fabric.options.faults]
+        for fault in fabric.options.faults:
+            self.injector.inject(fault)
         self._background = [FlowSender(fabric, flow) for flow in fabric.options.background]
 
     def will_restart(self) -> bool:
         """Whether a fault has killed workers that it has yet to start again."""
         now = self.injector.elapsed()
         return any(
-            fault.restarts_workers and fault.start <= now and playing.is_alive()
-            for fault, playing in self._faults
+            each.fault.restarts_workers and each.fault.start <= now and each.is_alive()
+            for each in list(self.injector.injections)
         )
 
     def finish(self, outcome: Mapping[str, Any]) -> dict[str, Any]:

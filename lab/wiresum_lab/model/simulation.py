@@ -16,6 +16,7 @@ from wiresum_topologies.units import (
     within,
 )
 
+from .faults import require_no_restarts
 from .options import FabricOptions
 
 _MOST_TIMEOUT_BITS = 512_000_000
@@ -51,6 +52,7 @@ def parse_settings(
         raise InputError("--link-rate: a simulated link needs a rate")
     if (options.policy.flush_timeout or 0) * options.topology.host_rate() > _MOST_TIMEOUT_BITS:
         raise InputError("--flush-timeout: a host would send more than 64 MB in that time")
+    require_no_restarts(options.faults, "simulated ranks cannot join; use `wiresum run`")
     with within("--payload"):
         size = None if payload is None else _payload(parse_size(payload))
     with within("--delay"):
