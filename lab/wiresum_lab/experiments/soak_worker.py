@@ -36,15 +36,16 @@ def _is_right(comm: wiresum.Communicator, seed: int, call: int) -> bool:
     dtype, algorithm = dtype_of(generator.choice(_DTYPES)), str(generator.choice(_ALGORITHMS))
     if comm.size == int(os.environ["LOCAL_WORLD_SIZE"]):
         algorithm = "auto"  # the one host that is left has no switch between its ranks
-    shape = comm.size, int(_MOST_ELEMENTS ** (generator.random() ** 0.5))
-    if dtype.kind == "i":
-        limits = np.iinfo(dtype)
-        inputs = generator.integers(limits.min, limits.max, shape, dtype, endpoint=True)
-        expected = inputs.sum(axis=0, dtype=dtype)
-    else:  # whole numbers, whose sum is exact until it is rounded to the dtype
-        inputs = generator.integers(-60, 60, shape, np.int8)
-        expected = inputs.sum(axis=0).astype(dtype)
-    result = comm.allreduce(inputs[comm.rank].astype(dtype), algorithm=algorithm)
+    length = int(_MOST_ELEMENTS ** (generator.random() ** 0.5))
+    # Floats are whole numbers, whose sum is exact until it is rounded to the dtype.
+    exact = dtype if dtype.kind == "i" else np.dtype(np.int16)
+    least, most = (np.iinfo(exact).min, np.iinfo(exact).max) if dtype.kind == "i" else (-60, 59)
+    total = np.zeros(length, exact)
+    for rank in range(comm.size):  # all inputs at once would pass for growth in wiresum's memory
+        total += (term := generator.integers(least, most, length, exact, endpoint=True))
+        if rank == comm.rank:
+            own = term.astype(dtype)
+    result, expected = comm.allreduce(own, algorithm=algorithm), total.astype(dtype)
     if (wrong := np.flatnonzero(result != expected)).size:
         first, choice = wrong[0], comm.stats()["choices"]["allreduce"]
         print(
