@@ -121,7 +121,7 @@ enum class Status : uint8_t {
 // kMismatch                        every rank's digest
 // kUnpaired    sender, receiver    what each of the two has in mind
 // kPeerLost    the lost one        the cause
-// kTimeout     the missing ones    the timeout in seconds
+// kTimeout     the missing ones    the timeout in seconds, then what each last made, if known
 // kUnready     sender, receiver    the tag
 // kStalled                         a trigger's threshold, its value, and the timeout in seconds
 // kFailedStep                      the cause

@@ -28,6 +28,7 @@ struct Context {
   Detector detector;
   std::optional<Arena> arena;
   Copier* copier = nullptr;  // only a driver that has one is given tensors on a GPU
+  PhaseObserver* observer = nullptr;
   Outbox outbox;
   Counters counters;
   std::map<uint64_t, Peers> unfinished;  // every call, from its submission until its outcome

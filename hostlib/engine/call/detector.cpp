@@ -17,6 +17,9 @@ constexpr Time kGrace = 500ms;
 // ranks can wait for one that is busy, and none of them times out.
 constexpr int kProbesPerTimeout = 16;
 
+// No title of ours is longer, and a timeout must fit a frame with one from every rank.
+constexpr size_t kLongestTitle = 256;
+
 std::string in_seconds(Time time) {
   std::ostringstream text;
   text << std::chrono::duration<double>(time).count();
@@ -49,9 +52,22 @@ void Detector::disconnected(int peer, Time now) {
   departed_.emplace(peer, now);
 }
 
+const CallSummary* Detector::made(const Call& call) {
+  if (!latest_.read(call)) return nullptr;
+  latest_.number = ++(latest_.kind == CallKind::kCollective ? collectives_ : other_calls_);
+  return &latest_;
+}
+
+void Detector::all_made(uint64_t call, const std::string& digest, Time now) {
+  made_by_all_.number = call + 1;
+  made_by_all_.digest.assign(digest);
+  made_by_all_at_ = now;
+}
+
 void Detector::answer(const Frame& probe, std::optional<Time> moved, Time now) {
   Bytes body;
   append_number(body, (now - moved.value_or(active_)).count());
+  append_text(body, latest_.number != 0 ? latest_.numbered_title() : "");
   const FrameKind kind = moved ? FrameKind::kPresent : FrameKind::kAbsent;
   mailbox_.send(probe.peer, kind, probe.header.call, probe.header.index, std::move(body));
 }
@@ -61,13 +77,13 @@ void Detector::answer(const Frame& probe, std::optional<Time> moved, Time now) {
 void Detector::take_answer(const Frame& frame, Time now) {
   const auto [size, kind, call, stamp, check] = frame.header;
   const Time sent(std::min<uint64_t>(stamp, now.count()));
-  const Time progress =
-      sent - Time(std::min<uint64_t>(BodyReader(frame.body).number(), sent.count()));
+  BodyReader reader(frame.body);
+  const Time progress = sent - Time(std::min<uint64_t>(reader.number(), sent.count()));
+  Peer& peer = peers_.at(frame.peer);
+  peer.latest_call = reader.text().substr(0, kLongestTitle);
+  peer.answered = std::max(peer.answered, sent);
   active_ = std::max(active_, progress);
-  if (call == kPointToPoint) {
-    Time& moved = peers_.at(frame.peer).moved;
-    moved = std::max(moved, progress);
-  }
+  if (call == kPointToPoint) peer.moved = std::max(peer.moved, progress);
   const auto found = probings_.find({call, kAnyRank});
   if (found == probings_.end()) return;
   Probing& probing = found->second;
@@ -142,13 +158,39 @@ std::optional<Outcome> Detector::check_silence(Subject subject, Wait wait, Time 
 
   if (const auto dead = first_dead(); dead && subject.second == kAnyRank) return loss_of(*dead);
   // It names those who have not said lately that they are in the call.
-  Outcome timeout{Status::kTimeout, {}, {in_seconds(wait.timeout)}};
   const Time lately = std::min(probing.sent_before, now - wait.timeout / 2);
+  Outcome timeout{
+      Status::kTimeout, not_present_since(subject, probing, lately), {in_seconds(wait.timeout)}};
+  for (const int rank : timeout.ranks) timeout.notes.push_back(whereabouts(rank, lately));
+  return timeout;
+}
+
+// The latest probe's answers may still be on their way, so this goes by the one before.
+std::vector<int> Detector::absent_from(uint64_t call) const {
+  const auto found = probings_.find({call, kAnyRank});
+  if (found == probings_.end() || found->second.sent_before == Time::zero()) return {};
+  return not_present_since(found->first, found->second, found->second.sent_before);
+}
+
+std::vector<int> Detector::not_present_since(Subject subject, const Probing& probing,
+                                             Time since) const {
+  std::vector<int> ranks;
   for (const int rank : ranks_of(subject)) {
     const auto found = probing.present.find(rank);
-    if (found == probing.present.end() || found->second < lately) timeout.ranks.push_back(rank);
+    if (found == probing.present.end() || found->second < since) ranks.push_back(rank);
   }
-  return timeout;
+  return ranks;
+}
+
+// It follows the names of one or more ranks in a sentence.
+std::string Detector::whereabouts(int peer, Time lately) const {
+  const std::string& told = peers_[peer].latest_call;
+  const Time answered = peers_[peer].answered;
+  if (answered >= lately) return told.empty() ? "made no call yet" : "last made " + told;
+  const bool goes_by_others =
+      made_by_all_.number != 0 && (told.empty() || answered < made_by_all_at_);
+  const std::string known = goes_by_others ? made_by_all_.numbered_title() : told;
+  return known.empty() ? "did not answer" : "did not answer, and had last been seen in " + known;
 }
 
 void Detector::probe(Subject subject, Time now) {

@@ -7,6 +7,7 @@
 // data. To learn that, a rank whose call is quiet sends *liveness probes*, which engines answer
 // while their interpreters are busy too. A rank that has made the call tells when it last moved.
 // One that has not tells when anything last moved, there or on a rank that it waits for in turn.
+// Each also tells which call it made last, so that a timeout can say where the missing ranks are.
 //
 // The detector has no timers. Whoever waits for a call asks it again and again, so a call that
 // nobody waits for never times out.
@@ -15,6 +16,7 @@
 #include <functional>
 
 #include "mailbox.hpp"
+#include "summary.hpp"
 
 namespace wiresum {
 
@@ -65,6 +67,12 @@ class Detector {
   void leaving(int peer, Time now);
   void disconnected(int peer, Time now);
 
+  // Numbers the call, and returns its summary. Null for what is no call of the program's.
+  const CallSummary* made(const Call& call);
+
+  // This plain collective has succeeded, so every rank has made it.
+  void all_made(uint64_t call, const std::string& digest, Time now);
+
   // When data last moved here, or on a rank that this one waited for.
   Time active() const { return active_; }
 
@@ -78,6 +86,9 @@ class Detector {
   // Each gives the reason why the call can never end, if there is one by now.
   std::optional<Outcome> check(const Running& collective, Wait wait, Time now);
   std::optional<Outcome> check(int peer, bool sending, Wait wait, Time now);
+
+  // The ranks that did not say, when last asked, that they have made this collective.
+  std::vector<int> absent_from(uint64_t call) const;
 
   // When the call that was checked last should be checked again, at the latest.
   Time next_check() const { return next_check_; }
@@ -95,7 +106,9 @@ class Detector {
 
   struct Peer {
     Presence presence = kHere;
-    Time moved{};  // a send or a receive, with this rank or by its own account
+    Time moved{};             // a send or a receive, with this rank or by its own account
+    Time answered{};          // the latest probe that it answered, about any call
+    std::string latest_call;  // as that answer told it
   };
 
   // The probes about one call, and what their answers told. All times are on this rank's clock.
@@ -112,6 +125,8 @@ class Detector {
   Outcome loss_of(int peer) const;
   std::optional<int> first_dead() const;  // of those that departed without closing
   std::optional<Outcome> check_silence(Subject subject, Wait wait, Time now);
+  std::vector<int> not_present_since(Subject subject, const Probing& probing, Time since) const;
+  std::string whereabouts(int peer, Time lately) const;
   void probe(Subject subject, Time now);
   std::vector<int> ranks_of(Subject subject) const;
 
@@ -122,6 +137,12 @@ class Detector {
   Mailbox& mailbox_;
   Time active_{};
   Time next_check_ = kNever;
+
+  CallSummary latest_;        // of this rank's calls
+  uint64_t collectives_ = 0;  // the plain ones that it has made
+  uint64_t other_calls_ = 0;
+  CallSummary made_by_all_;  // only its number and its digest
+  Time made_by_all_at_{};
 };
 
 }  // namespace wiresum

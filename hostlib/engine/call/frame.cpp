@@ -9,7 +9,7 @@ bool is_whole(const Outcome& outcome) {
   const size_t notes = outcome.notes.size();
   switch (outcome.status) {
     case Status::kDone: return ranks == 0;
-    case Status::kTimeout: return notes == 1;
+    case Status::kTimeout: return notes == 1 || notes == 1 + ranks;
     case Status::kUnpaired: return ranks == 2 && notes == 2;
     case Status::kPeerLost: return ranks == 1 && notes == 1;
     case Status::kUnready: return ranks == 2 && notes == 1;

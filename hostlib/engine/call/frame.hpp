@@ -30,8 +30,8 @@ enum class FrameKind : uint32_t {
 
   // Of the communicator:
   kProbe,    // a liveness probe: have you made the collective `call`? My clock reads `index`
-  kPresent,  // I have; the body is the nanoseconds since it moved. `index` is the probe's
-  kAbsent,   // I have not; the body is the nanoseconds since anything moved
+  kPresent,  // I have; the body is the nanoseconds since it moved, and my latest call in words
+  kAbsent,   // I have not; the same, but since anything moved. In both, `index` is the probe's
   kLeaving,  // I close, having finished my sends and collectives
   kFailed,   // the body is the outcome that ended my communicator, before the collective `call`
   kWake,     // every rank has reached the arena's barrier that you sleep at

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <optional>
+#include <string>
 
 #include "accumulate.hpp"
 #include "codec.hpp"
@@ -98,6 +99,7 @@ struct Schedule {
   Dtype accumulator = Dtype::kFloat32;   // of the steps that have two or more terms
   bool at_reducers = false;              // its network steps use reducers, and not switches
   size_t maxima_ahead = 0;               // later chunks, whose maxima go before a chunk's sums
+  std::string algorithm;                 // its name, for the record of calls
 
   // Derived:
   size_t chunks = 0;

@@ -10,18 +10,21 @@ constexpr size_t kBytesBeforeVerdict = 96 << 10;
 
 }  // namespace
 
-Execution::Execution(Collective call, uint64_t number, Context& context, Stream* stream, Time now)
+Execution::Execution(Collective call, uint64_t ticket, uint64_t number, Context& context,
+                     Stream* stream, Time now)
     : call_(std::move(call)),
       schedule_(*call_.schedule),
+      ticket_(ticket),
       number_(number),
       context_(context),
       stream_(stream),
       began_(now),
       opening_(call_, number, context),
       closing_(number, context) {
+  if (context.observer != nullptr && !call_.matched) context.observer->entered(ticket, phase());
   if (stream != nullptr && !call_.matched) stream->begin_tentatively();
   if (call_.matched) {
-    state_.move_to(kAgreed);
+    enter(kAgreed);
   } else if (stream != nullptr && NetworkOpening::suits(call_, context, *stream)) {
     network_opening_.emplace(call_.digest, first_leader(), *stream);
   } else {
@@ -66,17 +69,27 @@ bool Execution::advance(Time now) {
   return moved;
 }
 
+void Execution::enter(State state) {
+  state_.move_to(state);
+  if (context_.observer != nullptr && state != kOver) context_.observer->entered(ticket_, phase());
+}
+
+Phase Execution::phase() const {
+  if (state_ == kOpening) return Phase::kOpening;
+  return state_ == kAgreed ? Phase::kMoving : Phase::kClosing;
+}
+
 bool Execution::run_states() {
   bool progressed = state_ == kOpening && !schedule_.uses_arena && hear_verdict();
   if (state_ == kOpening || state_ == kAgreed) progressed |= run_chunks();
   const bool all_opened = (!network_opening_ || network_opening_->agrees()) &&
                           !(stream_ != nullptr && stream_->has_census_left());
   if (state_ == kAgreed && all_opened && chunks_.empty() && (!staging_ || staging_->is_settled())) {
-    state_.move_to(call_.closing_round ? kClosing : kOver);
+    enter(call_.closing_round ? kClosing : kOver);
   }
   if (state_ == kClosing && closing_.advance()) {
     if (stream_ != nullptr) stream_->forget_results();
-    state_.move_to(kOver);
+    enter(kOver);
   }
   return progressed && state_ != kOpening;
 }
@@ -86,7 +99,7 @@ bool Execution::hear_verdict() {
   std::optional<Outcome> verdict =
       network_opening_ && network_opening_->agrees() ? Outcome{} : opening_.advance();
   if (!verdict) return false;
-  state_.move_to(verdict->status == Status::kDone ? kAgreed : kOver);
+  enter(verdict->status == Status::kDone ? kAgreed : kOver);
   if (state_ == kOver) {
     outcome_ = std::move(*verdict);
     return true;
@@ -118,6 +131,17 @@ bool Execution::run_chunks() {
 Running Execution::running() const {
   const bool all_began = state_ != kOpening && !call_.matched;
   return {number_, began_, moved_, all_began, [this](int peer) { return needs(peer); }};
+}
+
+// A rank mostly needs only its neighbours, or rank 0. Probes find whom those wait for in turn.
+CallProgress Execution::progress() const {
+  CallProgress progress{ticket_, phase(), begun_ - chunks_.size(), chunk_count(),
+                        context_.detector.absent_from(number_)};
+  if (!progress.awaited.empty()) return progress;
+  for (int peer = 0; peer < context_.size; ++peer) {
+    if (peer != context_.rank && needs(peer)) progress.awaited.push_back(peer);
+  }
+  return progress;
 }
 
 bool Execution::needs(int peer) const {
@@ -237,10 +261,9 @@ bool Execution::receive(const Step& step, const Chunk& chunk) {
   const Slice target = slice(step.target, step, chunk);
   const Slice left = step.source.count > 0 ? slice(step.source, step, chunk) : target;
   const Dtype carried = step.carried.value_or(target.dtype());
-  return context_.mailbox.take(step.peer, number_, chunk.index, target.count * size_of(carried),
-                               [&](const uint8_t* from) {
-                                 reduce(step, left, {carried, from}, target);
-                               });
+  return context_.mailbox.take(
+      step.peer, number_, chunk.index, target.count * size_of(carried),
+      [&](const uint8_t* from) { reduce(step, left, {carried, from}, target); });
 }
 
 // Between plain receives the order does not matter, so a later one's data may land early too.

@@ -25,7 +25,8 @@ namespace wiresum {
 class Execution {
  public:
   // `stream` is null where no switch aggregates.
-  Execution(Collective call, uint64_t number, Context& context, Stream* stream, Time now);
+  Execution(Collective call, uint64_t ticket, uint64_t number, Context& context, Stream* stream,
+            Time now);
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
   ~Execution();
@@ -42,6 +43,9 @@ class Execution {
   // For the failure detector.
   Running running() const;
   std::optional<Time> timeout() const { return call_.timeout; }
+  const std::string& digest() const { return call_.digest; }
+
+  CallProgress progress() const;
 
  private:
   enum State : uint8_t { kOpening, kAgreed, kClosing, kOver };
@@ -67,6 +71,8 @@ class Execution {
   // A sender may be this many chunks ahead of the oldest that its receiver has not finished.
   size_t lead() const { return 2 * schedule_.depth; }
 
+  void enter(State state);
+  Phase phase() const;
   bool needs(int peer) const;
   bool run_states();
   bool hear_verdict();
@@ -113,6 +119,7 @@ class Execution {
 
   Collective call_;
   const Schedule& schedule_;
+  uint64_t ticket_;
   uint64_t number_;
   Context& context_;
   Stream* stream_;

@@ -17,7 +17,7 @@ void PersistentCollectives::submit(uint64_t ticket, const CollectiveStart& start
     }
   }
   Stream* stream = progress.stream ? &*progress.stream : nullptr;
-  progress.execution.emplace(request.call, progress.call(), context_, stream, now);
+  progress.execution.emplace(request.call, ticket, progress.call(), context_, stream, now);
   progress.ticket = ticket;
   progress.moved = now;
   awake_.insert(request.key);
@@ -93,10 +93,15 @@ uint8_t* PersistentCollectives::landing_for(int peer, const FrameHeader& header)
   return execution ? execution->landing_for(peer, header) : nullptr;
 }
 
-std::optional<Running> PersistentCollectives::running(uint64_t key) const {
+const Execution* PersistentCollectives::execution_of(uint64_t key) const {
   const auto found = requests_.find(key);
-  if (found == requests_.end()) return {};
+  if (found == requests_.end()) return nullptr;
   const std::optional<Execution>& execution = found->second.execution;
+  return execution ? &*execution : nullptr;
+}
+
+std::optional<Running> PersistentCollectives::running(uint64_t key) const {
+  const Execution* execution = execution_of(key);
   return execution ? std::optional(execution->running()) : std::nullopt;
 }
 

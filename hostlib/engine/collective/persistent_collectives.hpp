@@ -37,6 +37,9 @@ class PersistentCollectives {
   std::optional<Running> running(uint64_t key) const;
   std::optional<Time> last_move_of(uint64_t call) const;
 
+  // Null unless a start of this request is under way.
+  const Execution* execution_of(uint64_t key) const;
+
  private:
   struct Progress {
     std::shared_ptr<const PersistentCollective> request;

@@ -14,7 +14,8 @@ Core::Core(int rank, int size, Time timeout, const Jobs& jobs, uint8_t* arena)
   if (arena != nullptr) context_.arena.emplace(arena, rank, size, context_.mailbox);
 }
 
-void Core::submit(uint64_t ticket, Call call, Time now) {
+const CallSummary* Core::submit(uint64_t ticket, Call call, Time now) {
+  const CallSummary* summary = failure_ ? nullptr : detector().made(call);
   const Peers peers = peers_of(call);
   context_.unfinished.emplace(ticket, peers);
   if (peers.sending && peers.rank != kAnyRank) detector().moved(now);
@@ -34,6 +35,20 @@ void Core::submit(uint64_t ticket, Call call, Time now) {
   } else {
     persistent_transfers_.submit(ticket, std::get<Confirmation>(call));
   }
+  return summary;
+}
+
+CallProgress Core::progress_of(uint64_t ticket) const {
+  const auto found = context_.unfinished.find(ticket);
+  if (found == context_.unfinished.end()) return {ticket, Phase::kDelivering};
+  const Peers& peers = found->second;
+  if (!peers.collective) {
+    return {ticket, Phase::kMoving, 0, 0, std::vector<int>(peers.rank != kAnyRank, peers.rank)};
+  }
+  const Execution* plain = running_ ? &*running_ : nullptr;
+  const Execution* execution =
+      peers.key != 0 ? persistent_collectives_.execution_of(peers.key) : plain;
+  return execution != nullptr ? execution->progress() : CallProgress{ticket, Phase::kQueued};
 }
 
 void Core::watch(const Peers& peers, Wait wait, Time now) {
@@ -200,7 +215,7 @@ void Core::run_collectives(Time now) {
       std::optional<Stream>& own = streams_.at(call.schedule->at_reducers);
       Stream* stream = own && call.schedule->uses_network ? &*own : nullptr;
       if (stream != nullptr) latest_stream_ = stream;
-      running_.emplace(std::move(call), finished_, context_, stream, now);
+      running_.emplace(std::move(call), ticket, finished_, context_, stream, now);
     }
     if (running_->advance(now)) moved_ = now;
     const Outcome* outcome = running_->outcome();
@@ -208,6 +223,7 @@ void Core::run_collectives(Time now) {
     for (std::optional<Stream>& stream : streams_) {
       if (stream && outcome->status != Status::kDone) stream->skip_tentative();
     }
+    if (outcome->status == Status::kDone) detector().all_made(finished_, running_->digest(), now);
     context_.finish(ticket, *outcome);
     running_.reset();
     queued_.pop_front();

@@ -24,8 +24,16 @@ class Core {
     if (!failure_) copy.then();
   }
 
-  // `ticket` is the caller's name for the call, and is new each time.
-  void submit(uint64_t ticket, Call call, Time now);
+  // `ticket` is the caller's name for the call, and is new each time. Returns the call's summary,
+  // which lasts until the next one. A Flush has none, nor has a call that comes after a failure.
+  const CallSummary* submit(uint64_t ticket, Call call, Time now);
+
+  // Of a call that was submitted; or, if that is queued, of the collective that runs before it.
+  CallProgress progress_of(uint64_t ticket) const;
+  std::optional<uint64_t> running_ticket() const {
+    return running_ ? std::optional(queued_.front().first) : std::nullopt;
+  }
+  void observe_with(PhaseObserver* observer) { context_.observer = observer; }
 
   // Ends the communicator if an unfinished call never can. Whoever waits for one repeats this.
   // A plain collective needs none of it: all ranks must make it, so it is watched from its start.

@@ -72,7 +72,7 @@ struct Compiled {
 // From the named tuples of wiresum._planning. None gives nothing.
 std::optional<Job> to_job(nb::handle tuple);
 std::optional<DeferredPlan> to_deferred_plan(nb::handle tuple);
-Compiled to_schedule(nb::handle tuple);
+Compiled to_schedule(nb::handle tuple, std::string algorithm);
 
 // `array` is None, or a NumPy array or DeviceArray of any dtype as wide as `dtype`. The caller
 // keeps it alive.
@@ -81,6 +81,7 @@ Tensor to_tensor(nb::handle array, Dtype dtype);
 void bind_gpus(nb::module_& module);
 void bind_lanes(nb::module_& module);
 void bind_schedules(nb::module_& module);
+void bind_record(nb::module_& module);
 void bind_reducer(nb::module_& module);
 void bind_queues(nb::module_& module);
 

@@ -90,7 +90,8 @@ class DeferredSteps {
 }  // namespace
 
 void bind_schedules(nb::module_& module) {
-  nb::class_<Compiled>(module, "Compiled").def(nb::new_(&to_schedule));
+  nb::class_<Compiled>(module, "Compiled")
+      .def(nb::new_(&to_schedule), "schedule"_a, "algorithm"_a = "");
   nb::class_<DeferredSteps>(module, "DeferredSteps")
       .def(nb::init<nb::handle, int, const Matrix&>())
       .def("tolist", &DeferredSteps::tolist);

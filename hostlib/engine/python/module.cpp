@@ -180,6 +180,8 @@ void bind_engine(nb::module_& module) {
           },
           "rank"_a, "links"_a, "datagrams"_a, "timeout"_a, "job"_a.none(), "arena"_a = -1,
           "reducers"_a.none() = nb::none())
+      .def("record_in", &Engine::record_in, "record"_a, "trace"_a, "process"_a, without_gil)
+      .def("trace_error", &Engine::trace_error)
       .def("run", &run, "ticket"_a, "prepared"_a, "input"_a.none(), "output"_a.none(),
            "copy_input"_a, "timeout"_a, "unfinished"_a)
       .def(
@@ -273,5 +275,6 @@ NB_MODULE(_engine, module) {
   wiresum::bind_gpus(module);
   wiresum::bind_queues(module);
   wiresum::bind_core(module);
+  wiresum::bind_record(module);
   wiresum::bind_reducer(module);
 }

@@ -103,8 +103,9 @@ std::optional<DeferredPlan> to_deferred_plan(nb::handle tuple) {
   return plan;
 }
 
-Compiled to_schedule(nb::handle tuple) {
+Compiled to_schedule(nb::handle tuple, std::string algorithm) {
   Schedule schedule;
+  schedule.algorithm = std::move(algorithm);
   read<&Schedule::steps>(tuple, "steps", schedule);
   read<&Schedule::scratches>(tuple, "scratches", schedule);
   read<&Schedule::depth>(tuple, "depth", schedule);

@@ -91,6 +91,11 @@ Engine::~Engine() {
   if (thread_.joinable()) thread_.join();
 }
 
+void Engine::record_in(int record, int trace, int process) {
+  const std::lock_guard driving(driving_);
+  recorder_.open(record, trace, process);
+}
+
 void Engine::submit(Batch batch, const std::optional<Threshold>& ready) {
   const bool here = std::all_of(batch.begin(), batch.end(), is_short);
   {
@@ -263,6 +268,7 @@ void Engine::serve() {
 void Engine::turn(const std::vector<size_t>& readable, bool spins) {
   if (!poller_) return;  // it has shut down
   const DefaultArithmetic arithmetic;
+  Time now{};
   try {
     take_calls();
     unread_.insert(readable.begin(), readable.end());
@@ -271,16 +277,17 @@ void Engine::turn(const std::vector<size_t>& readable, bool spins) {
         source = receive(*source) ? unread_.erase(source) : std::next(source);
       }
       collect_copies();
-      const Time now = monotonic();
+      now = monotonic();
       core_.advance(now);
       send();
       if (!goes_on(now - began, spins)) break;
     }
-    poller_->wake_at(core_.deadline());
+    poller_->wake_at(std::min(core_.deadline(), recorder_.look(now)));
   } catch (const std::exception& error) {
     core_.fail({Status::kBroken, {}, {error.what()}});
   }
   publish();
+  recorder_.end_turn(now);
   if (core_.closed()) flush_last_frames();
   // The last two steps may have left more to send, or a failure to report.
   if (!core_.borrowing_frames().empty() || !core_.outcomes().empty() || !unread_.empty()) wake_();
@@ -333,6 +340,7 @@ void Engine::shut_down() {
   const std::lock_guard lock(mutex_);
   poller_.reset();
   unfinished_.end_all({Status::kBroken, {}, {"it has been closed"}});
+  recorder_.close();
   state_.move_to(kClosed);
   changed_.notify_all();
 }
@@ -350,7 +358,8 @@ void Engine::take_calls() {
 void Engine::start(Batch& batch, Time now) {
   for (auto& [ticket, call] : std::exchange(batch, {})) {
     unfinished_.start(ticket);
-    core_.submit(ticket, std::move(call), now);
+    const CallSummary* summary = core_.submit(ticket, std::move(call), now);
+    if (summary != nullptr) recorder_.begin(ticket, *summary, now);
   }
 }
 

@@ -42,6 +42,10 @@ class Engine {
          int arena);
   ~Engine();  // NOLINT(bugprone-exception-escape): see its definition
 
+  // From now on it keeps a record of its calls, and perhaps a trace, as Recorder::open has it.
+  void record_in(int record, int trace, int process);
+  int trace_error() const { return recorder_.trace_error(); }
+
   // The tensors' memory must stay until the calls have finished. With `ready`, it is not touched
   // before that is reached. Plain collectives must become ready in the same order on every rank.
   void submit(Batch batch, const std::optional<Threshold>& ready);
@@ -129,6 +133,7 @@ class Engine {
   const bool has_arena_ = arena_.data() != nullptr;
   Spinner spinner_;
   Core core_;
+  Recorder recorder_{core_};
   std::deque<Connection> connections_;
   Deliveries deliveries_{connections_};
   DatagramSocket datagrams_;
@@ -147,7 +152,7 @@ class Engine {
   std::map<std::thread::id, Time> overrides_;
   Batch submitted_;
   PendingCalls pending_;
-  UnfinishedCalls unfinished_{core_, deliveries_};
+  UnfinishedCalls unfinished_{core_, deliveries_, recorder_};
   Snapshot snapshot_;
   bool caller_drives_ = false;
   int takeovers_ = 0;

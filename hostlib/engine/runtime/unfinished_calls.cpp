@@ -35,6 +35,7 @@ bool UnfinishedCalls::advance() {
   copying_.clear();
   for (auto& [ticket, outcome] : ended) {
     if (still_copies(ticket, outcome)) {
+      recorder_.entered(ticket, Phase::kDelivering);
       copying_.emplace_back(ticket, std::move(outcome));
     } else if (calls_.at(ticket).delivers && !core_.failure()) {
       hold(ticket, std::move(outcome));
@@ -80,6 +81,7 @@ void UnfinishedCalls::hold(uint64_t ticket, Outcome outcome) {
   if (deliveries_.awaited_peer(ticket)) {
     held_.emplace(ticket, std::move(outcome));
     call.state.move_to(kDelivering);
+    recorder_.entered(ticket, Phase::kDelivering);
   } else {
     conclude(ticket, std::move(outcome));
   }
@@ -110,6 +112,7 @@ void UnfinishedCalls::watch(uint64_t ticket, Time since) {
   release();
   const auto found = calls_.find(ticket);
   if (found == calls_.end()) return;
+  recorder_.awaited(ticket);
   if (found->second.state == kPending || found->second.state == kCopying) return;
   const std::optional<int> peer = deliveries_.awaited_peer(ticket);
   const Peers peers = peer ? Peers{*peer, true} : found->second.peers;
@@ -118,6 +121,7 @@ void UnfinishedCalls::watch(uint64_t ticket, Time since) {
 
 void UnfinishedCalls::conclude(uint64_t ticket, Outcome outcome) {
   calls_.erase(ticket);
+  recorder_.end(ticket, outcome.status);
   if (ticket >= kFirstQueueTicket) {
     kept_.emplace(ticket, std::move(outcome));
   } else {

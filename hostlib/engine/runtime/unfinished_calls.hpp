@@ -7,6 +7,7 @@
 #include "core.hpp"
 #include "deliveries.hpp"
 #include "device_memory.hpp"
+#include "recorder.hpp"
 
 namespace wiresum {
 
@@ -15,7 +16,8 @@ class UnfinishedCalls {
   // From here on, tickets are those of queues. Their outcomes are kept until they are asked for.
   static constexpr uint64_t kFirstQueueTicket = uint64_t{1} << 63;
 
-  UnfinishedCalls(Core& core, Deliveries& deliveries) : core_(core), deliveries_(deliveries) {}
+  UnfinishedCalls(Core& core, Deliveries& deliveries, Recorder& recorder)
+      : core_(core), deliveries_(deliveries), recorder_(recorder) {}
 
   void add(uint64_t ticket, const Call& call, Time timeout);
   void start(uint64_t ticket) { calls_.at(ticket).state.move_to(kRunning); }
@@ -70,6 +72,7 @@ class UnfinishedCalls {
 
   Core& core_;
   Deliveries& deliveries_;
+  Recorder& recorder_;
   std::map<uint64_t, Unfinished> calls_;
   Outcomes copying_;                                // of the calls in kCopying
   std::map<uint64_t, Outcome> held_;                // of the calls in kDelivering

@@ -13,9 +13,12 @@ namespace wiresum {
 class Mapping {
  public:
   // Takes the descriptor over, and maps the whole file. With -1, it is empty.
-  explicit Mapping(int fd) {
-    const Descriptor file(fd);
-    struct stat status {};
+  explicit Mapping(int fd) : Mapping(Descriptor(fd)) {}
+
+  // The same, but the file stays open.
+  explicit Mapping(const Descriptor& file) {
+    const int fd = file.get();
+    struct stat status{};
     if (fd < 0 || fstat(fd, &status) != 0) return;
     void* memory = mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
