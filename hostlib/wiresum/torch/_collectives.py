@@ -12,6 +12,7 @@ from .._device.buffers import Joined
 from .._errors import BadValueError, Error
 from ._compiler import never_compiled
 from ._membership import Membership
+from ._profiling import Span, is_profiling
 from ._resolver import Call
 from ._sparse import start_sparse_sum
 from ._tensors import (
@@ -47,13 +48,25 @@ def _timeout_in(opts: Opts) -> timedelta | None:
     return timeout if timeout and timeout.days >= 0 else None  # torch leaves it at -1 ms
 
 
+def _profiled(method: Callable[..., Work], group: "Collectives", *args: Any, **named: Any) -> Work:
+    span = Span(method.__name__, args)
+    try:
+        work = method(group, *args, **named)
+    except BaseException:
+        span.end()
+        raise
+    work.end_with_calls(span)
+    return work
+
+
 def _timed(method: Callable[..., Work]) -> Callable[..., Work]:
     """Gives the calls that a method submits the timeout in its options, or else the group's."""
 
     @functools.wraps(method)
     def timed(self: "Collectives", *args: Any, timeout: Any = None, **named: Any) -> Work:
         timeout = timeout or _timeout_in(named.get("opts", args[-1] if args else None))
-        return self._membership.submit(lambda: method(self, *args, **named), timeout)
+        start = functools.partial(_profiled, method) if is_profiling() else method
+        return self._membership.submit(lambda: start(self, *args, **named), timeout)
 
     return timed
 
@@ -105,13 +118,13 @@ class Collectives:
         """A timeout shorter than the group's ends only the wait, and the barrier goes on."""
         timeout = timeout or _timeout_in(opts)
         if timeout is not None and timeout < self._membership.timeout:
-            return self._membership.submit(lambda: self._barrier(timeout), None)
-        return self._membership.submit(self._barrier, timeout)
+            return self._barrier(patience=timeout)
+        return self._barrier(timeout=timeout)
 
     def monitored_barrier(self, timeout: Opts, wait_all_ranks: bool = False) -> None:
         """Every missing rank is named, on every rank, whatever `wait_all_ranks` says."""
         timeout = timeout if isinstance(timeout, timedelta) else _timeout_in(timeout)
-        self._membership.submit(self._barrier, timeout).wait()
+        self._barrier(timeout=timeout).wait()
 
     # Collectives whose ranks' parts lie in one tensor
 
@@ -263,10 +276,12 @@ class Collectives:
         op, checked = _op_in(opts, tensors[-1]), map(dense, tensors)
         return self._start(collective, *checked, op=op, precision=self._precision, **options)
 
-    def _barrier(self, timeout: timedelta | None = None) -> Work:
+    @_timed
+    def _barrier(self, patience: timedelta | None = None) -> Work:
+        """`patience` limits the waits for it, and not the call."""
         deliver = self._membership.delivery_of_earlier_calls()
         call = self._comm.barrier(async_op=True)
-        return Work([call], [], self._membership.resolver.in_turn, deliver, timeout)
+        return Work([call], [], self._membership.resolver.in_turn, deliver, patience)
 
     def _broadcast(self, x: Tensor, root: int) -> Start:
         return self._start("broadcast", movable(x), root)

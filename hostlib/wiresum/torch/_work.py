@@ -15,6 +15,7 @@ from torch.futures import Future
 
 from .._errors import BadValueError, Error, TimeoutError
 from ._compiler import never_compiled
+from ._profiling import Span
 from ._resolver import Call, Task
 from ._typed_future import typed_future
 
@@ -58,6 +59,16 @@ class Work(dist.Work):  # type: ignore[misc]
         self._lock = threading.Lock()
         self._trigger: Future | None = None
         self._future: Future | None = None
+        self._span: Span | None = None
+
+    def end_with_calls(self, span: Span) -> None:
+        """A send or a receive ends it only once it is waited for, since a wait can time out."""
+        if not self._calls:
+            span.end()
+            return
+        self._span = span
+        if span.is_collective:
+            self._schedule(self._calls, span.end)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         self._finish(timeout or self._timeout)  # to torch, zero means no limit
@@ -118,8 +129,12 @@ class Work(dist.Work):  # type: ignore[misc]
     def _finish(self, timeout: timedelta | None = None) -> None:
         if timeout is not None:
             self._require_within(timeout.total_seconds())
-        for call in self._calls:
-            call.wait()
+        try:
+            for call in self._calls:
+                call.wait()
+        finally:
+            if self._span is not None:
+                self._span.end()
         if self._deliver is not None:
             with self._lock:
                 if self._deliver is not None:
