@@ -19,7 +19,9 @@ from . import _exiting
 from ._bootstrap.rendezvous import World
 from ._engine import Collective, Engine, Outcome, Prepared, Status, Transfer
 from ._errors import BadValueError, Error, TimeoutError, error_for
+from ._log import log, name_self
 from ._persistent.queue_state import SLICE, QueueState, keep_for_ever, within
+from ._recording.dumps import dump_own
 
 # How long the calls under way may go on once their program seems to have given up, in seconds.
 _GRACE = 2.0
@@ -60,6 +62,9 @@ class Calls:
         self._engine = engine
         self.rank = world.rank
         self._global_ranks = world.global_ranks
+        self._global_rank = world.global_ranks[world.rank] if world.global_ranks else world.rank
+        self._name = name_self(world.rank, world.size)
+        self._reported = ""  # the latest error, which every later call may give again
         self._process = _this_process
         self._lock = threading.RLock()
         self._unfinished: dict[int, Ticket] = {}
@@ -69,7 +74,7 @@ class Calls:
         self.orphans: list[QueueState] = []  # whose `Queue` is gone
         self.missing: tuple[int, ...] = ()  # the ranks that the latest timeout named
         self._numbers = itertools.count()
-        self._closed = False
+        self._closed = self._engine_closes = False
         for older in list(_OPEN):
             if older._closed and older._process == self._process:
                 older._finish(0)  # it was let go of, and may be done by now
@@ -155,6 +160,10 @@ class Calls:
         error = error_for(outcome, self._global_ranks)
         if isinstance(error, TimeoutError) and error._missing:
             self.missing = error._missing
+        if error is not None and str(error) != self._reported:
+            self._reported = str(error)
+            log.info("%s: a call has failed: %s", self._name, self._reported)
+            dump_own(self._global_rank)
         return error
 
     def fail(self, why: str) -> None:
@@ -210,21 +219,30 @@ class Calls:
                 elif not state.queue.stream_has_passed():
                     self._abandon(state)
             self._stop_queues()
-            self._engine.close()
+            self._close_engine()
             if not within(until - time.monotonic(), lambda each, _: self._engine.wait_closed(each)):
                 return False
         except BaseException:
             self._abort("it was interrupted")
             raise
         self._collect()
+        if self in _OPEN and (code := self._engine.trace_error()):
+            log.warning("%s: its trace is cut short: %s", self._name, os.strerror(code))
         _OPEN.pop(self, None)
         return True
+
+    def _close_engine(self) -> None:
+        """The record of calls goes with the engine, so this is the last moment for a dump."""
+        if not self._engine_closes:
+            self._engine_closes = True
+            dump_own(self._global_rank)
+        self._engine.close()
 
     def _abort(self, why: str) -> None:
         self._closed = True
         self._stop_queues()
         self.fail(why)
-        self._engine.close()
+        self._close_engine()
         for state in list(self._busy):
             if state.queue.is_own_thread() or not state.drain(_KERNEL_GRACE):
                 self._abandon(state)

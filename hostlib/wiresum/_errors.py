@@ -50,14 +50,17 @@ def name_ranks(ranks: Iterable[int], global_ranks: Sequence[int] = ()) -> str:
     return named
 
 
-def _disagreement(digests: Sequence[str], global_ranks: Sequence[int]) -> str:
+def _accounts(deeds: Iterable[tuple[int, str]], global_ranks: Sequence[int]) -> list[str]:
+    """A clause for each deed, with all the ranks that did it. The rarest come first."""
     ranks_of = defaultdict(list)
-    for rank, digest in enumerate(digests):
-        ranks_of[digest].append(rank)
+    for rank, deed in deeds:
+        ranks_of[deed].append(rank)
     groups = sorted(ranks_of.items(), key=lambda group: len(group[1]))
-    return "; ".join(
-        f"{name_ranks(ranks, global_ranks)} called {digest}" for digest, ranks in groups
-    )
+    return [f"{name_ranks(ranks, global_ranks)} {deed}" for deed, ranks in groups]
+
+
+def _disagreement(digests: Sequence[str], global_ranks: Sequence[int]) -> str:
+    return "; ".join(_accounts(enumerate(f"called {each}" for each in digests), global_ranks))
 
 
 def error_for(outcome: Outcome, global_ranks: Sequence[int] = ()) -> Error | None:
@@ -96,9 +99,11 @@ def error_for(outcome: Outcome, global_ranks: Sequence[int] = ()) -> Error | Non
         case Status.PEER_LOST:
             return PeerLostError(f"lost {name(*outcome.ranks)}: {outcome.notes[0]}")
         case Status.TIMEOUT if outcome.ranks:
+            timeout, *whereabouts = outcome.notes
+            accounts = _accounts(zip(outcome.ranks, whereabouts, strict=False), global_ranks)
             error = TimeoutError(
-                f"timed out after {outcome.notes[0]} s waiting for {name(*outcome.ranks)}, "
-                "which did not make the call or cannot be reached"
+                f"timed out after {timeout} s waiting for {name(*outcome.ranks)}, "
+                + "; ".join(["which did not make the call or cannot be reached", *accounts])
             )
             error._missing = tuple(outcome.ranks)
             return error

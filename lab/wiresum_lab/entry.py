@@ -12,9 +12,14 @@ _SERVICES = {
     "controller": "wiresum_lab.emulator.listed_controller",
 }
 
+# These look at a job wherever it runs, and so need no more than the library.
+_OF_JOBS = "status", "trace"
+
 
 def main() -> None:
     command = next((word for word in sys.argv[1:] if not word.startswith("-")), "")
+    if command in _OF_JOBS:
+        importlib.import_module(f".cli.{command}", __package__).main()
     if command == "bench" and "--no-fabric" in sys.argv:
         from .bench import no_fabric
         from .exits import run_to_exit

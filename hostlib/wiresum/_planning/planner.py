@@ -7,6 +7,7 @@ from typing import Any
 from .._device.buffers import Element
 from .._engine import MOST_ARENA_RANKS, Collective, Compiled, Dtype, Encoding, Prepared, size_of
 from .._errors import BadTypeError, Error
+from .._log import log, name_self
 from . import algorithms
 from .algorithms.shape import Shape
 from .dispatcher import Case, Tuning
@@ -126,9 +127,21 @@ class Planner:
         self._rank = rank
         self._no_network = no_network
         self._tuning = tuning
+        self._announced: set[tuple[str, str]] = set()  # collectives, each with an algorithm
         self._choose = functools.lru_cache(maxsize=1024)(tuning.choose)
         kept = min(512, _KEPT_ROWS // layout.size)
         self.plan = functools.lru_cache(maxsize=kept)(self._plan)
+
+    def findings(self) -> list[str]:
+        """For the log: what can sum beside the hosts, or why it cannot."""
+        if self.layout.size == 1:
+            return []
+        switches = f"uses no switches: {self._no_network}" if self._no_network else None
+        if isinstance(self._reducers, str):
+            reducers = f"uses no reducers: {self._reducers}"
+        else:
+            reducers = f"has found reducers, with {self._reducers.strength:.3g} times a host's rate"
+        return [switches or "has found switches that sum", reducers]
 
     def _plan(
         self,
@@ -167,15 +180,22 @@ class Planner:
         digest += [f"precision={precision}"] * (precision != "full")
         if chosen == "fast" and not counts:
             counts = ((count,) * shape.size,) * 2
+        self._announce(collective, title := ", ".join([*digest, f"algorithm={algorithm}"]), chosen)
         return Plan(
             collective,
-            ", ".join([*digest, f"algorithm={algorithm}"]),
+            title,
             chosen if algorithm == "auto" else algorithm,
-            Compiled(schedule),
+            Compiled(schedule, chosen),
             element.dtype,
             sum(counts, ()),
             chosen in _IN_NETWORK,
         )
+
+    def _announce(self, collective: str, title: str, chosen: str) -> None:
+        """Sizes may differ from call to call, so only a collective's new algorithm is news."""
+        say = log.debug if (collective, chosen) in self._announced else log.info
+        self._announced.add((collective, chosen))
+        say('%s: runs %s as "%s"', name_self(self._rank, self.layout.size), title, chosen)
 
     def _shape_at_reducers(self, algorithm: str, shape: Shape) -> Shape | None:
         """None if the call is not to use them. Switches that sum are never slower."""
