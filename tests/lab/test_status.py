@@ -94,7 +94,10 @@ def test_a_paused_rank_is_shown_with_how_far_the_call_has_come(start):
         os.kill(pids[1], signal.SIGSTOP)
         seen = seen_once(pids, lambda seen: seen["ranks"][1]["paused"] and seen["held_up_by"])
         assert seen["held_up_by"] == seen["ranks"][0]["waits_for"] == [1]
-        return 0 < seen["ranks"][0]["progress"] < 1 and seen["ranks"][0]["state"] == "moving data"
+        return (
+            0 < (seen["ranks"][0]["progress"] or 0) < 1
+            and seen["ranks"][0]["state"] == "moving data"
+        )
 
     until(is_stuck_midway)
     assert f"rank 1 (pid {pids[1]}), which is paused." in wiresum("status", pids[0]).stdout
@@ -115,6 +118,24 @@ def test_a_rank_that_is_always_late_is_named_and_a_deadlock_shows(start):
     assert seen["straggler"] == 1
     assert [row["waits_for"] for row in seen["ranks"]] == [[1], [0]]
     assert seen["ranks"][0]["call"]["title"] == "recv of 3 int8 from rank 1, tag=4"
+
+
+def call_on_different_communicators(comm):
+    other = comm.split(0)
+    yield os.getpid()
+    (comm, other)[comm.rank].barrier()
+
+
+@pytest.mark.wide
+def test_a_rank_that_is_stuck_on_another_communicator_is_said_to_be_there(start):
+    pids = start("aa", call_on_different_communicators)
+    until(lambda: all(describe(each)["held_up_by"] for each in find_communicators(pids)))
+    names = {describe(each)["held_up_by"][0]: describe(each) for each in find_communicators(pids)}
+    text = wiresum("status", *pids).stdout
+    for rank, pid in enumerate(pids):
+        assert (
+            f"{pid}), which is in a call on communicator {names[1 - rank]['communicator']}" in text
+        )
 
 
 def idle(comm):

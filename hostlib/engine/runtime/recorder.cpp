@@ -34,7 +34,13 @@ void Recorder::begin(uint64_t ticket, const CallSummary& summary, Time now) {
   if (record_ == nullptr) return;
   if (spare_) spare_.key() = ticket;
   OpenCall& open = spare_ ? open_.insert(open_.end(), std::move(spare_))->second : open_[ticket];
-  open = {{summary, now, {}, 0, RecordedCall::kUnderWay}, core_.counters().repairs};
+  open.call.summary = summary;
+  open.call.began = now;
+  open.call.ended = {};
+  open.call.repairs = 0;
+  open.call.state = RecordedCall::kUnderWay;
+  open.repairs_before = core_.counters().repairs;
+  open.phases = {};
   record_->place_of(summary).change([&](RecordedCall& call) { call = open.call; });
 }
 
@@ -55,7 +61,11 @@ void Recorder::end(uint64_t ticket, Status status) {
   // A later call may have taken its place in the ring.
   Published<RecordedCall>& place = record_->place_of(call.summary);
   if (place.value().summary.number == call.summary.number) {
-    place.change([&](RecordedCall& recorded) { recorded = call; });
+    place.change([&](RecordedCall& recorded) {
+      recorded.ended = call.ended;
+      recorded.repairs = call.repairs;
+      recorded.state = call.state;
+    });
   }
   if (current_ == ticket) {
     record_->current.change([](CurrentCall& current) { current = {}; });

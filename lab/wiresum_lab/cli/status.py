@@ -112,11 +112,21 @@ def _calls_table(rows: Sequence[Row]) -> Iterator[str]:
     return _table(("rank", "ago", "took", "state", "bytes", "repairs", "call"), cells)
 
 
-def _verdicts(communicator: Row) -> Iterator[str]:
+def _whereabouts(row: Row, communicators: Sequence[Row]) -> str:
+    if row["paused"]:
+        return "is paused"
+    if row["state"] not in _WHERE:
+        return "is in a call"
+    for other in communicators:
+        if any(each["pid"] == row["pid"] and each["waits_for"] for each in other["ranks"]):
+            return f"is in a call on communicator {other['communicator']}"
+    return _WHERE[row["state"]]
+
+
+def _verdicts(communicator: Row, communicators: Sequence[Row]) -> Iterator[str]:
     rows = {row["rank"]: row for row in communicator["ranks"]}
     for rank in (each for each in communicator["held_up_by"] if each in rows):
-        row = rows[rank]
-        what = "is paused" if row["paused"] else _WHERE.get(row["state"], "is in a call")
+        row, what = rows[rank], _whereabouts(rows[rank], communicators)
         yield f"Others wait for rank {rank} (pid {row['pid']}), which {what}."
     if elsewhere := [each for each in communicator["held_up_by"] if each not in rows]:
         yield f"Others wait for {name_ranks(elsewhere)}, not running on this machine."
@@ -125,12 +135,12 @@ def _verdicts(communicator: Row) -> Iterator[str]:
         yield f"Rank {rank} comes to collectives {late} after the first rank, on average."
 
 
-def _text(communicator: Row) -> str:
+def _text(communicator: Row, communicators: Sequence[Row]) -> str:
     rows, size = communicator["ranks"], communicator["size"]
     lines = [
         f"communicator {communicator['communicator']}: {len(rows)} of {size} ranks on this machine",
         *_ranks_table(rows),
-        *_verdicts(communicator),
+        *_verdicts(communicator, communicators),
     ]
     if any(row["calls"] for row in rows):
         lines += ["", *_calls_table(rows)]
@@ -159,7 +169,7 @@ def _show(given: argparse.Namespace) -> None:
     if given.json:
         print(json.dumps({"version": _JSON_VERSION, "communicators": described}, indent=2))
     else:
-        print("\n\n".join(map(_text, described)))
+        print("\n\n".join(_text(each, described) for each in described))
     if given.dump:
         _dump(given.dump, communicators)
 
