@@ -22,7 +22,11 @@ from wiresum._communicator import Communicator
 SIZES = 8, 1 << 10, 64 << 10, 1 << 20, 16 << 20  # bytes
 HOSTS = {"shared memory": "aa", "TCP": "ab"}  # a letter for each rank
 RUN = 0.02  # seconds; each has its share of the trace's writes
+PARTS = 3
 GOAL = 0.03
+
+# A trace gives each of its first calls a slice, however short. This measures what comes after.
+WARM_UP_CALLS, WARM_UP_RUNS = 3000, 20
 
 Times = list[list[float]]  # for each round, a call's seconds: untraced, traced, untraced
 
@@ -39,8 +43,7 @@ def _measure(world: Communicator, size: int, seconds: float, folder: str) -> Tim
     """Each part has new communicators, since where their memory lies makes a difference too."""
     x = np.random.default_rng(world.rank).random(size // 4, np.float32)
     times: Times = []
-    parts = 5
-    for _ in range(parts):
+    for _ in range(PARTS):
         comms = []
         for trace in "", folder, "":
             os.environ["WIRESUM_TRACE"] = trace
@@ -49,7 +52,8 @@ def _measure(world: Communicator, size: int, seconds: float, folder: str) -> Tim
             comms.append(comm)
         once = np.array([min(_seconds_per_call(comm, x, 5) for comm in comms * 3)])
         calls = max(1, round(RUN / world.allreduce(once, "max")[0]))
-        until = time.monotonic() + seconds / parts
+        _seconds_per_call(comms[1], x, min(WARM_UP_CALLS, WARM_UP_RUNS * calls))
+        until = time.monotonic() + seconds / PARTS
         while world.allreduce(np.array([time.monotonic() < until], np.uint8), "min")[0]:
             order = np.roll(range(3), len(times))
             taken = {int(each): _seconds_per_call(comms[each], x, calls) for each in order}
@@ -71,7 +75,7 @@ def _as_rank(rank: int, hosts: str, port: int, seconds: float) -> list[Times]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=5, help="for each row")
+    parser.add_argument("--seconds", type=float, default=4.5, help="for each row")
     seconds = parser.parse_args().seconds
     print(f"{'through':14} {'bytes':>10} {'untraced, us':>13} {'traced':>8} {'noise':>7}")
     for transport, hosts in HOSTS.items():

@@ -97,7 +97,7 @@ def test_a_trace_has_each_call_with_its_phases_at_the_time_of_day(on_ranks, fold
 def test_every_call_of_a_flood_is_counted(on_ranks, folder):
     def work(comm):
         x = np.ones(1)
-        for _ in range(30_000):
+        for _ in range(10_000):
             comm.allreduce(x)
 
     assert on_ranks(1, work) == [None]
@@ -105,8 +105,8 @@ def test_every_call_of_a_flood_is_counted(on_ranks, folder):
     assert_slices_nest(events)
     counted = sum(event["args"]["calls"] for event in events if event["name"] == "short calls")
     numbers = [call["args"]["number"] for call in calls_in(events)]
-    assert numbers[:10_000] == list(range(1, 10_001))
-    assert len(numbers) + counted == 30_000
+    assert numbers[:2000] == list(range(1, 2001))
+    assert len(numbers) + counted == 10_000
 
 
 def test_the_record_has_the_latest_calls_with_their_outcomes(on_ranks):

@@ -9,15 +9,15 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A write takes some microseconds. So after a burst of writes there is one in each interval, and a
-// rank that is killed loses only the calls that ended within that time of each other.
-constexpr Time kWriteInterval = 5ms;
+// A write takes tens of microseconds. So after a burst of writes there is one in each interval, and
+// a rank that is killed loses only the calls that ended within that time of each other.
+constexpr Time kWriteInterval = 20ms;
 constexpr int kBurstOfWrites = 64;
 
 // A call that takes this long always has a slice. Of shorter ones a burst has, and then a sample.
-constexpr Time kShortCall = 50us;
+constexpr Time kShortCall = 200us;
 constexpr Time kShortCallInterval = 1ms;
-constexpr int kBurstOfShortCalls = 10'000;
+constexpr int kBurstOfShortCalls = 2'000;
 
 // This lane is never free for a call of its own.
 constexpr size_t kFloodLane = 0;
