@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,6 +142,14 @@ def test_a_rank_that_is_stuck_on_another_communicator_is_said_to_be_there(start)
 def idle(comm):
     yield os.getpid()
     time.sleep(600)
+
+
+def test_a_reader_of_a_record_is_not_taken_for_its_rank(start):
+    (pid,) = start("a", idle)
+    (label,) = (record.label for record in records_of(pid))
+    links = Path(f"/proc/{pid}/fd").iterdir()
+    with next(link for link in links if "wiresum-calls" in str(link.readlink())).open("rb"):
+        assert label not in [record.label for record in records_of()]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")

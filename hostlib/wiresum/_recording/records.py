@@ -8,6 +8,7 @@ descriptors in /proc, which the kernel opens only to the same user.
 import contextlib
 import json
 import os
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,8 +78,13 @@ def records_of(process: int | str = "self") -> Iterator[Record]:
     for link in links:
         # At any moment the process may close the descriptor, or be about to write the label.
         with contextlib.suppress(OSError, ValueError):
-            if str(link.readlink()) == _LINK and (record := _read(link)):
+            if _is_kept_at(link) and (record := _read(link)):
                 yield record
+
+
+def _is_kept_at(link: Path) -> bool:
+    """Another reader has the file open too, but only its rank has it open for writing."""
+    return str(link.readlink()) == _LINK and bool(link.lstat().st_mode & stat.S_IWUSR)
 
 
 def _read(link: Path) -> Record | None:
