@@ -9,8 +9,8 @@ import resource
 
 from .._errors import BadValueError, Error
 
-# The engine's poller holds this many, beside one for each connection.
-FOR_ENGINE = 4
+# The engine's poller and its record of calls hold this many, beside one for each connection.
+FOR_ENGINE = 5
 
 # The program keeps this many for its own files, where the hard limit allows.
 _SPARE = 512

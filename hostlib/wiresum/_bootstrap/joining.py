@@ -15,6 +15,7 @@ from .._planning.planner import Planner
 from .._planning.reducers import Reducers
 from . import descriptors
 from .datagrams import NoNetworkError, fit_to_jobs
+from .introduction import check_variables, introduce
 from .membership import locate, named_reducers
 from .mesh import Mesh
 from .reducers import find_reducers
@@ -29,6 +30,7 @@ def connect(
     world: World, timeout: float, tuning: Tuning, on_connecting: Callable[[Mesh], None]
 ) -> tuple[Engine, Planner]:
     try:
+        check_variables()
         descriptors.make_room(world.size)
         with contextlib.ExitStack() as opened:
             return _connect(world, timeout, tuning, on_connecting, opened)
@@ -72,10 +74,12 @@ def _connect(
     descriptor = datagrams.detach() if datagrams else -1
     links, arena = mesh.detach()
     engine = Engine(world.rank, links, descriptor, timeout, job, arena, reducer_job)
+    layout = dataclasses.replace(layout, arena=arena >= 0)
+    planner = Planner(world.rank, layout, tuning, no_network, reducers)
+    introduce(engine, mesh, planner)
     if membership:
         membership.keep(engine)
-    layout = dataclasses.replace(layout, arena=arena >= 0)
-    return engine, Planner(world.rank, layout, tuning, no_network, reducers)
+    return engine, planner
 
 
 def _find_switches(mesh: Mesh) -> tuple[Layout, socket.socket | None, Job | None, str | None]:

@@ -21,6 +21,8 @@ COMMANDS = {
     "ctl": "Ask the controller of a running fabric, or strike and heal faults.",
     "shell": "Enter a host of a running fabric, or run COMMAND there.",
     "top": "Show a running fabric's links, slots, jobs and events, live.",
+    "status": "Show what each rank of your running jobs on this machine is doing.",
+    "trace": "Join the files of WIRESUM_TRACE into one timeline, for Perfetto.",
     "reducer": "Sum on this machine, for any jobs that name it.",
     "switch": "Run the embedded switch on this machine's interfaces.",
     "controller": "Drive the switches of an inventory, wherever they run.",

@@ -12,6 +12,7 @@ from .background import FlowSender
 from .fabric import Fabric
 from .injector import Injector, Signaller, Starter
 from .mpi import MpiWorkers
+from .trace import write_trace
 from .workers import Workers
 
 
@@ -45,6 +46,7 @@ class EmulatedRun:
         links = {hop: (size, lost[hop]._asdict()) for hop, size in carried.items()}
         events = [{"at": event.pop("time") - started, **event} for event in fabric.events.read()]
         faults = self.injector.finish()
+        write_trace(fabric.home.name, started, seconds, faults, events)
         lost_captures = fabric.stop_capture()
         return {
             **outcome,
