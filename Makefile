@@ -17,7 +17,7 @@ PARALLEL := -n 3 --dist loadgroup
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-wide test-all bench setup torch paper conformance ddp-step skewed schedules
-.PHONY: gpu tuning experiments soak lint lint-python lint-cpp p4 traces clean
+.PHONY: gpu tuning experiments soak lint lint-python lint-cpp p4 p4-variant traces clean
 
 run: setup
 	$(BIN)/wiresum demo --switch $(SWITCH) $(ARGS)
@@ -145,9 +145,9 @@ lint-cpp: setup
 	clang-tidy --quiet lab/wiresum_lab/sim/native/*.cpp benchmarks/native/*.cpp -- \
 	    -std=c++17 -Wall -Wextra -Werror
 
-# Needs p4c.
-p4:
-	python3 p4src/compile.py
+# These need p4c.
+p4 p4-variant: setup
+	$(BIN)/python p4src/compile.py $@
 
 # Needs BMv2.
 traces: setup

@@ -7,9 +7,10 @@ control Admit(in headers_t hdr, inout metadata_t meta, in standard_metadata_t st
     @name(".Arrive.configure")
     action configure(bit<16> id, bit<32> address, bit<16> pod, bit<1> leaf, bit<16> slots,
                      micros_t timeout, micros_t lifetime, nanos_t threshold, bit<8> trees,
-                     bit<32> lateness) {
+                     bit<32> lateness, bit<8> spread, bit<16> share, bit<8> one_leader) {
         meta.settings = {
-            id, address, pod, leaf, slots, timeout, lifetime, threshold, trees, lateness
+            id, address, pod, leaf, slots, timeout, lifetime, threshold, trees, lateness,
+            spread, share, one_leader
         };
     }
 

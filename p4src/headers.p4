@@ -148,6 +148,8 @@ header surroundings_t {
     bit<32> queue;     // bytes of the shortest queue that the host's blocks can meet
     bit<32> lateness;  // microseconds
     bit<8>  tree;      // the first static tree of a job that this host begins, or NO_UPLINK
+    bit<16> share;     // this and the next are for the baselines, as in baselines.p4
+    bit<8>  one_leader;
 }
 
 header beacon_t {

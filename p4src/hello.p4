@@ -8,7 +8,8 @@ control Hello(inout headers_t hdr, inout metadata_t meta, in port_t ingress_port
         } else {
             hdr.surroundings = {
                 delay = meta.host.delay + meta.route.delay, hops = meta.route.hops + 1,
-                queue = meta.host.queue, lateness = meta.settings.lateness, tree = meta.host.tree
+                queue = meta.host.queue, lateness = meta.settings.lateness, tree = meta.host.tree,
+                share = meta.settings.share, one_leader = meta.settings.one_leader
             };
         }
         hdr.placement = {

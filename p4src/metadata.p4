@@ -1,6 +1,8 @@
 // What the stages tell each other about a packet.
 
 typedef bit<48> micros_t;
+typedef bit<64> nanos_t;
+#define NANOS(micros) ((nanos_t) micros * 1000)
 
 struct headers_t {
     ethernet_t           ethernet;
@@ -58,6 +60,9 @@ struct settings_t {
     bit<64>  threshold;  // nanoseconds of backlog that make a port busy
     bit<8>   trees;      // static trees in rotation; zero for adaptive routing
     bit<32>  lateness;   // microseconds; only hosts use it
+    bit<8>   spread;     // this and the next two choose a baseline; baselines.p4 describes them
+    bit<16>  share;
+    bit<8>   one_leader;
 }
 
 // The host that a packet came from.

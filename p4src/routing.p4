@@ -57,7 +57,7 @@ control Spread(in headers_t hdr, inout metadata_t meta, out bool adaptive) {
             }
             return;
         }
-        if (summed) {
+        if (summed && meta.settings.spread < SPREAD_ECMP) {
             bit<16> tree;
             hash(tree, HashAlgorithm.identity, 16w0, { meta.block.sequence }, meta.settings.trees);
             // In place of advice, hosts give their job's first tree.
@@ -65,12 +65,22 @@ control Spread(in headers_t hdr, inout metadata_t meta, out bool adaptive) {
             hash(index, HashAlgorithm.identity, 8w0, { tree }, meta.width);
         } else {
             bit<32> flow = 0;
+            bit<32> source = hdr.ipv4.source;
+            bit<32> salt = meta.settings.address;
             bit<32> mixed;
-            if (hdr.flow.isValid()) { flow = hdr.flow.source ++ hdr.flow.destination; }
+            if (summed) {
+                // Contributions are summed only if they meet, so all switches of a tier hash alike.
+                flow = meta.block.job[31:0];
+                source = 0;
+                salt = (bit<32>) meta.settings.leaf << 16;
+            } else if (hdr.flow.isValid()) {
+                flow = hdr.flow.source ++ hdr.flow.destination;
+            }
             hash(mixed, HashAlgorithm.crc32, 32w0,
-                 { hdr.ipv4.source, hdr.ipv4.destination, hdr.ipv4.protocol, flow }, 33w1 << 32);
+                 { source, hdr.ipv4.destination, hdr.ipv4.protocol, flow }, 33w1 << 32);
+            if (meta.settings.spread >= SPREAD_SPRAY) { VaryWithinFlow.apply(meta, mixed); }
             // A CRC is linear: without this, flows that share a port here would at the next tier.
-            mixed = (mixed ^ meta.settings.address) * 0x9e3779b1;
+            mixed = (mixed ^ salt) * 0x9e3779b1;
             hash(index, HashAlgorithm.identity, 8w0, { mixed[31:16] }, meta.width);
         }
         members.apply();

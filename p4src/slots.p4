@@ -62,12 +62,12 @@ control FindSlot(in metadata_t meta, out place_t place) {
     bit<64>  job;
     bit<64>  sequence;
     micros_t born;
+    bit<64>  start;
+    bit<64>  step;
 
 // p4c refuses % by a value known only at run time, but hash() ends with one.
 #define TRY_SLOT(i) \
-    hash(tried, HashAlgorithm.identity, 32w0, \
-         { meta.block.job + meta.block.sequence + i * (bit<64>) meta.block.job[31:16] }, \
-         meta.settings.slots); \
+    hash(tried, HashAlgorithm.identity, 32w0, { start + i * step }, meta.settings.slots); \
     slot_state.read(state, tried); \
     slot_job.read(job, tried); \
     slot_sequence.read(sequence, tried); \
@@ -82,6 +82,12 @@ control FindSlot(in metadata_t meta, out place_t place) {
 
     apply {
         place = { 0, 0, SLOT_FREE, false, false };
+        start = meta.block.job + meta.block.sequence;
+        step = (bit<64>) meta.block.job[31:16];
+        if (meta.settings.share != 0) {
+            KeepToShare.apply(meta, start);
+            step = 0;
+        }
         TRY_SLOT(0)
         place.first = tried;
         if (!place.held) {

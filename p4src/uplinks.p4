@@ -1,9 +1,6 @@
 // Virtual queues, and the choice of the least busy port. BMv2 shows its real queues only in
 // egress and the kernel's not at all; a virtual queue reads the same on every target.
 
-typedef bit<64> nanos_t;
-#define NANOS(micros) ((nanos_t) micros * 1000)
-
 // When each port will have sent all that it was given. Egress writes it, ingress reads it.
 register<nanos_t>(MAX_PORTS) port_idle_at;
 

@@ -12,7 +12,7 @@ SANITIZERS_thread := thread
 PRELOADED = LD_PRELOAD="$$(c++ -print-file-name=$(1)) $$(c++ -print-file-name=libstdc++.so)"
 SANITIZED_TESTS = -m pytest -n 2 --dist loadgroup -p no:cacheprovider --capture=sys --timeout 900 \
     -k "not (torch or numba or game_of_life or bmv2 or removing)" $(ARGS)
-THREADED := $(patsubst %,tests/hostlib/test_%.py,arena communicator detector transfers queues queue_errors)
+THREADED := $(patsubst %,tests/hostlib/test_%.py,arena communicator detector transfers queues queue_errors traces)
 THREADED += tests/gpu/test_ordering.py tests/gpu/test_queues.py
 
 UNDER_ASAN = scripts/without-reports build/address/reports env $(call PRELOADED,libasan.so) \

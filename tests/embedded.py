@@ -1,7 +1,6 @@
 """The real P4 program on the embedded switch, without sockets."""
 
 import functools
-import json
 from unittest import mock
 
 from wiresum_controller import program
@@ -12,7 +11,7 @@ from wiresum_softswitch.p4runtime.switch import Switch
 
 @functools.cache
 def compiled():
-    spec = json.loads(program.BMV2_JSON.read_text())
+    spec = program.SHIPPED.spec
     return spec, library_for(spec), Layout(spec)
 
 
@@ -21,7 +20,7 @@ class EmbeddedSwitch:
         spec, library, layout = compiled()
         # The tests make thousands of switches, and to lay the program out is most of each's cost.
         with mock.patch("wiresum_softswitch.p4runtime.switch.Layout", return_value=layout):
-            self._switch = Switch(spec, program.p4info(), library)
+            self._switch = Switch(spec, program.SHIPPED.p4info, library)
         self.write(program.installation(topology, switch, entries))
         self.process = self._switch.pipeline.process
 

@@ -18,7 +18,7 @@ from wiresum_p4runtime.messages import REPLICATION, election_id, election_of, p4
 from wiresum_p4runtime.service import stub
 
 from .cabling import ETHERTYPE_ARP
-from .program import p4info, pipeline_config
+from .program import SHIPPED, Program
 
 TO_CONTROLLER = ETHERTYPE_PROBE, ETHERTYPE_BEACON, ETHERTYPE_ARP
 
@@ -69,10 +69,16 @@ class SwitchClient:
     """It is the switch's primary client whenever no client with a higher election id is there."""
 
     def __init__(
-        self, name: str, endpoint: str, timeout: float, device_id: int = 0, tls: Tls | None = None
+        self,
+        name: str,
+        endpoint: str,
+        timeout: float,
+        device_id: int = 0,
+        tls: Tls | None = None,
+        program: Program = SHIPPED,
     ) -> None:
         """`timeout` is how many seconds the switch has to start listening."""
-        self.name, self._device_id = name, device_id
+        self.name, self.program, self._device_id = name, program, device_id
         self.is_primary = False
         self._election = _LEAST_ELECTION + time.time_ns()  # a later controller outbids an earlier
         self._ended: SwitchError | None = None
@@ -113,12 +119,12 @@ class SwitchClient:
         # Where the specification has an empty answer for no program, BMv2 refuses the request.
         with contextlib.suppress(RefusedError), self._reporting():
             config = self._stub.GetForwardingPipelineConfig(request, timeout=_TIMEOUT).config
-            return bool(config.cookie == pipeline_config().cookie)
+            return bool(config.cookie == self.program.config.cookie)
         return False
 
     def push_program(self) -> None:
         request = p4rt.SetForwardingPipelineConfigRequest(
-            **self._credentials(), action="VERIFY_AND_COMMIT", config=pipeline_config()
+            **self._credentials(), action="VERIFY_AND_COMMIT", config=self.program.config
         )
         with self._reporting():
             self._stub.SetForwardingPipelineConfig(request, timeout=_COMPILING)
@@ -148,7 +154,9 @@ class SwitchClient:
 
     def counters(self) -> dict[str, dict[int, int]]:
         """Each counter's packets, by index."""
-        names = {counter.preamble.id: counter.preamble.name for counter in p4info().counters}
+        names = {
+            counter.preamble.id: counter.preamble.name for counter in self.program.p4info.counters
+        }
         counts: dict[str, dict[int, int]] = defaultdict(dict)
         for entity in self._read([{"counter_entry": {"counter_id": each}} for each in names]):
             cell = entity.counter_entry

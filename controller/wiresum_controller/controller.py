@@ -26,8 +26,7 @@ class Controller:
         if not needs_all:
             self.reconciler.learn()
         self.sessions = {
-            name: Session(name, server, inventory.tls, self.reconciler)
-            for name, server in inventory.servers.items()
+            name: Session(name, inventory, self.reconciler) for name in inventory.servers
         }
         if not restarted:
             self._await_switches(needs_all)

@@ -6,7 +6,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,8 +27,9 @@ from wiresum_topologies.units import (
     within,
 )
 
-from .program import MAX_SLOTS
-from .routes import Policy
+from .program import MAX_SLOTS, SHIPPED, Program
+from .routes import ALLOCATIONS, MOST_SHARES, SPREADS, Policy
+from .variants import load_program
 
 VERSION = 1
 
@@ -46,21 +47,13 @@ class Inventory:
     policy: Policy
     servers: Mapping[str, Server]
     tls: Tls | None = None
+    program: Program = SHIPPED
 
 
 def read_inventory(path: Path) -> Inventory:
     with within(path):
         document = read_toml(path, VERSION)
-        optional = [
-            "version",
-            "links",
-            "tls",
-            "slots",
-            "trees",
-            "flush_timeout",
-            "lateness",
-            "pins",
-        ]
+        optional = ["version", "links", "tls", "program", *(each.name for each in fields(Policy))]
         require_keys(document, ["switches", "hosts"], optional)
         reader = _Reader(path.parent)
         for name, table in _tables(document, "switches"):
@@ -71,10 +64,15 @@ def read_inventory(path: Path) -> Inventory:
         topology = reader.topology()
         with within("tls"):
             tls = _tls(document["tls"], path.parent) if "tls" in document else None
-        return Inventory(topology, _policy(document, topology), reader.servers, tls)
+        with within("program"):
+            named = document.get("program")
+            program = SHIPPED if named is None else load_program(path.parent / _text(named))
+        return Inventory(topology, _policy(document, topology), reader.servers, tls, program)
 
 
-def to_toml(topology: Topology, policy: Policy, addresses: Mapping[str, str]) -> str:
+def to_toml(
+    topology: Topology, policy: Policy, addresses: Mapping[str, str], program: Program = SHIPPED
+) -> str:
     """`addresses` has each switch's for P4Runtime. To a controller, every NIC is a host."""
 
     def table(**values: object) -> str:
@@ -90,6 +88,10 @@ def to_toml(topology: Topology, policy: Policy, addresses: Mapping[str, str]) ->
 
     lines = [f"version = {VERSION}", f"slots = {policy.slots}", f"trees = {policy.trees}"]
     lines += [f'lateness = "{policy.lateness:.9f}s"']
+    lines += [f'allocation = "{policy.allocation}"', f"shares = {policy.shares}"]
+    lines += [f'spread = "{policy.spread}"'] * bool(policy.spread)
+    if program is not SHIPPED:
+        lines += [f"program = {json.dumps(str(program.json_file), ensure_ascii=False)}"]
     if policy.flush_timeout:
         lines += [f'flush_timeout = "{policy.flush_timeout:.9f}s"']
     lines += [f"pins = {json.dumps(policy.pins)}", "links = ["]
@@ -273,10 +275,17 @@ def _policy(document: dict[str, Any], topology: Topology) -> Policy:
         lateness = _seconds(document["lateness"]) if "lateness" in document else Policy.lateness
         if not lateness and not all(link.rate for link in topology.links):
             raise InputError("it must be above 0 unless every link has a rate")
+    with within("spread"):
+        if spread := _text(document.get("spread", "")):
+            require_one_of(SPREADS, spread)
+    with within("allocation"):
+        require_one_of(ALLOCATIONS, allocation := _text(document.get("allocation", ALLOCATIONS[0])))
+    with within("shares"):
+        shares = _whole(document.get("shares", 1), 1, min(slots, MOST_SHARES))
     pins = document.get("pins", [])
     for pin in pins if isinstance(pins, list) else [pins]:
         match pin:
             case [str(host), str(via)] if host in topology.hosts and via in topology.switches:
                 continue
         raise InputError(f"pins: {pin!r} must be a host and a switch")
-    return Policy(slots, trees, timeout or None, pins, lateness)
+    return Policy(slots, trees, timeout or None, pins, lateness, spread, allocation, shares)

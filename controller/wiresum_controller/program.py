@@ -1,9 +1,13 @@
 """The compiled P4 program, and its entities as P4Runtime messages."""
 
+import codecs
 import functools
 import hashlib
+import json
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any, NamedTuple
 
 from google.protobuf import text_format
@@ -11,8 +15,7 @@ from google.protobuf import text_format
 from wiresum_p4runtime.messages import REPLICATION, bytestring, p4config, p4rt
 from wiresum_topologies.graph import MAX_PORTS, Topology
 
-BMV2_JSON = files("wiresum_controller") / "wiresum.json"
-P4INFO = files("wiresum_controller") / "wiresum.p4info.txtpb"
+_PACKAGE = files("wiresum_controller")
 
 # As in p4src/limits.p4.
 MAX_SLOTS = 4096
@@ -40,24 +43,44 @@ class Entry(NamedTuple):
         return self.table, frozenset(self.match.items())
 
 
-@functools.cache
-def p4info() -> Any:
-    return text_format.Parse(P4INFO.read_text(), p4config.P4Info(), allow_unknown_field=True)
+@dataclass(frozen=True)
+class Program:
+    """p4c's output: the JSON for BMv2, and the P4Info. Each is read when it is first needed."""
+
+    json_file: Traversable
+    p4info_file: Traversable
+
+    @functools.cached_property
+    def p4info(self) -> Any:
+        text = self.p4info_file.read_text("utf-8-sig")
+        return text_format.Parse(text, p4config.P4Info(), allow_unknown_field=True)
+
+    @functools.cached_property
+    def spec(self) -> Any:
+        return json.loads(self.json_file.read_bytes())
+
+    @functools.cached_property
+    def config(self) -> Any:
+        """Its cookie is a digest of the program, by which a switch that runs it can be told."""
+        program = self.json_file.read_bytes().removeprefix(codecs.BOM_UTF8)
+        cookie = {"cookie": int.from_bytes(hashlib.sha256(program).digest()[:8])}
+        return p4rt.ForwardingPipelineConfig(
+            p4info=self.p4info, p4_device_config=program, cookie=cookie
+        )
+
+    @functools.cached_property
+    def described(self) -> dict[int | str, Any]:
+        """What the P4Info says of each table and action, by its id and by its short name."""
+        items = [*self.p4info.tables, *self.p4info.actions]
+        return {key: item for item in items for key in (item.preamble.id, item.preamble.alias)}
+
+    @functools.cached_property
+    def driven_tables(self) -> list[Any]:
+        """Those that the controller fills. It leaves a variant's other tables alone."""
+        return [self.described[table.preamble.alias] for table in SHIPPED.p4info.tables]
 
 
-@functools.cache
-def _described() -> dict[int | str, Any]:
-    """What the P4Info says of each table and action, by its id and by its short name."""
-    items = [*p4info().tables, *p4info().actions]
-    return {key: item for item in items for key in (item.preamble.id, item.preamble.alias)}
-
-
-@functools.cache
-def pipeline_config() -> Any:
-    """Its cookie is a digest of the program, by which a switch that runs it can be told."""
-    program = BMV2_JSON.read_bytes()
-    cookie = {"cookie": int.from_bytes(hashlib.sha256(program).digest()[:8])}
-    return p4rt.ForwardingPipelineConfig(p4info=p4info(), p4_device_config=program, cookie=cookie)
+SHIPPED = Program(_PACKAGE / "wiresum.json", _PACKAGE / "wiresum.p4info.txtpb")
 
 
 def counter_row(switch: str, cells: Mapping[str, Iterable[int]]) -> dict[str, Any]:
@@ -67,8 +90,8 @@ def counter_row(switch: str, cells: Mapping[str, Iterable[int]]) -> dict[str, An
     return {"switch": switch, **traffic, **totals}
 
 
-def _table_entity(entry: Entry) -> Any:
-    table, action = _described()[entry.table], _described()[entry.action]
+def _table_entity(entry: Entry, program: Program) -> Any:
+    table, action = program.described[entry.table], program.described[entry.action]
     message = p4rt.TableEntry(table_id=table.preamble.id, is_default_action=not entry.match)
     for field in table.match_fields:
         match, value = message.match.add(field_id=field.id), bytestring(entry.match[field.name])
@@ -102,20 +125,26 @@ def _replication_key(entity: Any) -> tuple[int, int]:
     return engine.multicast_group_entry.multicast_group_id, engine.clone_session_entry.session_id
 
 
-def changes(installed: Iterable[Entry], wanted: Iterable[Entry]) -> Iterator[Any]:
+def changes(
+    installed: Iterable[Entry], wanted: Iterable[Entry], program: Program = SHIPPED
+) -> Iterator[Any]:
     """The updates from one set of entries to another. What is no longer wanted goes last."""
     stale = {entry.key: entry for entry in installed}
     for entry in wanted:
         before = stale.pop(entry.key, None)
         if before != entry:
             kind = p4rt.Update.INSERT if entry.match and not before else p4rt.Update.MODIFY
-            yield p4rt.Update(type=kind, entity=_table_entity(entry))
+            yield p4rt.Update(type=kind, entity=_table_entity(entry, program))
     for entry in stale.values():
-        yield p4rt.Update(type=p4rt.Update.DELETE, entity=_table_entity(entry))
+        yield p4rt.Update(type=p4rt.Update.DELETE, entity=_table_entity(entry, program))
 
 
 def installation(
-    topology: Topology, switch: str, entries: Iterable[Entry], held: Collection[Any] = ()
+    topology: Topology,
+    switch: str,
+    entries: Iterable[Entry],
+    held: Collection[Any] = (),
+    program: Program = SHIPPED,
 ) -> list[Any]:
     """The updates that give these entries to a switch that holds the entities in `held`."""
     present = {_replication_key(entity) for entity in held}
@@ -123,10 +152,10 @@ def installation(
     for entity in _replication_entities(topology, switch):
         kind = p4rt.Update.MODIFY if _replication_key(entity) in present else p4rt.Update.INSERT
         updates.append(p4rt.Update(type=kind, entity=entity))
-    for entity in held:
-        if entity.HasField("table_entry") and not _is_whole(entity.table_entry):
-            updates.append(p4rt.Update(type=p4rt.Update.DELETE, entity=entity))
-    return [*updates, *changes(entries_among(held), entries)]
+    for message in _driven_among(held, program):
+        if not _is_whole(message, program):
+            updates.append(p4rt.Update(type=p4rt.Update.DELETE, entity={"table_entry": message}))
+    return [*updates, *changes(entries_among(held, program), entries, program)]
 
 
 def purges(updates: Iterable[Any]) -> Iterator[list[Any]]:
@@ -142,23 +171,28 @@ def purges(updates: Iterable[Any]) -> Iterator[list[Any]]:
             yield [p4rt.Update(type=kind, entity=entity) for entity in groups]
 
 
-def entries_among(entities: Iterable[Any]) -> list[Entry]:
+def entries_among(entities: Iterable[Any], program: Program = SHIPPED) -> list[Entry]:
     """The table entries that a switch was read for, but for those that no `Entry` can express."""
-    messages = (entity.table_entry for entity in entities if entity.HasField("table_entry"))
-    return [entry_of(message) for message in messages if _is_whole(message)]
+    messages = _driven_among(entities, program)
+    return [entry_of(message, program) for message in messages if _is_whole(message, program)]
 
 
-def _is_whole(message: Any) -> bool:
+def _driven_among(entities: Iterable[Any], program: Program) -> Iterator[Any]:
+    driven = {table.preamble.id for table in program.driven_tables}
+    return (entity.table_entry for entity in entities if entity.table_entry.table_id in driven)
+
+
+def _is_whole(message: Any, program: Program) -> bool:
     """Whether it matches on every bit of its key. Only another client writes a shorter prefix."""
     prefixes = {match.field_id: match.lpm.prefix_len for match in message.match}
-    fields = _described()[message.table_id].match_fields
+    fields = program.described[message.table_id].match_fields
     return all(prefixes.get(f.id) == f.bitwidth for f in fields if f.match_type == f.LPM)
 
 
-def entry_of(message: Any) -> Entry:
+def entry_of(message: Any, program: Program = SHIPPED) -> Entry:
     """A table entry that was read from a switch."""
-    table = _described()[message.table_id]
-    action = _described()[message.action.action.action_id]
+    table = program.described[message.table_id]
+    action = program.described[message.action.action.action_id]
     fields = {field.id: field.name for field in table.match_fields}
     parameters = {parameter.id: parameter.name for parameter in action.params}
     return Entry(

@@ -21,6 +21,11 @@ from .ways import Ways
 # Which of a header's expected counts completes a slot, by what can reach the switch.
 _OWN_LEAF, _OWN_POD, _OTHER_PODS, _OTHER_LEAVES, _EVERYONE = range(5)
 
+# The baselines. p4src/baselines.p4 numbers the first from 1.
+SPREADS = "ecmp", "spray", "flowlet"
+ALLOCATIONS = "on-demand", "switchml", "atp"
+MOST_SHARES = 255  # a byte of the job's id names its share
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -29,6 +34,13 @@ class Policy:
     flush_timeout: float | None = None  # a leaf's, in seconds, in place of the default
     pins: Sequence[Sequence[str]] = ()  # each a host, and a switch to reach it through
     lateness: float = LATENESS  # seconds by which a busy host or switch may be late
+    spread: str = ""  # one of SPREADS, in place of adaptive routing and of trees
+    allocation: str = ALLOCATIONS[0]
+    shares: int = 1  # into which "switchml" divides the slots, one for each job
+
+    @property
+    def routing(self) -> str:
+        return self.spread or ("static" if self.trees else "adaptive")
 
     def timing(self, topology: Topology) -> Timing:
         return Timing.of(topology, self.flush_timeout, self.lateness)
@@ -99,22 +111,25 @@ class _Planner:
         yield self._settings(switch)
 
     def _settings(self, switch: str) -> Entry:
-        tier = self._topology.tier[switch]
+        tier, policy = self._topology.tier[switch], self._policy
         queues = (self._queue_time(switch, peer) for peer in self._topology.trunks(switch).values())
         settings = {
             "id": self._address(switch) & 0xFFFF,  # hosts take the other half from their own leaf
             "address": self._address(switch),
             "pod": self._topology.pod.get(switch, 0) if self._has_tiers else 0,
             "leaf": int(tier == 0),
-            "slots": self._policy.slots,
+            "slots": policy.slots,
             "timeout": round(self._timing.timeout(tier) * 1e6),
             "lifetime": round(self._timing.lifetime * 1e6),
             "threshold": round(
                 self._timing.busy(min(filter(None, queues), default=math.inf), self._has_tiers)
                 * 1e9
             ),
-            "trees": self._policy.trees,
-            "lateness": round(self._policy.lateness * 1e6),
+            "trees": policy.trees or int(bool(policy.spread)),  # any turns adaptive routing off
+            "lateness": round(policy.lateness * 1e6),
+            "spread": ("", *SPREADS).index(policy.spread),
+            "share": policy.slots // policy.shares * (policy.allocation == "switchml"),
+            "one_leader": int(policy.allocation == "atp"),
         }
         return Entry("settings", {}, "configure", settings)
 
@@ -142,7 +157,7 @@ class _Planner:
                     "live_uplinks": _port_set(uplinks),
                     "delay": round(topology.delay(switch, peer) * 1e9),
                     "queue": int(min(topology.queue(switch, peer), self._least_queue)),
-                    "tree": number % NO_UPLINK if self._policy.trees else NO_UPLINK,
+                    "tree": NO_UPLINK if self._policy.routing == "adaptive" else number % NO_UPLINK,
                 }
                 yield Entry("hosts", {"port": port}, "host", host)
 

@@ -6,12 +6,11 @@ import time
 from functools import partial
 
 from wiresum.wire import ETHERTYPE_BEACON, ETHERTYPE_CLOCK, Clock
-from wiresum_p4runtime.endpoints import Tls
 
 from .cabling import ETHERTYPE_ARP
 from .client import DeposedError, RefusedError, SwitchClient, SwitchError
 from .health import ROUND
-from .inventory import Server
+from .inventory import Inventory
 from .program import changes, entries_among, installation, purges
 from .reconciler import BEACON, RETRY, Reconciler
 
@@ -19,12 +18,13 @@ _TICK = bytes(12) + ETHERTYPE_CLOCK.to_bytes(2) + bytes(Clock())
 
 
 class Session:
-    def __init__(
-        self, switch: str, server: Server, tls: Tls | None, reconciler: Reconciler
-    ) -> None:
+    def __init__(self, switch: str, inventory: Inventory, reconciler: Reconciler) -> None:
         self.client: SwitchClient | None = None  # while the switch is in service and connected
         self._switch, self._reconciler = switch, reconciler
-        self._connect = partial(SwitchClient, switch, server.address, 0.2, server.device_id, tls)
+        address, device_id = inventory.servers[switch]
+        self._connect = partial(
+            SwitchClient, switch, address, 0.2, device_id, inventory.tls, inventory.program
+        )
         # Slower than a switch's own clock, since each packet costs the controller a message.
         self._tick = 4 * reconciler.policy.timing(reconciler.topology).tick
         self._state = reconciler.switches[switch]
@@ -83,7 +83,7 @@ class Session:
                 self._adopt(client)
                 self.client = client
             if entries := self._reconciler.due(self._switch):
-                if updates := list(changes(self._state.installed, entries)):
+                if updates := list(changes(self._state.installed, entries, client.program)):
                     client.write(updates)
                 self._reconciler.wrote(self._switch, entries)
         except DeposedError:
@@ -96,8 +96,10 @@ class Session:
         if not (has_program := client.has_program()):
             client.push_program()
         held = client.entities() if has_program else []
-        entries = self._reconciler.adopt(self._switch, entries_among(held))
-        updates = installation(self._reconciler.topology, self._switch, entries, held)
+        entries = self._reconciler.adopt(self._switch, entries_among(held, client.program))
+        updates = installation(
+            self._reconciler.topology, self._switch, entries, held, client.program
+        )
         for batch in (*purges(updates), updates):
             client.write(batch)
         self._reconciler.wrote(self._switch, entries)

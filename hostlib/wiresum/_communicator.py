@@ -25,17 +25,14 @@ from ._persistent.halo import strips
 from ._persistent.queue import Queue, Requests
 from ._persistent.requests import TAGS, Matching, PersistentCollective, PersistentTransfer, Request
 from ._persistent.stream_queue import StreamQueue
-from ._planning import algorithms
+from ._planning import plugins
 from ._planning.dispatcher import Tuning, load_tuning
 from ._planning.planner import Plan, algorithms_of, without_data
 from ._work import Work
 
-__all__ = ["ALGORITHMS", "OPS", "Communicator", "algorithms_of", "from_store", "init", "join"]
+__all__ = ["OPS", "Communicator", "algorithms_of", "from_store", "init", "join"]
 
 _Buffer = TypeVar("_Buffer")
-
-_CHOICES = {name: ("auto", *algorithms_of(name)) for name in algorithms.ALGORITHMS}
-ALGORITHMS = tuple(dict.fromkeys(name for names in _CHOICES.values() for name in names))
 
 _BARRIER = without_data("barrier")
 _INT64 = range(-(1 << 63), 1 << 63)
@@ -59,6 +56,7 @@ class Communicator:
         _group: Group | None = None,
     ) -> None:
         self._world, self._timeout, self._tuning = world, timeout, tuning or load_tuning()
+        plugins.load_named()
         self._ranks = range(world.size)
         self._used: defaultdict[str, int] = defaultdict(int)
         self._latest: dict[str, str] = {}
@@ -474,7 +472,9 @@ class Communicator:
 
     def _plan(self, collective: str, row: View, algorithm: str, **details: Any) -> Plan:
         """`details` are further arguments of the planner, already checked."""
-        _arguments.one_of(_CHOICES[collective], algorithm, "algorithm", f" for {collective}")
+        if not (type(algorithm) is str and algorithm == "auto"):
+            choices = "auto", *algorithms_of(collective)
+            _arguments.one_of(choices, algorithm, "algorithm", f" for {collective}")
         return self._planner.plan(collective, row.length, row.element, algorithm, **details)
 
     def _start(

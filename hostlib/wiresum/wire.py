@@ -185,6 +185,8 @@ class Surroundings(Packet):
         IntField("queue", 0),
         IntField("lateness", 0),
         ByteField("tree", NO_UPLINK),
+        ShortField("share", 0),
+        ByteField("one_leader", 0),
     ]
 
 

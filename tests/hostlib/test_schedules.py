@@ -6,10 +6,11 @@ import random
 import pytest
 
 from tests import schedules
-from tests.schedules import FLAT, TWO_LEVELS, DeadlockError, check, layout_of
+from tests.schedules import FLAT, TWO_LEVELS
 from tests.wide import wide
 from wiresum._engine import Action, Combine, Compiled, Dtype
 from wiresum._planning.algorithms import ALGORITHMS, shared
+from wiresum._planning.checker import DeadlockError, ScheduleError, check, layout_of
 from wiresum._planning.layout import Layout, group_by_host
 from wiresum._planning.schedule import INPUT, OUTPUT, Draft
 
@@ -94,7 +95,7 @@ def test_the_checker_finds_a_deadlock():
 
 def test_the_checker_finds_a_wrong_result():
     forgetful = with_steps(2, lambda steps: [s._replace(combine=Combine.REPLACE) for s in steps])
-    with pytest.raises(AssertionError, match="wrong"):
+    with pytest.raises(ScheduleError, match="wrong"):
         check("allreduce", "ring", layout_of(4), 8, tamper=forgetful)
 
 

@@ -5,21 +5,17 @@ import shlex
 import shutil
 import subprocess
 import sys
-import types
 
 import pytest
 
-from tests import schedules
 from tests.commands import wiresum
 from tests.pages import ACTIVATED, CLONE, OWN_MACHINES, PAGES, TUTORIAL, blocks, commands
-from wiresum._planning import algorithms
 from wiresum_lab.model.options import BMV2
 
 pytestmark = pytest.mark.timeout(900)
 
-EXTENDING = CLONE / "docs/extending.md"
 COMMANDS = blocks("sh", [page for page in PAGES if page not in (TUTORIAL, OWN_MACHINES)])
-PROGRAMS = blocks("python", [page for page in PAGES if page != EXTENDING])
+PROGRAMS = blocks("python")
 
 # A long command runs as it is written, with flags after it that make it short.
 SHORTER = {
@@ -89,15 +85,3 @@ def test_programs(place):
         else AROUND_A_FRAGMENT.format(PROGRAMS[place])
     )
     wiresum("run --switch embedded --topology star:hosts=2 --", sys.executable, "-c", text)
-
-
-def test_the_recipe_for_an_algorithm(monkeypatch):
-    (source,) = blocks("python", [EXTENDING]).values()
-    (entry,) = (text for text in blocks("text", [EXTENDING]).values() if text.startswith('"star"'))
-    star = types.ModuleType("star")
-    star.__package__ = algorithms.__name__
-    exec(source, vars(star))
-    added = eval(f"{{{entry}}}", {**vars(algorithms), "star": star})
-    monkeypatch.setitem(algorithms.ALGORITHMS["reduce"], "star", added["star"])
-    costs = schedules.check("reduce", "star", schedules.layout_of(5), count=1000, root=2)
-    assert (costs.steps, costs.received[2]) == (1, 4 * 1000)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.commands import needs_bmv2
 from tests.waiting import PATIENCE
-from wiresum_controller.program import p4info, pipeline_config
+from wiresum_controller.program import SHIPPED
 from wiresum_lab.emulator.registry import new_home
 from wiresum_lab.emulator.switches import start_switch
 from wiresum_p4runtime.errors import batch_errors
@@ -21,7 +21,7 @@ embedded_only = pytest.mark.parametrize("target", TARGETS[:1], indirect=True)
 
 IDS = {
     item.preamble.alias: item.preamble.id
-    for items in (p4info().tables, p4info().actions, p4info().counters)
+    for items in (SHIPPED.p4info.tables, SHIPPED.p4info.actions, SHIPPED.p4info.counters)
     for item in items
 }
 _CODE_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
@@ -95,7 +95,7 @@ class Peer:
         return self.hear()
 
     def push(self, config=None, **more):
-        fields = {"action": "VERIFY_AND_COMMIT", "config": config or pipeline_config()}
+        fields = {"action": "VERIFY_AND_COMMIT", "config": config or SHIPPED.config}
         request = p4rt.SetForwardingPipelineConfigRequest(**self._credentials() | fields | more)
         return outcome(self.stub.SetForwardingPipelineConfig, request)
 

@@ -14,7 +14,7 @@ from tests.waiting import until
 from wiresum_controller.events import EventLog
 from wiresum_controller.health import ROUND
 from wiresum_controller.inventory import to_toml
-from wiresum_controller.program import p4info, pipeline_config
+from wiresum_controller.program import SHIPPED
 from wiresum_controller.questions import ControllerError, ask
 from wiresum_controller.routes import Policy
 from wiresum_topologies.shapes import parse_topology
@@ -123,7 +123,7 @@ def test_a_deposed_controller_says_so_and_undoes_what_its_rival_wrote(fabric):
 
 def test_another_program_is_replaced(fabric):
     rival = fabric.depose()
-    config = {"p4info": p4info(), "p4_device_config": pipeline_config().p4_device_config}
+    config = {"p4info": SHIPPED.p4info, "p4_device_config": SHIPPED.config.p4_device_config}
     assert rival.push(config) == rival.write("INSERT", host(b"\7")) == "OK"
     rival.close()
     assert_mended(fabric, DEPOSED, REINSTATED, "switch-restarted")
@@ -152,7 +152,7 @@ def test_a_new_controller_waits_behind_a_rival(fabric):
 
 def test_a_switch_is_down_when_it_dies_and_not_when_it_goes_on_refusing(target):
     # This program has our cookie, and room for only one of the two hosts.
-    config = copy.deepcopy(pipeline_config())
+    config = copy.deepcopy(SHIPPED.config)
     next(table for table in config.p4info.tables if table.preamble.alias == "hosts").size = 1
     config.p4_device_config = config.p4_device_config.replace(b'"max_size":64', b'"max_size":1')
     with running_fabric(target) as fabric:

@@ -17,7 +17,7 @@ from tests.p4runtime.peers import (
     prefix,
     route,
 )
-from wiresum_controller.program import pipeline_config
+from wiresum_controller.program import SHIPPED
 from wiresum_p4runtime.messages import p4rt
 
 INVALID = "INVALID_ARGUMENT"
@@ -33,7 +33,7 @@ def varied_config():
     The translated code does not depend on either, so nothing more is compiled.
     """
     config = p4rt.ForwardingPipelineConfig()
-    config.CopyFrom(pipeline_config())
+    config.CopyFrom(SHIPPED.config)
     program = json.loads(config.p4_device_config)
     specs = {spec["name"]: spec for part in program["pipelines"] for spec in part["tables"]}
     infos = {info.preamble.alias: info for info in config.p4info.tables}
@@ -251,7 +251,7 @@ def test_each_invalid_part_of_a_read_has_its_error(peer):
 @embedded_only  # BMv2 takes a P4Info that disagrees with the program
 def test_a_program_that_is_refused_leaves_the_old_one(peer):
     peer.write("INSERT", host(b"\1"))
-    info, program = pipeline_config().p4info, pipeline_config().p4_device_config
+    info, program = SHIPPED.config.p4info, SHIPPED.config.p4_device_config
     stranger = {"tables": [{"preamble": {"id": 0x02000001, "name": "stranger"}}]}
     short = type(info).FromString(info.SerializeToString())
     del next(each for each in short.actions if each.params).params[-1]

@@ -36,7 +36,7 @@ JOB = 0xF00D_0000_0000_0000
 SCENARIOS = {}
 
 
-def scenario(trees=0, slow=False, threshold=0.008, **route):
+def scenario(trees=0, slow=False, threshold=0.008, baseline=None, **route):
     """`slow` makes each KiB sent count as four seconds of backlog. `route` changes every route."""
     changes = {
         "configure": {
@@ -49,7 +49,7 @@ def scenario(trees=0, slow=False, threshold=0.008, **route):
     }
     entries = [
         entry._replace(parameters={**entry.parameters, **changes.get(entry.action, {})})
-        for entry in plan(TOPOLOGY, Policy(SLOTS, trees))["leaf0"]
+        for entry in plan(TOPOLOGY, Policy(SLOTS, trees, **baseline or {}))["leaf0"]
     ]
 
     def register(function):

@@ -3,7 +3,7 @@
 import random
 
 import numpy as np
-from scapy.layers.inet import UDP
+from scapy.layers.inet import TCP, UDP
 
 from tests.p4src.scenarios import (
     ADDRESS,
@@ -180,3 +180,60 @@ def v2_hello(switch):
     info = host_info("", [welcome], 0, 0, False)
     assert (info.leaf, info.rate, info.flush_timeout) == (ADDRESS["leaf0"], 10**8, TIMEOUT)
     assert (info.delay, info.hops, info.queue, info.tree) == (3e-6, 4, 580_992, NO_UPLINK)
+
+
+def uplinks_of(switch, frames):
+    return [next(iter(switch.send(H0, each))) for each in frames]
+
+
+def whole(sequence, job=JOB, source="h0"):
+    """A block that needs no slot for long, since all of this leaf are in it."""
+    return frame(part(0, 1, 2, sequence=sequence, job=job), source=source)
+
+
+def segment(port=7000):
+    return bytes(ip("h0", "h4") / TCP(sport=port, dport=7000))
+
+
+@scenario(baseline={"spread": "ecmp"})
+def v2_ecmp(switch):
+    ways = []
+    for job in range(JOB, JOB + 4):
+        (way,) = set(uplinks_of(switch, [whole(0, job), whole(1, job, source="h2")]))
+        ways.append(way)
+        for sequence in 0, 1:
+            switch.send(way, result(sequence, job=job))
+    assert set(ways) == {SPINE0, SPINE1}
+    assert len(set(uplinks_of(switch, [segment()] * 4))) == 1
+
+
+@scenario(baseline={"spread": "spray"})
+def v2_spray(switch):
+    ways = uplinks_of(switch, map(whole, range(4)))
+    assert set(ways) == set(uplinks_of(switch, [segment()] * 4)) == {SPINE0, SPINE1}
+    # A straggler follows its block.
+    late = (frame(part(3, sequence=sequence)) for sequence in range(4))
+    assert uplinks_of(switch, late) == ways
+
+
+@scenario(threshold=0.7, baseline={"spread": "flowlet"})
+def v2_flowlets(switch):
+    ways = set()
+    for _ in range(3):
+        (way,) = set(uplinks_of(switch, [segment()] * 3))
+        ways.add(way)
+        switch.wait(1)
+    assert ways == {SPINE0, SPINE1}
+
+
+@scenario(baseline={"allocation": "switchml", "shares": 2})
+def v2_shares(switch):
+    """Each job has two of the four slots, and no more even while the others are free."""
+    second = {"job": 0x0101_0000}
+    for sequence in 0, 1:
+        assert switch.send(H0, frame(part(0, sequence=sequence, **second))) == {}
+    assert [report.slot for report in probe(switch)] == [2, 3]
+    (collided,) = blocks(switch.send(H0, frame(part(0, sequence=2, **second))))[SPINE0]
+    assert BlockV2(collided).kind == Kind.BYPASS
+    assert switch.send(H0, frame(part(0, sequence=2))) == {}
+    assert [report.slot for report in probe(switch)] == [0, 2, 3]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from p4src.compile import COMPILED, STAMP, digests
+from p4src.compile import TARGETS
 from tests.embedded import compiled
 from wiresum import wire
 from wiresum_controller import program
@@ -14,9 +14,10 @@ from wiresum_softswitch import clock
 from wiresum_topologies import graph
 
 
-def test_the_compiled_program_is_fresh():
-    stamp = json.loads((COMPILED / STAMP).read_text())
-    assert {key: stamp[key] for key in digests()} == digests(), "run `make p4`"
+@pytest.mark.parametrize("name", TARGETS)
+def test_the_compiled_program_is_fresh(name):
+    stamp, digests = json.loads(TARGETS[name].stamp.read_text()), TARGETS[name].digests()
+    assert {key: stamp[key] for key in digests} == digests, f"run `make {name}`"
 
 
 @pytest.mark.parametrize(

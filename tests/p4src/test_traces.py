@@ -13,7 +13,7 @@ from tests.commands import needs_bmv2
 from tests.embedded import EmbeddedSwitch
 from tests.p4src import scenarios_v2  # noqa: F401, it adds to SCENARIOS
 from tests.p4src.scenarios import PORTS, SCENARIOS, TOPOLOGY
-from wiresum_controller.program import CPU_PORT, p4info
+from wiresum_controller.program import CPU_PORT, SHIPPED
 from wiresum_softswitch.clock import FRAME as TICK
 from wiresum_topologies.graph import ROUTER_MAC
 
@@ -75,7 +75,7 @@ def test_the_traces_reach_every_counter():
     total = Counter()
     for name in SCENARIOS:
         total.update(json.loads((TRACES / f"{name}.json").read_text())["counters"])
-    assert set(+total) == {counter.preamble.name for counter in p4info().counters}
+    assert set(+total) == {counter.preamble.name for counter in SHIPPED.p4info.counters}
 
 
 @needs_bmv2

@@ -14,8 +14,9 @@ from scapy.layers.inet import UDP
 from scapy.utils import rdpcap
 
 from tests.commands import wiresum
-from tests.embedded import EmbeddedSwitch, compiled
+from tests.embedded import EmbeddedSwitch
 from wiresum.wire import Kind
+from wiresum_controller.program import SHIPPED
 from wiresum_controller.routes import Policy, plan
 from wiresum_lab import LabError
 from wiresum_lab._simulator import Simulation
@@ -73,7 +74,7 @@ def test_the_tables_are_those_that_p4runtime_writes():
         for table in switch._tables:
             table.commit(pipeline)
         written = {call.args[0]: call.args[1:] for call in pipeline.set_table.call_args_list}
-        for number, rows, (action, arguments) in Tables(compiled()[0]).contents(entries):
+        for number, rows, (action, arguments) in Tables(SHIPPED).contents(entries):
             its_rows, default = written.pop(number)
             assert default == (action, tuple(arguments))
             assert [(*v, *m, a, *p) for v, m, _, (a, p) in its_rows] == [

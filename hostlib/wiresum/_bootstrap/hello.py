@@ -13,6 +13,7 @@ from .._sizes import HEADER_BYTES
 from ..wire import BlockV2, Kind, Placement, Surroundings
 from .addresses import family_of, route_to
 from .datagrams import NoNetworkError, has_offloads, mtu_of, next_datagram, open_datagrams
+from .launchers import tenant
 from .mesh import Mesh
 
 _PORT_TRIES = 16
@@ -83,7 +84,8 @@ def _greet_switch(mesh: Mesh, rail: Sequence[int], datagrams: socket.socket) -> 
     with route_to(peers[0]) as probe:
         mtu = mtu_of(probe)
     buffer = datagrams.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
-    return host_info(mesh.addresses[mesh.rank], welcomes, mtu, buffer, has_offloads())
+    info = host_info(mesh.addresses[mesh.rank], welcomes, mtu, buffer, has_offloads())
+    return info._replace(tenant=tenant())
 
 
 def greeted(rail: Sequence[_Host], own: int) -> list[_Host]:
@@ -117,6 +119,9 @@ def host_info(
         queue=ways[0].queue,
         lateness=ways[0].lateness / 1e6,
         tree=ways[0].tree,
+        slots=placements[0].slots,
+        share=ways[0].share,
+        one_leader=bool(ways[0].one_leader),
     )
 
 

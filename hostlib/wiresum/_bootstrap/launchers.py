@@ -91,6 +91,11 @@ def given_master_port() -> int:
     return _number("MASTER_PORT", range(1, 1 << 16))
 
 
+def tenant() -> int:
+    """The job's number, where a baseline gives each job slots or a tree of its own."""
+    return _number("WIRESUM_TENANT", range(1 << 16)) if os.environ.get("WIRESUM_TENANT") else 0
+
+
 def local_rank() -> int:
     """This rank's number on its host, or 0 where no launcher has said."""
     texts = (os.environ.get(names.local_rank, "") for names in _LAUNCHERS)

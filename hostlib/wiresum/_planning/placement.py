@@ -17,6 +17,8 @@ from .layout import UNLIMITED, Layout, group_by_host, number_of
 # further apart than the window of a small fabric, rails do not want the same slot at once.
 _RAIL_SPACING = 67
 
+_SHARE_SHIFT = 24  # the byte of a job's id that names its share, as in p4src/baselines.p4
+
 
 class HostInfo(NamedTuple):
     """What one rank learnt from its switch and its kernel."""
@@ -34,6 +36,10 @@ class HostInfo(NamedTuple):
     queue: float = math.inf  # bytes
     lateness: float = windows.LATENESS
     tree: int = NO_UPLINK  # the first static tree of a job that this host begins
+    slots: int = 0
+    share: int = 0  # the slots that each job has to itself, in the baseline after SwitchML
+    one_leader: bool = False  # in the baseline after ATP
+    tenant: int = 0  # the job's number in those baselines
 
 
 class ReducerSet(NamedTuple):
@@ -115,9 +121,9 @@ class Rails:
             leaves = [number_of(info.leaf) for info in rail]
             flush_timeout = max(info.flush_timeout for info in rail)
             flow = windows.in_switches(path, len(set(leaves)), flush_timeout)
-            return job(
-                flow, _leaders(leaves), leaves, _expected(host, rail), rail[0].tree, not rail[0].pod
-            )
+            expected, first = _expected(host, rail), rail[0]
+            usual = job(flow, _leaders(leaves), leaves, expected, first.tree, not first.pod)
+            return _in_baseline(usual, first, self._first_id, number, len(self._rails))
         return job(
             windows.at_reducers(path),
             range(len(rail)),
@@ -147,6 +153,22 @@ class Rails:
 def rails_of(hosts: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:
     """The ranks of each. Where hosts differ, the last ranks of the fuller ones are on none."""
     return list(zip(*hosts, strict=False))
+
+
+def _in_baseline(job: Job, first: HostInfo, first_id: int, rail: int, rails: int) -> Job:
+    """The job as it must be where switches allocate their slots as another system does."""
+    if (first.share or first.one_leader) and job.first_tree != NO_UPLINK:
+        job = job._replace(first_tree=first.tenant % NO_UPLINK)  # so that jobs share spines evenly
+    if first.one_leader:
+        return job._replace(leaders=[0] * len(job.addresses))
+    if not first.share:
+        return job
+    # A block's slot is free once the block a share before it has its result, and not sooner.
+    each, number = max(1, first.share // rails), first.tenant % (first.slots // first.share)
+    return job._replace(
+        id=((number << _SHARE_SHIFT) + first_id % (1 << _SHARE_SHIFT - 1) + each * rail),
+        flow=job.flow._replace(horizon=min(job.flow.horizon, each)),
+    )
 
 
 def _leaders(leaves: Sequence[int]) -> Sequence[int]:

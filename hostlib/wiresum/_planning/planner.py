@@ -41,7 +41,14 @@ def algorithms_of(collective: str) -> tuple[str, ...]:
     """What `algorithm` may be, beside "auto"."""
     names = tuple(algorithms.ALGORITHMS.get(collective, ()))
     names += ("hierarchical",) * (_TWO_LEVELS[0] in names)
-    return names + ("reducers",) * (collective == "allreduce")
+    names += ("reducers",) * (collective == "allreduce")
+    return names + tuple(algorithms.REGISTERED.get(collective, ()))
+
+
+def algorithm_names() -> tuple[str, ...]:
+    """Of all collectives."""
+    names = (name for collective in algorithms.ALGORITHMS for name in algorithms_of(collective))
+    return tuple(dict.fromkeys(("auto", *names)))
 
 
 def case_of(shape: Shape) -> Case:

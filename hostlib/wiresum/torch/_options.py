@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from .._arguments import one_of
-from .._communicator import ALGORITHMS, algorithms_of
-from .._planning import algorithms
+from .._planning import algorithms, plugins
 from .._planning.algorithms.shape import PRECISIONS
+from .._planning.planner import algorithm_names, algorithms_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,8 @@ class Options:
     precision: str = "full"
 
     def __post_init__(self) -> None:
-        one_of(ALGORITHMS, self.algorithm, "algorithm")
+        plugins.load_named()
+        one_of(algorithm_names(), self.algorithm, "algorithm")
         one_of(PRECISIONS, self.precision, "precision")
 
     def _algorithms(self) -> dict[str, str]:

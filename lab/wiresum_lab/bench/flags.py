@@ -4,7 +4,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wiresum._communicator import ALGORITHMS, OPS
+from wiresum._communicator import OPS
+from wiresum._planning import plugins
+from wiresum._planning.planner import algorithm_names
 from wiresum_topologies.units import (
     InputError,
     parse_duration,
@@ -47,7 +49,7 @@ FLAGS = {
     "op": Flag("-o --op", str, "sum", None, ", ".join(OPS) + "."),
     "precision": Flag("--precision", str, "full", None, "full, or fast for 16-bit floats."),
     "algorithm": Flag(
-        "--algorithm", str, "auto", None, f"{', '.join(ALGORITHMS)}; several; or all."
+        "--algorithm", str, "auto", None, f"{', '.join(algorithm_names())}; several; or all."
     ),
     "torch": Flag("--torch", bool, False, None, "Call wiresum through torch.distributed."),
     "against": Flag("--against", str, "", "gloo,mpi", "Time these libraries too."),
@@ -91,7 +93,8 @@ def parse_sweep(collective: str, given: Any, job: Job) -> Sweep:
         if any((name in LOOPS) != loops for name in collectives):
             raise InputError("pingpong and halo cannot share a run with the collectives")
     with within("--algorithm"):
-        algorithms = parse_names(given.algorithm, ALGORITHMS)
+        plugins.load_named()
+        algorithms = parse_names(given.algorithm, algorithm_names())
         if given.algorithm.strip() == "all":
             algorithms = [name for name in algorithms if name not in job.unfit]
     with within("--against"):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from wiresum._bootstrap.descriptors import socket_buffer
+from wiresum._planning import plugins
 from wiresum_controller.events import EventLog
 from wiresum_controller.inventory import to_toml
 from wiresum_controller.program import CLOCK_PORT
@@ -136,6 +137,10 @@ class Fabric:
         }
         # Any that the user's own environment names are out of reach in here.
         variables["WIRESUM_REDUCERS"] = ",".join(map(self._endpoint_of, self.options.reducers))
+        variables["WIRESUM_TENANT"] = str(job)
+        if self.options.algorithms:
+            files = [os.environ.get(plugins.VARIABLE), str(self.options.algorithms)]
+            variables[plugins.VARIABLE] = os.pathsep.join(filter(None, files))
         if self._may_corrupt:
             variables["WIRESUM_SIGN_TCP"] = os.environ.get("WIRESUM_SIGN_TCP", "1")
         if nic != hosts[rank]:
@@ -347,7 +352,9 @@ class Fabric:
     def _start_controller(self) -> None:
         addresses = {switch: self.home.endpoint(switch) for switch in self.topology.switches}
         path = self.home.path / "inventory.toml"
-        write_file(path, to_toml(self.topology, self.options.policy, addresses))
+        write_file(
+            path, to_toml(self.topology, self.options.policy, addresses, self.options.program)
+        )
         self._start_service(
             CONTROLLER, "wiresum_controller", str(path), f"--events={self.events.path}"
         )

@@ -8,6 +8,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+from wiresum_controller.program import SHIPPED
 from wiresum_topologies.units import format_duration
 
 from ..files import write_file
@@ -104,12 +105,21 @@ def _figures(run: Report) -> Row:
         "repairs": sum(job["repairs"] for job in jobs),
         "restorations": sum(job["restorations"] for job in jobs),
         "detours": sum(switch["detours"] for switch in run["switches"]),
+        "own_counters": _own_counters(run["switches"]),
         "drops": sum(link["drops"] for link in run["links"]),
         "background_bits_per_second": sum(
             f["delivered_bits_per_second"] for f in run["background"]
         ),
         "faults_never_struck": sum(fault["struck_at"] is None for fault in run["faults"]),
     }
+
+
+def _own_counters(switches: list[Row]) -> str:
+    """The totals of those that another P4 program has added, such as "steered=12"."""
+    usual = {"switch", "ports", "packets_in", "packets_out"}
+    usual |= {counter.preamble.name for counter in SHIPPED.p4info.counters}
+    names = (name for name in (switches[0] if switches else ()) if name not in usual)
+    return ", ".join(f"{name}={sum(switch[name] for switch in switches)}" for name in names)
 
 
 def _noticed_after(run: Report) -> float | None:

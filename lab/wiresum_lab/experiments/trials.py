@@ -13,6 +13,7 @@ from wiresum_topologies.text import is_file
 
 from .. import python_module
 from ..files import write_file
+from ..model.programs import program_in
 from ..model.reports import VERSION, jobs_report, verdict_of
 from ..model.scenarios import Plan, Scenario
 from ..terminal import say
@@ -50,7 +51,10 @@ def run_all(scenario: Scenario, out: Path, resume: bool) -> Iterator[tuple[Repor
 
 
 def _identity(plan: Plan, made_by: dict[str, str]) -> str:
-    files = (path.read_bytes() for _, path in sorted(plan.paths().items()) if is_file(path))
+    paths = plan.paths()
+    if "program" in paths:  # a source stands for all the files that it includes
+        paths["program"] = Path(str(program_in(paths["program"]).json_file))
+    files = (path.read_bytes() for _, path in sorted(paths.items()) if is_file(path))
     described = json.dumps([plan.base, plan.settings, made_by], sort_keys=True)
     return digest_of([described.encode(), *files])
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from importlib import metadata, util
 from pathlib import Path
 
-from wiresum_controller.program import BMV2_JSON
+from wiresum_controller.program import SHIPPED
 
 _PACKAGES = "wiresum", "controller", "p4runtime", "reducer", "softswitch", "topologies", "lab"
 _CODE = ".py", ".so", ".cpp", ".hpp", ".json", ".toml"
@@ -25,7 +25,7 @@ def _code() -> list[Path]:
     folders = (Path(folder) for spec in specs for folder in spec.submodule_search_locations or ())
     files = (path for folder in folders for path in sorted(folder.rglob("*")))
     return [
-        Path(str(BMV2_JSON)),
+        Path(str(SHIPPED.json_file)),
         *(path for path in files if path.suffix in _CODE and path.is_file()),
     ]
 

@@ -4,15 +4,17 @@ import random
 import shutil
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
+from wiresum import Error
+from wiresum._planning import plugins
 from wiresum._sizes import MOST_REDUCERS
-from wiresum_controller.program import MAX_SLOTS
-from wiresum_controller.routes import Policy
+from wiresum_controller.program import MAX_SLOTS, SHIPPED, Program
+from wiresum_controller.routes import ALLOCATIONS, MOST_SHARES, SPREADS, Policy
 from wiresum_topologies.graph import MAX_HOSTS, MAX_PORTS, Topology
 from wiresum_topologies.shapes import parse_topology
 from wiresum_topologies.units import (
@@ -30,6 +32,7 @@ from wiresum_topologies.units import (
 
 from .faults import Fault, parse_fault
 from .flows import Flow, parse_flows
+from .programs import program_in
 
 BMV2 = "simple_switch_grpc"
 BRIDGE = "bridge"
@@ -59,6 +62,16 @@ class FabricOptions:
     background: tuple[Flow, ...]
     pcap: Path | None
     reducers: tuple[str, ...] = ()  # the hosts that run one
+    program: Program = SHIPPED
+    algorithms: Path | None = None  # a file that registers the user's own
+
+    def for_jobs(self, jobs: int) -> "FabricOptions":
+        """Where each job has a share of the slots, there are at least so many shares."""
+        if self.policy.allocation != "switchml" or jobs <= self.policy.shares:
+            return self
+        with within("the jobs, which each need a share of the slots"):
+            require_between(1, jobs, min(self.policy.slots, MOST_SHARES))
+        return replace(self, policy=replace(self.policy, shares=jobs))
 
     @property
     def ranks(self) -> int:
@@ -117,7 +130,14 @@ def parse_options(
             "TARGET", "bmv2, embedded, bridge (it does not sum), or auto: BMv2 if it is on PATH."
         ),
     ] = "auto",
-    routing: Annotated[str, _flag("HOW", "adaptive, or static trees.")] = "adaptive",
+    routing: Annotated[
+        str | None,
+        _flag(
+            "HOW",
+            "adaptive, static trees, ecmp, spray or flowlet. "
+            "By default adaptive, or static with another --allocation.",
+        ),
+    ] = None,
     trees: Annotated[int | None, _flag("N", "Static trees in rotation. By default 1.")] = None,
     flush_timeout: Annotated[
         str | None, _flag("TIME", "How long a leaf waits for a sum. By default, by the link rate.")
@@ -139,6 +159,18 @@ def parse_options(
     pcap: Annotated[Path | None, _flag("DIR", "Capture the headers on every link.")] = None,
     seed: Annotated[int, _flag("N", "For whatever is random.")] = 0,
     reducers: Annotated[int, _flag("N", "More hosts, r0 and so on, that each run a reducer.")] = 0,
+    allocation: Annotated[
+        str, _flag("HOW", "Of slots: on-demand, or as in switchml or atp.")
+    ] = Policy.allocation,
+    shares: Annotated[
+        int | None, _flag("N", "Into which switchml divides the slots. By default one a job.")
+    ] = None,
+    program: Annotated[
+        Path | None, _flag("FILE", "Another P4 program: a .p4 source, or p4c's .json.")
+    ] = None,
+    algorithms: Annotated[
+        Path | None, _flag("FILE.py", "A file that registers host algorithms of your own.")
+    ] = None,
 ) -> FabricOptions:
     with within("--topology"):
         graph = parse_topology(topology)
@@ -184,7 +216,14 @@ def parse_options(
     if target != SIMULATED:
         _require_emulable_rates(graph, faults, flows)
     pins = tuple(sorted({(flow.destinations[0], flow.via) for flow in flows if flow.via}))
-    policy = Policy(slots, _trees(routing, trees), timeout, pins, _lateness(target, graph))
+    policy = Policy(slots, 0, timeout, pins, _lateness(target, graph))
+    policy = _routed(_allocating(policy, allocation, shares), routing, trees)
+    with within("--algorithms"):
+        _register(algorithms)
+    with within("--program"):
+        if program and target == BRIDGE:
+            raise InputError("a kernel bridge runs no P4 program; use --switch embedded")
+        chosen = program_in(program) if program else SHIPPED
     return FabricOptions(
         topology,
         graph,
@@ -198,19 +237,43 @@ def parse_options(
         flows,
         pcap,
         spares,
+        chosen,
+        algorithms and algorithms.absolute(),
     )
 
 
-def _trees(routing: str, trees: int | None) -> int:
+def _allocating(policy: Policy, allocation: str, shares: int | None) -> Policy:
+    with within("--allocation"):
+        require_one_of(ALLOCATIONS, allocation)
+    with within("--shares"):
+        if shares is not None and allocation != "switchml":
+            raise InputError("only --allocation switchml divides the slots")
+        require_between(1, 1 if shares is None else shares, min(policy.slots, MOST_SHARES))
+    return replace(policy, allocation=allocation, shares=shares or 1)
+
+
+def _routed(policy: Policy, routing: str | None, trees: int | None) -> Policy:
+    if routing is None:
+        routing = "adaptive" if policy.allocation == Policy.allocation else "static"
     with within("--routing"):
-        require_one_of(("adaptive", "static"), routing)
+        require_one_of(("adaptive", "static", *SPREADS), routing)
     with within("--trees"):
-        if routing == "adaptive":
+        if routing != "static":
             if trees is not None:
                 raise InputError("only --routing static has a number of trees")
-            return 0
+            return replace(policy, spread=routing if routing in SPREADS else "")
         require_between(1, 1 if trees is None else trees, MAX_PORTS)
-    return trees or 1
+    return replace(policy, trees=trees or 1)
+
+
+def _register(algorithms: Path | None) -> None:
+    """In this process, so that their names are known, and a faulty one is refused at once."""
+    try:
+        plugins.load_named()
+        if algorithms:
+            plugins.load(algorithms)
+    except Error as error:
+        raise InputError(str(error)) from None
 
 
 def _flush_timeout(text: str, target: str) -> float:

@@ -49,4 +49,6 @@ def checked_run(
         require_between(4, amount, 1 << 40)
         if not simulation:
             require_memory(8 * amount * jobs * options.ranks)
-    return Run(name, options, call, amount // 4 * 4, calls, jobs, simulation)
+    return Run(
+        name, options.for_jobs(jobs * groups), call, amount // 4 * 4, calls, jobs, simulation
+    )

@@ -44,15 +44,19 @@ class Plan:
 
     def paths(self) -> dict[str, Path]:
         """The files and folders that it names, by key."""
-        texts = {key: text for key, text in self.settings.items() if KEYS[key].kind is Path}
+        texts = {key: text for key, text in self._given().items() if KEYS[key].kind is Path}
         if (traffic := self.settings.get("traffic", PATTERNS[0])) not in PATTERNS:
             texts["traffic"] = traffic
         if file := topology_file(self.settings.get("topology", "")):
             texts["topology"] = file
         return {key: Path(self.folder, text.replace("\\", "/")) for key, text in texts.items()}
 
+    def _given(self) -> Table:
+        """An empty path is none, so that a sweep can set the usual beside a file."""
+        return {k: v for k, v in self.settings.items() if v or KEYS[k].kind is not Path}
+
     def checked(self) -> Run:
-        given = dict(self.settings)
+        given = self._given()
         for key, path in self.paths().items():
             # A topology file's name may have parameters after it.
             after = given[key].removeprefix(topology_file(given[key])) if key == "topology" else ""

@@ -74,7 +74,8 @@ class Communicator:
         peers = greeted(self._nics[rank % each :: each], rank // each)
         welcomes = [network.welcome(nic, peer) for peer in peers]
         address = network.topology.address[nic]
-        return host_info(address, welcomes, network.options.mtu, _SOCKET_BUFFER, offloads=False)
+        info = host_info(address, welcomes, network.options.mtu, _SOCKET_BUFFER, offloads=False)
+        return info._replace(tenant=self._number)
 
     def _rails(self) -> Rails:
         infos = {rank: self._host_info(rank) for rank in range(len(self._nics))}

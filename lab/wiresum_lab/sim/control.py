@@ -17,7 +17,7 @@ class Control:
         self.running = True
         # The entries in each switch that is on. A controller that reads the switch finds these.
         self._held: dict[str, list[Entry]] = {switch: [] for switch in network.topology.switches}
-        self._tables = Tables(network.program)
+        self._tables = Tables(network.options.program)
         self._counters = {spec["name"]: spec["id"] for spec in network.program["counter_arrays"]}
         self._start(restarted=False)
         self._reconciler.watch()
@@ -92,7 +92,6 @@ class Control:
             for members in replication(self._network.topology, switch)
         )
         pipeline.set_replication(groups, sessions)
-        for table in self._tables.contents(entries):
-            pipeline.set_table(*table)
+        self._tables.install(entries, pipeline)
         self._held[switch] = entries
         self._reconciler.wrote(switch, entries)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 from pathlib import Path
 
 from wiresum._bootstrap.hello import hello_of
@@ -60,7 +59,7 @@ class Network:
         self._longest_delay = max(self.topology.delay(*hop) for hop in self.topology.hops)
         self.options, self.settings = options, settings
         self.now = 0  # nanoseconds
-        self.program = json.loads(program.BMV2_JSON.read_text())
+        self.program = options.program.spec
         self._library = str(library_for(self.program))
         self.simulation = Simulation(event_core(), options.seed)
         self.nics: dict[str, Nic] = {}

@@ -7,19 +7,24 @@ build than the run takes.
 from collections import defaultdict
 from collections.abc import Iterable
 
-from wiresum_controller import program
-from wiresum_controller.program import Entry
-from wiresum_softswitch.compiler.layout import Json
+from wiresum_controller.program import Entry, Program
+from wiresum_softswitch._runtime import Pipeline
+from wiresum_softswitch.compiler.layout import Layout
 from wiresum_softswitch.compiler.translate import tables_of
+from wiresum_softswitch.tables import Table
 
 Call = tuple[int, list[int]]
 Row = tuple[list[int], list[int], int, Call]  # values, masks, priority
 
 
 class Tables:
-    def __init__(self, compiled: Json) -> None:
-        info, specs = program.p4info(), {spec["name"]: spec for spec in tables_of(compiled)}
-        self._specs = {table.preamble.alias: specs[table.preamble.name] for table in info.tables}
+    def __init__(self, program: Program) -> None:
+        info, specs = program.p4info, {spec["name"]: spec for spec in tables_of(program.spec)}
+        self._specs = {
+            table.preamble.alias: specs.pop(table.preamble.name) for table in program.driven_tables
+        }
+        # The other tables keep what the program itself has given them.
+        self._others = [Table(spec, Layout(program.spec)) for spec in specs.values()]
         self._fields = {
             table.preamble.alias: {field.name: field.bitwidth for field in table.match_fields}
             for table in info.tables
@@ -28,6 +33,12 @@ class Tables:
             action.preamble.alias: (action.preamble.name, [each.name for each in action.params])
             for action in info.actions
         }
+
+    def install(self, entries: Iterable[Entry], pipeline: Pipeline) -> None:
+        for table in self.contents(entries):
+            pipeline.set_table(*table)
+        for other in self._others:
+            other.commit(pipeline)
 
     def contents(self, entries: Iterable[Entry]) -> list[tuple[int, list[Row], Call]]:
         """Each table's id, rows and default."""

@@ -25,6 +25,10 @@ def compiler() -> list[str]:
     return shlex.split(os.environ.get("CXX") or "c++")
 
 
+def cache_folder(kind: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wiresum", kind)
+
+
 def shared_library(
     kind: str, source: Callable[[], str], flags: Sequence[str], inputs: Iterable[str | Path]
 ) -> Path:
@@ -37,8 +41,7 @@ def shared_library(
     # Headers count by what they hold, so two installations can share a library.
     command = (word for word in [*compiler(), *flags] if not word.startswith("-I"))
     digest = hashlib.sha256("\0".join([*command, *texts]).encode()).hexdigest()[:32]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wiresum", kind)
-    target = cache / f"{digest}.so"
+    target = cache_folder(kind) / f"{digest}.so"
     return target if _is_whole(target) else compile_once(target, flags, source())
 
 

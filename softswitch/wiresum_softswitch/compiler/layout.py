@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from .cache import CompileError
 from .usage import SCALARS, Usage
 from .usage import Json as Json
 
@@ -20,7 +21,7 @@ _SUPPLIED = {
 _FILLED_BY_BMV2 = ("intrinsic_metadata", "queueing_metadata")
 
 
-class UnsupportedError(Exception):
+class UnsupportedError(CompileError):
     """The program needs something that the embedded switch lacks."""
 
     def __init__(self, construct: str) -> None:

@@ -1,18 +1,13 @@
 """A table's key: P4Runtime's field matches to the runtime's values and masks, and back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from wiresum_p4runtime.messages import bytestring, p4rt
 
 from ..compiler.layout import Json, Layout
+from ..tables import Match, has_priorities, prefix_mask
 from .updates import invalid, number
-
-
-class Match(NamedTuple):
-    values: tuple[int, ...]
-    masks: tuple[int, ...]
-    priority: int  # the highest wins; in a table of prefixes, it is the prefix's length
 
 
 class _Field(NamedTuple):
@@ -21,10 +16,6 @@ class _Field(NamedTuple):
     kind: str  # as FieldMatch names it
     width: int
     shift: int  # a key that is a slice of a field is matched where it lies in that field
-
-
-def _prefix_mask(length: int, width: int) -> int:
-    return (1 << width) - (1 << width - length)
 
 
 def _field(info: Any, spec: Json, layout: Layout) -> _Field:
@@ -49,7 +40,7 @@ def _value_and_mask(field: _Field, match: Any) -> tuple[int, int]:
     elif field.kind == "lpm":
         if not 0 <= part.prefix_len <= field.width:
             raise invalid(f"a prefix of {field.name} has 1 to {field.width} bits")
-        mask = _prefix_mask(part.prefix_len, field.width)
+        mask = prefix_mask(part.prefix_len, field.width)
     if not mask:
         raise invalid(f"to match any {field.name}, leave the field out")
     if value & ~mask:
@@ -57,32 +48,11 @@ def _value_and_mask(field: _Field, match: Any) -> tuple[int, int]:
     return value, mask
 
 
-def _has_priorities(spec: Json) -> bool:
-    return any(field["match_type"] == "ternary" for field in spec["key"])
-
-
-def programmed_matches(spec: Json, layout: Layout) -> Iterator[tuple[Match, Json]]:
-    """The entries that the program itself gives a table, each with its action."""
-    # In the JSON the lowest priority wins. P4Runtime counts from 1 for the entry that comes last.
-    entries = sorted(spec.get("entries", []), key=lambda entry: entry["priority"])
-    for rank, entry in enumerate(entries):
-        masks, prefix = [], 0
-        for part, field in zip(entry["match_key"], spec["key"], strict=True):
-            width = layout.field(field["target"]).width
-            length = part.get("prefix_length", width)
-            masks.append(int(part["mask"], 16) if "mask" in part else _prefix_mask(length, width))
-            prefix = part.get("prefix_length", prefix)
-        keys = (int(part["key"], 16) for part in entry["match_key"])
-        values = tuple(key & mask for key, mask in zip(keys, masks, strict=True))
-        priority = len(entries) - rank if _has_priorities(spec) else prefix
-        yield Match(values, tuple(masks), priority), entry["action_entry"]
-
-
 class Key:
     def __init__(self, spec: Json, info: Any, layout: Layout) -> None:
         pairs = zip(info.match_fields, spec["key"], strict=True)
         self._fields = [_field(*pair, layout) for pair in pairs]
-        self._has_priorities = _has_priorities(spec)
+        self._has_priorities = has_priorities(spec)
 
     def match(self, entry: Any) -> Match:
         """What identifies a TableEntry in its table."""

@@ -13,7 +13,6 @@ from wiresum_p4runtime.messages import p4rt
 
 from .._runtime import Ports
 from ..compiler.cache import CompileError
-from ..compiler.layout import UnsupportedError
 from ..compiler.native import library_for
 from .arbitration import Arbitration, Client
 from .switch import Switch
@@ -49,7 +48,7 @@ def _realized(config: Any) -> Switch:
     try:
         program = json.loads(config.p4_device_config)
         return Switch(program, config.p4info, library_for(program))
-    except (UnsupportedError, CompileError) as error:
+    except CompileError as error:
         raise invalid(str(error)) from error
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise invalid(f"not a BMv2 program with its P4Info: {error!r}") from error

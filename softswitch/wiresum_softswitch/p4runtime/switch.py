@@ -12,8 +12,9 @@ from wiresum_p4runtime.messages import p4rt
 from .._runtime import Pipeline
 from ..compiler.layout import Json, Layout, UnsupportedError
 from ..compiler.translate import tables_of
+from ..tables import Table
 from .replication import Replication
-from .tables import ControlledTable, Table
+from .tables import ControlledTable
 from .updates import invalid, select
 
 Errors = list[RequestError | None]  # for each part of a batch, what was wrong with it

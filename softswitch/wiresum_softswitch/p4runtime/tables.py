@@ -1,44 +1,17 @@
 """A table's entries, and how P4Runtime writes and reads them."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from grpc import StatusCode
 
 from wiresum_p4runtime.errors import RequestError
 from wiresum_p4runtime.messages import bytestring, p4rt
 
-from .._runtime import Pipeline
 from ..compiler.layout import Json, Layout
-from .keys import Key, Match, programmed_matches
+from ..tables import Call, Row, Table
+from .keys import Key
 from .updates import invalid, number, require_applicable
-
-Call = tuple[int, tuple[int, ...]]  # an action's id in the JSON, and its arguments
-
-
-class _Row(NamedTuple):
-    call: Call
-    controller_metadata: int = 0  # these two mean something only to the client that wrote them
-    metadata: bytes = b""
-
-
-def _programmed_row(spec: Json) -> _Row:
-    return _Row((spec["action_id"], tuple(int(value, 16) for value in spec["action_data"])))
-
-
-class Table:
-    """What the runtime is given. It starts with the program's own entries and default."""
-
-    def __init__(self, spec: Json, layout: Layout) -> None:
-        self.id: int = spec["id"]
-        self._default = _programmed_row(spec["default_entry"])
-        self._rows: dict[Match, _Row] = {}
-        for match, action in programmed_matches(spec, layout):
-            self._rows.setdefault(match, _programmed_row(action))
-
-    def commit(self, pipeline: Pipeline) -> None:
-        entries = [(*match, row.call) for match, row in self._rows.items()]
-        pipeline.set_table(self.id, entries, self._default.call)
 
 
 class ControlledTable(Table):
@@ -78,7 +51,7 @@ class ControlledTable(Table):
             raise RequestError(StatusCode.RESOURCE_EXHAUSTED, f"{self._name} is full")
         else:
             call = call or self._rows[match].call
-            self._rows[match] = _Row(call, entry.controller_metadata, entry.metadata)
+            self._rows[match] = Row(call, entry.controller_metadata, entry.metadata)
 
     def read(self, wanted: Any) -> Iterator[Any]:
         """The entries that agree with each field that `wanted` sets."""
@@ -107,7 +80,7 @@ class ControlledTable(Table):
         if self._info.const_default_action_id:
             raise RequestError(StatusCode.PERMISSION_DENIED, f"{self._name}'s default is constant")
         if entry.HasField("action"):
-            self._default = _Row(self._call(entry), entry.controller_metadata, entry.metadata)
+            self._default = Row(self._call(entry), entry.controller_metadata, entry.metadata)
         else:
             self._default = self._initial
 
@@ -136,7 +109,7 @@ class ControlledTable(Table):
         values = {param.param_id: param.value for param in given.params}
         return action, tuple(number(values[p.id], p.bitwidth, p.name) for p in params)
 
-    def _describe(self, row: _Row, entry: Any) -> None:
+    def _describe(self, row: Row, entry: Any) -> None:
         """Completes an entry that has only its key."""
         entry.table_id = self._info.preamble.id
         entry.controller_metadata, entry.metadata = row.controller_metadata, row.metadata

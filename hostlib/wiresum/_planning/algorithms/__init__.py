@@ -126,6 +126,14 @@ ALGORITHMS: dict[str, dict[str, Algorithm]] = {
     "alltoallv": _ALLTOALL,
 }
 
+# Users' own, which "auto" never chooses.
+REGISTERED: dict[str, dict[str, Algorithm]] = {collective: {} for collective in ALGORITHMS}
+
+
+def in_chunks(write: Callable[[Shape, Chunk], None]) -> Algorithm:
+    """The algorithm whose steps for one chunk this writes."""
+    return partial(_chunked, write, pipelines.in_pieces)
+
 
 def beyond_switches(shape: Shape) -> str | None:
     """Why switches that do aggregate cannot take this call."""
@@ -143,4 +151,6 @@ def schedule(algorithm: str, shape: Shape) -> Schedule:
         return _ALLTOALL[algorithm](shape)
     if shape.elements == 0:
         return BARRIER
-    return (_opening if shape.size == 1 else ALGORITHMS[shape.collective][algorithm])(shape)
+    if shape.size == 1:
+        return _opening(shape)
+    return (ALGORITHMS[shape.collective] | REGISTERED[shape.collective])[algorithm](shape)

@@ -1,0 +1,30 @@
+// Everything but the list of stages, for wiresum.p4 and for variants that have a list of their own.
+
+#include <core.p4>
+#include <v1model.p4>
+
+#include "limits.p4"
+#include "headers.p4"
+#include "bmv2.p4"
+#include "metadata.p4"
+#include "counters.p4"
+#include "parser.p4"
+#include "checksum.p4"
+#include "versions.p4"
+#include "baselines.p4"
+#include "slots.p4"
+#include "timers.p4"
+#include "expectations.p4"
+#include "arithmetic.p4"
+#include "contributions.p4"
+#include "clock.p4"
+#include "results.p4"
+#include "hello.p4"
+#include "arp.p4"
+#include "probes.p4"
+#include "beacons.p4"
+#include "uplinks.p4"
+#include "admission.p4"
+#include "dispatch.p4"
+#include "routing.p4"
+#include "egress.p4"
