@@ -43,7 +43,9 @@ class Policy:
         return self.spread or ("static" if self.trees else "adaptive")
 
     def timing(self, topology: Topology) -> Timing:
-        return Timing.of(topology, self.flush_timeout, self.lateness)
+        timing = Timing.of(topology, self.flush_timeout, self.lateness)
+        is_usual = self.flush_timeout or self.allocation == Policy.allocation
+        return timing if is_usual else timing.outwaiting_queues()
 
     def pinned_address(self, host: str, via: str) -> str:
         """A further address of the host, whose routes lead through that switch."""

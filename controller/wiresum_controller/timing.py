@@ -2,13 +2,16 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median_low
 
 from wiresum._planning.windows import LATENESS, reach_of, unit_time
-from wiresum_topologies.graph import Topology
+from wiresum._sizes import MAX_WORDS, WORD_BYTES
+from wiresum_topologies.graph import QUEUE_BYTES, Topology
 
 from .ways import Ways
+
+_BLOCK_BYTES = MAX_WORDS * WORD_BYTES
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,12 @@ class Timing:
         return Timing(
             block, lateness, 24 * reach_of(len(leaves)) * unit + 2 * way, way + 3 * lateness / 8
         )
+
+    def outwaiting_queues(self) -> "Timing":
+        """For a job on one tree. Its contributions all come in the end, and one that is flushed
+        around only loads its leader's link. So each tier waits as long as a full queue takes."""
+        upper = max(self.upper_timeout, QUEUE_BYTES / _BLOCK_BYTES * self.unit)
+        return replace(self, leaf_timeout=max(self.leaf_timeout, 2 * upper), upper_timeout=upper)
 
     @property
     def unit(self) -> float:

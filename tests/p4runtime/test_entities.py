@@ -23,7 +23,7 @@ from wiresum_p4runtime.messages import p4rt
 INVALID = "INVALID_ARGUMENT"
 CHOOSE = action("choose", b"\1")
 LINK = action("link", *[b"\1"] * 4)
-CONFIGURE = action("configure", *[b"\1"] * 10)
+CONFIGURE = action("configure", *[b"\1"] * 13)
 
 
 @functools.cache

@@ -43,6 +43,14 @@ def test_as_in_atp_what_finds_no_slot_goes_to_one_server():
     assert share(sim(allocation="atp")) > 0.85
 
 
+@pytest.mark.parametrize(("flush_timeout", "least"), [(None, 0.3), ("8us", 0.01)])
+def test_one_leader_under_congestion_is_not_swamped_by_repairs(flush_timeout, least):
+    """The short timeout leaves so many stragglers that the leader's link overflows."""
+    fabric = {"topology": "leaf-spine:leaves=8,spines=8,hosts=8", "link_rate": "100G", "seed": 1}
+    traffic = {"workers": "50%", "background": ["uniform:tcp"], "flush_timeout": flush_timeout}
+    assert share(sim("1MiB", allocation="atp", **fabric, **traffic), 100e9) > least
+
+
 @pytest.mark.wide
 def test_an_own_algorithm_runs_on_an_own_program():
     flags = "--collective reduce --algorithm star --size 1MiB --algorithms"

@@ -288,6 +288,12 @@ void Stream::ask(uint64_t sequence, Block& block, Time now) {
 // All repairs meet on the leader's link. If they are more than its queue takes, the leader first
 // waits as long as they would take, since a late part may still spare them. Then it asks in turns.
 void Stream::request(uint64_t sequence, Block& block, Time usual, Time now) {
+  // Where one host leads every block, the repairs of many blocks meet there too.
+  if (const Time has_room_at = repairs_in_at_ - sending(1, kMostRequestedWords);
+      has_room_at > now) {
+    block.ask_at = has_room_at;
+    return;
+  }
   std::vector<int> missing = leader_.missing(sequence, block.asked);
   const size_t words = block.segment->contribution_words(block.index);
   const size_t most = kMostRequestedWords / std::max<size_t>(1, words);
@@ -304,6 +310,7 @@ void Stream::request(uint64_t sequence, Block& block, Time usual, Time now) {
     block.next_asked = ends_round ? 0 : missing.back() + 1;
   }
   for (const int rank : missing) leader_.request(sequence, rank);
+  repairs_in_at_ = std::max(repairs_in_at_, now) + sending(int(missing.size()), words);
   block.ask_at = now + sending(int(missing.size()), words);
   if (ends_round) block.ask_at += congestion_.backed_off(usual, ++block.asked);
 }

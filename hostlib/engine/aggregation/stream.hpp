@@ -128,6 +128,7 @@ class Stream {
   std::optional<Segment> census_;
   bool has_asked_ = false;
   Time last_sent_{};
+  Time repairs_in_at_{};     // when this host's link could have brought all that it has requested
   Time silent_at_ = kNever;  // when, with nothing left to send, the next result is overdue
   Time due_at_ = kNever;     // no later than any unanswered block is to be asked for, or released
   std::optional<ReducerChoice> reducers_;

@@ -21,15 +21,15 @@ from .flags import Report, takes_fabric_options
 @takes_fabric_options
 def command(
     options: FabricOptions,
-    program: Annotated[list[str], Argument(metavar="-- COMMAND...", show_default=False)],
+    words: Annotated[list[str], Argument(metavar="-- COMMAND...", show_default=False)],
     mpi: Annotated[bool, Option("--mpi", help="Start it through mpirun, over TCP.")] = False,
     keep_going: Annotated[
         bool, Option("--keep-going", help="When a rank fails, let the others go on.")
     ] = False,
     report: Report = None,
 ) -> int:
-    if shutil.which(program[0], path=sandbox.search_path()) is None:
-        raise InputError(f"{program[0]!r} is not a program on PATH, or is not executable")
+    if shutil.which(words[0], path=sandbox.search_path()) is None:
+        raise InputError(f"{words[0]!r} is not a program on PATH, or is not executable")
     if mpi:
         with within("--mpi"):
             require_no_restarts(options.faults, "mpirun ends the job when a rank dies")
@@ -39,7 +39,7 @@ def command(
     keep_going = keep_going or any(fault.restarts_workers for fault in options.faults)
     fabric = Fabric(options)
     workers = (
-        MpiWorkers(fabric, program) if mpi else Workers(fabric, program, keep_going=keep_going)
+        MpiWorkers(fabric, words) if mpi else Workers(fabric, words, keep_going=keep_going)
     )
     outcome = run_workers(fabric, workers)
     write_report(report, options, **outcome)
