@@ -23,6 +23,7 @@ class Job:
         self.network = LossyNetwork(f"star:hosts={size}", timeout=TIMEOUT / 1e9)
         self.network.ticking = False
         self.tickets = itertools.count()
+        self.tensors = []  # which the engine does not keep alive
         self.word = np.zeros(1, np.uint8)
 
     def at(self, millisecond, rank, action):
@@ -131,6 +132,24 @@ def test_a_death_is_seen_though_rank_0_has_not_made_the_call():
     waiting = job.call(0, 2, BARRIER)
     job.end(10, rank=1)
     assert job.outcome(waiting) == (Status.PEER_LOST, [1], 110)
+
+
+@pytest.mark.parametrize("algorithm", ["network", "ring"])
+def test_a_death_in_mid_call_is_seen_without_waiting(algorithm):
+    job = Job(3)
+    for rank in range(3):
+        x = np.ones(1 << 18, np.int32)
+        job.network.start(rank, "allreduce", len(x), x, x, algorithm, "sum")
+        job.tensors.append(x)
+    job.network.frame_delay = 5 * MILLISECOND
+    job.network.run_until(lambda: job.network.now > 12 * MILLISECOND)
+    job.network.tamper = lambda sender, receiver, frame: None if sender == 1 else frame
+    job.end(6, rank=1)
+    job.network.run_until(lambda: job.network.outcomes[0] and job.network.outcomes[2])
+    for rank in 0, 2:
+        ((_, outcome),) = job.network.outcomes[rank]
+        assert (outcome.status, outcome.ranks) == (Status.PEER_LOST, [1])
+    assert job.network.now < 50 * MILLISECOND
 
 
 def test_a_receive_from_any_rank_is_lost_only_with_the_last_of_them():

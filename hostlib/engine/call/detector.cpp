@@ -123,7 +123,7 @@ std::optional<Outcome> Detector::check(const Running& collective, Wait wait, Tim
   wait.since = std::max(wait.since, collective.moved);
   std::optional<Outcome> timeout = check_silence(subject, wait, now);
   for (const auto& [peer, departed] : departed_) {
-    if (departed <= collective.began) return loss_of(peer);
+    if (departed <= collective.began || collective.surely_needs(peer)) return loss_of(peer);
     if (const Time due = departed + std::min(kGrace, wait.timeout / 2); now < due) {
       next_check_ = std::min(next_check_, due);
       continue;

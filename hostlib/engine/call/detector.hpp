@@ -34,8 +34,9 @@ struct Running {
   uint64_t call;  // its number in frames
   Time began;
   Time moved;
-  bool all_began;                  // its opening round has shown that every rank is in it
-  std::function<bool(int)> needs;  // whether it is stuck until that rank sends more
+  bool all_began;                         // its opening round has shown that every rank is in it
+  std::function<bool(int)> needs;         // whether it is stuck until that rank sends more
+  std::function<bool(int)> surely_needs;  // and nothing from a third rank could change that
 };
 
 // Why a rank gives up on a call that still waits for the work before it on a GPU.

@@ -130,7 +130,12 @@ bool Execution::run_chunks() {
 // A persistent start has no opening round, so nothing shows that the others have begun it.
 Running Execution::running() const {
   const bool all_began = state_ != kOpening && !call_.matched;
-  return {number_, began_, moved_, all_began, [this](int peer) { return needs(peer); }};
+  return {number_,
+          began_,
+          moved_,
+          all_began,
+          [this](int peer) { return needs(peer); },
+          [this](int peer) { return surely_needs(peer); }};
 }
 
 // A rank mostly needs only its neighbours, or rank 0. Probes find whom those wait for in turn.
@@ -153,6 +158,21 @@ bool Execution::needs(int peer) const {
     const std::vector<Step>& steps = steps_of(chunk);
     // Once it is on the host, only its messages wait.
     return is_on_host(chunk) && chunk.step < steps.size() && steps[chunk.step].peer == peer;
+  });
+}
+
+// All that a peer sent has arrived before its departure, so what is missing then never comes.
+bool Execution::surely_needs(int peer) const {
+  if (state_ == kOpening) return (context_.rank == 0 || peer == 0) && opening_.needs(peer);
+  if (state_ != kAgreed) return false;
+  if (call_.closing_round) return true;  // which no rank can have passed without this one
+  if (schedule_.uses_arena && context_.arena) return context_.arena->awaits(peer);
+  return std::any_of(chunks_.begin(), chunks_.end(), [&](const Chunk& chunk) {
+    const std::vector<Step>& steps = steps_of(chunk);
+    if (!is_on_host(chunk) || chunk.step == steps.size()) return false;
+    const Step& step = steps[chunk.step];
+    return step.action == Action::kReceive && step.peer == peer &&
+           !context_.mailbox.has(peer, number_, chunk.index);
   });
 }
 

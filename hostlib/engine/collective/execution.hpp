@@ -74,6 +74,7 @@ class Execution {
   void enter(State state);
   Phase phase() const;
   bool needs(int peer) const;
+  bool surely_needs(int peer) const;
   bool run_states();
   bool hear_verdict();
   bool run_chunks();
