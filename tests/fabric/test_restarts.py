@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.commands import wiresum
+from tests.commands import run_workers, wiresum
 
 STAR = "run --switch bridge --topology star:hosts={}"
 
@@ -97,3 +97,11 @@ def test_the_example_trains_through_deaths_as_well_as_without():
     assert accuracy == pytest.approx(undisturbed[0], abs=0.2)
     assert loss == pytest.approx(undisturbed[1], abs=0.001)
     assert accuracy > 50  # guessing gives 10
+
+
+@pytest.mark.wide
+def test_after_a_partition_only_the_majority_goes_on_and_sums_in_the_switches():
+    options = "--topology leaf-spine:leaves=3,spines=1 --workers h0-h4"
+    *minority, a, b, c = run_workers(options, "outlast_a_partition")
+    assert a == b == c == [False, [2, 3, 4], True]
+    assert all("not among a majority of the 5 ranks" in error for error in minority)

@@ -348,6 +348,24 @@ def until_told(comm, path):
         assert comm.allreduce(np.ones(50_000, np.float32), algorithm="network")[0] == comm.size
 
 
+def outlast_a_partition(comm):
+    """Rank 0 cuts the fabric in two. Each rank tells how it fared."""
+    if comm.rank == 0:
+        subprocess.run(["wiresum", "ctl", "fault", "down:leaf0-spine0@3s"], check=True, stdout=2)
+    comm.barrier()
+    comm._set_timeout(4)
+    try:
+        with contextlib.suppress(wiresum.TimeoutError):
+            while True:
+                comm.allreduce(np.ones(50_000, np.float32), algorithm="network")
+        comm._set_timeout(6)
+        answer, comm = comm.agree(False), comm.shrink()
+    except wiresum.PeerLostError as error:
+        return str(error)
+    total = comm.allreduce(np.full(50_000, comm.rank + 1.0), algorithm="network")
+    return answer, comm.parent_ranks, set(total) == {sum(range(comm.size + 1))}
+
+
 if __name__ == "__main__":
     BEFORE_INIT = resident()
     with wiresum.init(TIMEOUT) as communicator:
