@@ -240,7 +240,7 @@ def test_a_reliable_flow_shares_a_link_with_the_job():
 
 
 def test_small_buffers_drop_and_the_sum_is_repaired():
-    report = sim(buffer="40K")
+    report = sim(lateness="0s", buffer="40K")
     assert sum(link["drops"] for link in report["links"]) > 0
     assert report["jobs"][0]["repairs"] > 0
 
@@ -386,3 +386,20 @@ def test_a_sweep_from_its_file_to_its_plots_and_again(tmp_path):
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
     assert "2 of 4 runs are done already" in wiresum(command, status=1).stderr
     assert (tmp_path / "results.csv").read_text() == first
+
+
+def test_links_that_mininet_fills_have_its_timers():
+    assert (
+        share(sim("8MiB", **BESIDE_A_FLOW))
+        > 0.9
+        > share(sim("8MiB", lateness="0s", **BESIDE_A_FLOW))
+    )
+
+
+def test_an_idle_hosts_slow_link_is_not_the_link_rate(tmp_path):
+    (file := tmp_path / "idle.toml").write_text(
+        'hosts = ["a", "b", "c"]\nswitches = ["s"]\n'
+        'links = [["a", "s"], ["b", "s"], { between = ["c", "s"], rate = "1Mbit" }]\n'
+    )
+    assert parse_options(str(file), workers="a,b", switch=SIMULATED).link_rate == 100_000_000
+    assert parse_options(str(file), switch=SIMULATED).link_rate == 1_000_000

@@ -287,9 +287,9 @@ class Topology:
     def queue(self, a: str, b: str) -> int:
         return self.link(a, b).queue or QUEUE_BYTES
 
-    def host_rate(self) -> int:
-        """That of the slowest host's link, which bounds any allreduce. Zero if none is shaped."""
-        rates = (self.rate(host, self.leaf_of(host)) for host in self.hosts)
+    def host_rate(self, hosts: Iterable[str] = ()) -> int:
+        """That of the slowest link of these hosts, or of all. Zero if none is shaped."""
+        rates = (self.rate(host, self.leaf_of(host)) for host in hosts or self.hosts)
         return min(filter(None, rates), default=0)
 
     @cached_property

@@ -54,7 +54,7 @@ def run_on_fabric(options: FabricOptions, sweep: Sweep, report: Path | None) -> 
     }
     serve_tallies(fabric.home.path, tallies)
     bound = partial(_lower_bound, options, sweep)
-    results = Results(sweep, options.ranks, options.topology.host_rate(), bound)
+    results = Results(sweep, options.ranks, options.link_rate, bound)
 
     def on_output(rank: int, line: bytes) -> None:
         if line.startswith(b"{"):  # gloo announces itself

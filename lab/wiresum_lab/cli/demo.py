@@ -80,7 +80,7 @@ def command(
 
 
 def _show(options: FabricOptions, results: dict[str, Any], switches: list[dict[str, Any]]) -> None:
-    goodput, rate = results["goodput_bits_per_second"], options.topology.host_rate()
+    goodput, rate = results["goodput_bits_per_second"], options.link_rate
     share = f", {goodput / rate:.1%} of the link rate" if rate else ""
     print(f"\n{options.ranks} workers trained {PARAMETERS:,} parameters.")
     print(f"  test accuracy       {results['accuracy']:.1%} of {_TEST_IMAGES} digits")

@@ -38,9 +38,7 @@ def command(
             require_mpirun()
     keep_going = keep_going or any(fault.restarts_workers for fault in options.faults)
     fabric = Fabric(options)
-    workers = (
-        MpiWorkers(fabric, words) if mpi else Workers(fabric, words, keep_going=keep_going)
-    )
+    workers = MpiWorkers(fabric, words) if mpi else Workers(fabric, words, keep_going=keep_going)
     outcome = run_workers(fabric, workers)
     write_report(report, options, **outcome)
     return int(outcome["status"])

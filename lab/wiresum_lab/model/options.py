@@ -39,7 +39,8 @@ BRIDGE = "bridge"
 SIMULATED = "simulated"
 
 # What each target fills on two cores with up to so many links. More links get less in proportion.
-_DEFAULT_RATES = {"embedded": 100_000_000, "bmv2": 20_000_000}
+EMBEDDED_RATE = 100_000_000
+_DEFAULT_RATES = {"embedded": EMBEDDED_RATE, "bmv2": 20_000_000}
 _LINKS_FILLED = {"embedded": 48, "bmv2": 16}
 _FASTEST_EMULATED = 100_000_000_000  # above it, tc's token bucket is no longer accurate
 _JUMBO_MTU = 9000
@@ -82,6 +83,11 @@ class FabricOptions:
         """The host of each rank."""
         return tuple(host for host in self.workers for _ in range(self.ranks_per_host))
 
+    @property
+    def link_rate(self) -> int:
+        """That of the slowest worker. An idle host's link bounds nothing."""
+        return self.topology.host_rate(self.workers)
+
     def nic_of(self, host: str, local_rank: int) -> str:
         nics = self.topology.nics_of(host)
         return nics[local_rank % len(nics)]
@@ -101,7 +107,7 @@ class FabricOptions:
         reducers = f"{(k := len(self.reducers))} reducer{'s' * (k > 1)}, " * bool(self.reducers)
         return (
             f"{self.name}, {self.ranks} workers{layout}, {reducers}{switches}, "
-            f"{format_rate(self.topology.host_rate())} links, MTU {self.mtu}"
+            f"{format_rate(self.link_rate)} links, MTU {self.mtu}"
         )
 
 
@@ -318,15 +324,15 @@ def _default_rate(target: str, topology: Topology) -> int:
     if target == BRIDGE:
         return UNSHAPED
     if target == SIMULATED:
-        return _DEFAULT_RATES["embedded"]
+        return EMBEDDED_RATE
     share = min(1, _LINKS_FILLED[target] / len(topology.links))
     return max(1, int(_DEFAULT_RATES[target] * share / 1e6)) * 1_000_000
 
 
 def _lateness(target: str, topology: Topology) -> float:
     """Where switches can fill only slow links, their packets wait longer for a processor too."""
-    rate = _default_rate(target, topology) or _DEFAULT_RATES["embedded"]
-    return Policy.lateness * _DEFAULT_RATES["embedded"] / rate
+    rate = _default_rate(target, topology) or EMBEDDED_RATE
+    return Policy.lateness * EMBEDDED_RATE / rate
 
 
 def _workers(text: str, topology: Topology, seed: int) -> tuple[str, ...]:

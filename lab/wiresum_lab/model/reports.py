@@ -29,7 +29,7 @@ def write_report(path: Path | None, options: FabricOptions, **results: object) -
     fabric = {
         "topology": options.name,
         "switch": options.switch,
-        "link_bits_per_second": options.topology.host_rate() or None,
+        "link_bits_per_second": options.link_rate or None,
         "mtu": options.mtu,
         "slots": options.policy.slots,
         "routing": options.policy.routing,

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from wiresum._sizes import MAX_WORDS, WORD_BYTES
+from wiresum_controller.routes import Policy
 from wiresum_topologies.graph import QUEUE_BYTES
 from wiresum_topologies.units import (
     InputError,
@@ -17,9 +18,12 @@ from wiresum_topologies.units import (
 )
 
 from .faults import require_no_restarts
-from .options import FabricOptions
+from .options import EMBEDDED_RATE, FabricOptions
 
 _MOST_TIMEOUT_BITS = 512_000_000
+
+# A block crosses about so many links to its leader and back, and jitter makes it late on each.
+_CROSSINGS = 8
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Settings:
     buffer: int  # bytes before each link
     noise: tuple[float, float]  # the chance that a rank's packet is late, and by how much
     groups: int  # into which the workers' hosts are split at random
+    lateness: float  # seconds that the timers allow for
     stock_links: bool = False  # ns-3's own devices time the packets
 
 
@@ -47,10 +52,13 @@ def parse_settings(
         str | None, Option(metavar="SHARE:TIME", help="Such as 1%:1us: ranks' packets leave late.")
     ] = None,
     groups: Annotated[int, Option(metavar="N", help="Split the hosts into so many jobs.")] = 1,
+    lateness: Annotated[
+        str | None, Option(metavar="TIME", help="That the timers allow for.")
+    ] = None,
 ) -> Settings:
     if not all(link.rate for link in options.topology.links):
         raise InputError("--link-rate: a simulated link needs a rate")
-    if (options.policy.flush_timeout or 0) * options.topology.host_rate() > _MOST_TIMEOUT_BITS:
+    if (options.policy.flush_timeout or 0) * options.link_rate > _MOST_TIMEOUT_BITS:
         raise InputError("--flush-timeout: a host would send more than 64 MB in that time")
     require_no_restarts(options.faults, "simulated ranks cannot join; use `wiresum run`")
     with within("--payload"):
@@ -63,10 +71,23 @@ def parse_settings(
         room = QUEUE_BYTES if buffer is None else parse_size(buffer)
         require_between(2 * options.mtu, room, 1 << 30)
     with within("--noise"):
-        lateness = (0.0, 0.0) if noise is None else _noise(noise)
+        late_packets = (0.0, 0.0) if noise is None else _noise(noise)
     with within("--groups"):
         require_between(1, groups, max(1, len(options.workers) // 2))
-    return Settings(size, seconds, scatter, room, lateness, groups)
+    with within("--lateness"):
+        if lateness is None:
+            allowed = _usual_lateness(options, scatter, late_packets[1])
+        else:
+            allowed = parse_duration(lateness)
+            require_between(0, allowed, min(5, _MOST_TIMEOUT_BITS / options.link_rate))
+    return Settings(size, seconds, scatter, room, late_packets, groups, allowed)
+
+
+def _usual_lateness(options: FabricOptions, jitter: float, noise: float) -> float:
+    """Links that Mininet can fill get its timers, so that the two can be compared. Faster ones
+    stand for hardware, where nothing is later than it is told to be."""
+    as_emulated = Policy.lateness * (options.link_rate <= EMBEDDED_RATE)
+    return max(as_emulated, _CROSSINGS * jitter + noise)
 
 
 def _payload(size: int) -> int:

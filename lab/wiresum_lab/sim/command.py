@@ -29,7 +29,7 @@ def run_sim(run: Run, report: Path | None) -> int:
     say(f"{packets:,} packets through switches took {time.monotonic() - started:.1f} s to simulate")
     if results["status"]:
         return 1
-    jobs, rate = results["jobs"], run.options.topology.host_rate()
+    jobs, rate = results["jobs"], run.options.link_rate
     goodput, wrong = results["goodput_bits_per_second"] / len(jobs), sum(j["wrong"] for j in jobs)
     calls = [seconds for job in jobs for seconds in job["call_seconds"]]
     openings = [seconds for job in jobs for seconds in job["opening_seconds"]]

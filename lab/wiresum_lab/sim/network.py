@@ -28,9 +28,6 @@ _WINDOW_BYTES, _WINDOW_DELAYS = 128 << 10, 16
 # so many bits. A fast fabric would have a transport that is made for it, and not a kernel's TCP.
 _LEAST_TIMEOUT, _TIMEOUT_BITS = 0.02, 2_000_000
 
-# A block crosses about so many links to its leader and back, and jitter makes it late on each.
-_CROSSINGS = 8
-
 _UDP_OVERHEAD, _TCP_OVERHEAD = 28, 52
 _FIRST_PORT = 5000
 _HELLO = hello_of(job=0)
@@ -51,11 +48,9 @@ number_of = functools.cache(layout.number_of)  # each of a thousand flows may na
 class Network:
     def __init__(self, options: FabricOptions, settings: Settings) -> None:
         self.topology = options.topology.with_defaults(delay=settings.delay, queue=settings.buffer)
-        # Simulated processors are never busy, so nothing is later than it is told to be.
-        lateness = _CROSSINGS * settings.jitter + settings.noise[1]
-        self.policy = dataclasses.replace(options.policy, lateness=lateness)
+        self.policy = dataclasses.replace(options.policy, lateness=settings.lateness)
         self.timing = self.policy.timing(self.topology)
-        self._rate = self.topology.host_rate()
+        self._rate = options.link_rate
         self._longest_delay = max(self.topology.delay(*hop) for hop in self.topology.hops)
         self.options, self.settings = options, settings
         self.now = 0  # nanoseconds
