@@ -390,9 +390,9 @@ def test_a_sweep_from_its_file_to_its_plots_and_again(tmp_path):
 
 def test_links_that_mininet_fills_have_its_timers():
     assert (
-        share(sim("8MiB", **BESIDE_A_FLOW))
+        share(sim("16MiB", **BESIDE_A_FLOW))
         > 0.9
-        > share(sim("8MiB", lateness="0s", **BESIDE_A_FLOW))
+        > share(sim("16MiB", lateness="0s", **BESIDE_A_FLOW))
     )
 
 
