@@ -118,12 +118,14 @@ def _dimensions(scenario: Scenario) -> tuple[list[dict[str, str]], dict[str, lis
 
 
 def draw_sweep(scenario: Scenario, rows: Sequence[Row], measure: Measure, path: Path) -> None:
-    """The axis takes the first key with numbers, the series the next key, and panels the rest."""
+    """The axis takes the first key with numbers, the series the runs or the next key, and
+    panels the rest."""
     points, values = _dimensions(scenario)
     if not set(values) - {_RUN}:
         return
     across = next((key for key in values if _quantities(values[key])), next(iter(values)))
-    series, *others = [key for key in values if key != across] or [""]
+    rest = (key for key in values if key != across)
+    series, *others = sorted(rest, key=lambda key: key != _RUN) or [""]
     panels: dict[str, Panel] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for point, row in zip(points, rows, strict=True):
         title = ", ".join(point[key] if key == _RUN else f"{key}={point[key]}" for key in others)
