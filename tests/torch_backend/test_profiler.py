@@ -84,3 +84,17 @@ def outlast_the_profiler(rank):
 @pytest.mark.wide
 def test_a_call_may_outlast_the_profiler():
     assert on_ranks(2, outlast_the_profiler) == [[3.0] * 4] * 2
+
+
+def outlast_a_profiler(rank):
+    with profile(activities=[ProfilerActivity.CPU]) as first:
+        work = dist.irecv(torch.empty(1), 1 - rank)
+    with profile(activities=[ProfilerActivity.CPU]) as second:
+        dist.send(torch.ones(1), 1 - rank)
+        is_open = work._span._over is not None
+        work.wait()
+    return is_open, [[event[0] for event in our_events(each)] for each in (first, second)]
+
+
+def test_a_call_ends_with_its_profiler_and_writes_nothing_into_the_next():
+    assert on_ranks(2, outlast_a_profiler) == [(False, [["wiresum:recv"], ["wiresum:send"]])] * 2

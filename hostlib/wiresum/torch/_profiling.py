@@ -1,5 +1,6 @@
 """Shows calls in torch.profiler, each from its start to its end and with its input's sizes."""
 
+import functools
 import threading
 from collections.abc import Iterator, Sequence
 
@@ -44,6 +45,22 @@ def _tensors_in(argument: object) -> Iterator[Tensor]:
             yield from _tensors_in(item)
 
 
+_OPEN: set["Span"] = set()
+
+
+@functools.cache
+def _end_spans_when_a_profiler_stops() -> None:
+    """It then frees the memory that an end is written to. torch has no hook for that moment."""
+    stop = profiler._disable_profiler
+
+    def end_spans_and_stop() -> object:
+        for span in list(_OPEN):
+            span.end()
+        return stop()
+
+    profiler._disable_profiler = end_spans_and_stop
+
+
 class Span:
     """One call's event. It begins when this is made, and any thread may end it."""
 
@@ -57,10 +74,12 @@ class Span:
         # A profiler belongs to the thread that started it. This carries it to the one that ends it.
         with torch._C.DisableTorchFunctionSubclass():
             torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(record, self._over)
+        _end_spans_when_a_profiler_stops()
+        _OPEN.add(self)
 
     def end(self) -> None:
         with self._lock:
-            # A profiler that has stopped has freed the memory that the end would be written to.
-            if self._over is not None and is_profiling():
+            if self._over is not None:
                 self._over.set_result(None)
             self._over = None
+            _OPEN.discard(self)
