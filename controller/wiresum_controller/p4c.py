@@ -18,12 +18,14 @@ P4C = "p4c-bm2-ss"
 def p4c(*arguments: str | Path, folder: Path | None = None) -> subprocess.CompletedProcess[str]:
     if shutil.which(P4C) is None:
         raise InputError(f"{P4C} is not on PATH; docs/switches.md says where to get it")
-    ran = subprocess.run(
+    return subprocess.run(
         [P4C, *arguments], cwd=folder, capture_output=True, text=True, errors="replace", check=False
     )
-    if ran.returncode != 0:
-        raise InputError(f"p4c ended with status {ran.returncode}:\n{ran.stderr.rstrip()}")
-    return ran
+
+
+def preprocessed(source: Path) -> str:
+    """With all that it includes. p4c gives a status of 1 for this even when it has worked."""
+    return p4c("-E", f"./{source.name}", folder=source.parent).stdout
 
 
 def compile_p4(source: Path, json_file: Path) -> str:
@@ -35,11 +37,13 @@ def compile_p4(source: Path, json_file: Path) -> str:
             "--p4runtime-files",
             p4info_beside(raw),
         ]
-        warnings = p4c(*outputs, f"./{source.name}", folder=source.parent).stderr
+        ran = p4c(*outputs, f"./{source.name}", folder=source.parent)
+        if ran.returncode != 0:
+            raise InputError(f"p4c ended with status {ran.returncode}:\n{ran.stderr.rstrip()}")
         if not raw.exists():
             raise InputError(f"{source.name} has no `main`, so p4c has written nothing")
         _keep(raw, json_file)
-    return warnings
+    return ran.stderr
 
 
 def _keep(raw: Path, json_file: Path) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from wiresum_controller.p4c import compile_p4, p4c
+from wiresum_controller.p4c import compile_p4, preprocessed
 from wiresum_controller.program import Program
 from wiresum_controller.variants import load_program
 from wiresum_softswitch.compiler.cache import cache_folder
@@ -22,8 +22,7 @@ def program_in(file: Path) -> Program:
 def _compiled(source: Path) -> Path:
     if not is_file(source):
         raise InputError(f"there is no file {source}")
-    whole = p4c("-E", f"./{source.name}", folder=source.parent).stdout  # with all that it includes
-    folder = cache_folder("p4") / hashlib.sha256(whole.encode()).hexdigest()[:32]
+    folder = cache_folder("p4") / hashlib.sha256(preprocessed(source).encode()).hexdigest()[:32]
     if not (json_file := folder / f"{source.stem}.json").exists():
         say(f"compiling {source}, which takes a minute or two")
         folder.mkdir(parents=True, exist_ok=True)
