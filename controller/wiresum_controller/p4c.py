@@ -49,6 +49,7 @@ def compile_p4(source: Path, json_file: Path) -> str:
 def _keep(raw: Path, json_file: Path) -> None:
     shutil.copyfile(p4info_beside(raw), p4info_beside(json_file))
     parsed = json.loads(raw.read_text(), object_hook=_without_paths)
+    parsed["program"] = Path(parsed["program"]).name
     # The JSON comes last and at once, so that it is there only if all is.
     (partial := json_file.with_suffix(f".{os.getpid()}")).write_text(
         _one_item_a_line(parsed, 1) + "\n"

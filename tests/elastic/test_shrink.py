@@ -14,6 +14,7 @@ from tests.elastic.ranks import checked_sum, die
 from tests.wide import wide
 from wiresum._bootstrap.mesh import Mesh
 from wiresum._communicator import Communicator
+from wiresum._elastic.consensus import Consensus
 from wiresum._elastic.control import Session
 
 
@@ -112,6 +113,22 @@ def test_all_take_the_same_steps_whenever_a_second_rank_dies(job, victim, stride
             assert victims == histories[0] == [[4, 3]]
             break
     assert step > 20
+
+
+def keep_the_decision_from_rank_2(comm):
+    state_for = Consensus.state_for
+
+    def undecided(consensus, peer):
+        state = state_for(consensus, peer)
+        return state._replace(decided=False) if peer == 2 and len(consensus._due) == 3 else state
+
+    Consensus.state_for = undecided
+    yield from survive(comm, {3}, agrees=True)
+
+
+def test_a_rank_that_misses_a_decision_learns_it_from_the_next_consensus(job):
+    ranks = job.start("aaaa", keep_the_decision_from_rank_2)[:3]
+    assert [rank.next() for rank in ranks] == [(False, n, (0, 1, 2), True, True) for n in range(3)]
 
 
 def outlast_a_pause(comm, sleepers):

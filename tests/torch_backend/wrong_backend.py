@@ -6,8 +6,7 @@ import signal
 import torch.distributed as dist
 
 from wiresum.torch import Options
-from wiresum.torch._group import Group
-from wiresum.torch._membership import Membership
+from wiresum.torch._group import Group, requested
 
 
 class WrongGroup(Group):
@@ -29,7 +28,7 @@ class WrongGroup(Group):
 
 
 def create(request, _):
-    return WrongGroup(Membership(request, Options()))
+    return WrongGroup(requested(request, Options()))
 
 
 dist.Backend.register_backend("wrong", create, extended_api=True, devices=["cpu"])

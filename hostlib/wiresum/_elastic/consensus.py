@@ -67,6 +67,11 @@ class Consensus:
             self._heard[peer] = state
         self._due[peer] = now + self._timeout
 
+    def hear_of_decision(self, author: int) -> None:
+        """From a peer that has gone on, and whose last state may have been lost."""
+        if not self.ending:
+            self._conclude(author)
+
     def advance(self, now: float) -> None:
         if self.ending:
             return

@@ -10,6 +10,7 @@ import errno
 import hmac
 import json
 import os
+import secrets
 import selectors
 import socket
 import time
@@ -18,7 +19,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._bootstrap.addresses import family_of, listen_beside, source_of
+from .._bootstrap.addresses import family_of, listen, listen_beside, source_of
 from .._bootstrap.descriptors import is_shortage
 from .._bootstrap.messages import LONGEST, IncomingMessage, framed
 from .consensus import Consensus, State
@@ -27,8 +28,14 @@ Endpoint = tuple[str, int]
 
 _GLANCE = 0.02  # seconds between looks at the clock, and between calls to a peer that hangs up
 
+_LONGEST_FAREWELL = 1.0  # seconds for which a rank that has decided tries to tell the others
+
 # Beyond two connections for each rank, this many may be open. Then the oldest must go.
 _MOST_STRANGERS = 256
+
+# These lie above the ports that Linux hands out by itself. Otherwise a survivor's next listener
+# could get a dead rank's port, and that rank would seem only silent.
+_PORTS, _PORT_TRIES = range(61_000, 1 << 16), 16
 
 _LISTENERS: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
@@ -47,14 +54,23 @@ def _close_in_child() -> None:
 os.register_at_fork(after_in_child=_close_in_child)
 
 
+def _listen_aside(address: str, master_port: int) -> socket.socket:
+    for port in {secrets.choice(_PORTS) for _ in range(_PORT_TRIES)} - {master_port}:
+        with contextlib.suppress(OSError):
+            return listen(address, port)
+    return listen_beside(master_port, address)
+
+
 class ControlPort:
     """It passes from a communicator to the next, and closes only when its rank leaves the job."""
 
     def __init__(self, address: str, master_port: int) -> None:
-        self.listener = hide_from_forks(listen_beside(master_port, address))
+        self.listener = hide_from_forks(_listen_aside(address, master_port))
         self.listener.setblocking(False)
         # By the number of the consensus, since a peer may be at the next before this rank is.
         self.unread: defaultdict[int, list[tuple[int, State]]] = defaultdict(list)
+        # The number of the last consensus, and its verdict's author. Every message repeats them.
+        self.last_decision: tuple[int, int] | None = None
         self._is_everywhere = not address
 
     def endpoint(self, usual_address: str) -> Endpoint:
@@ -91,6 +107,7 @@ class Session:
         self._consensus, self._heartbeat = consensus, heartbeat
         self._calls = {peer: _Call(each) for peer, each in enumerate(endpoints) if peer != rank}
         self._callers: dict[socket.socket, IncomingMessage] = {}
+        self._decided_by: int | None = None  # the verdict's author, as a later consensus has told
         self._selector = selectors.PollSelector()
         self._selector.register(port.listener, selectors.EVENT_READ)
 
@@ -98,6 +115,11 @@ class Session:
         self.turn(0)
         while not self._consensus.ending:
             self.turn(_GLANCE)
+        until = time.monotonic() + _LONGEST_FAREWELL
+        while self._has_more_to_tell() and time.monotonic() < until:
+            self.turn(_GLANCE)
+        if self._consensus.state.decided:
+            self._port.last_decision = self._number, self._consensus.state.author
 
     def turn(self, seconds: float) -> None:
         """All that has come is read before anyone is judged, as this rank may have been paused."""
@@ -111,6 +133,8 @@ class Session:
             self._read(caller)
         for peer, state in self._port.unread.pop(self._number, []):
             self._consensus.hear(peer, state, now)
+        if self._decided_by is not None:
+            self._consensus.hear_of_decision(self._decided_by)
         self._consensus.advance(now)
         for peer in self._calls.keys() - self._consensus.ended:
             self._tell(peer, now)
@@ -120,6 +144,10 @@ class Session:
             if connection:
                 connection.close()
         self._selector.close()
+
+    def _has_more_to_tell(self) -> bool:
+        present = self._calls.keys() - self._consensus.ended - set(self._consensus.silent)
+        return any(self._calls[p].connection is None or self._calls[p].unsent for p in present)
 
     def _admit(self) -> list[socket.socket]:
         admitted = []
@@ -154,7 +182,9 @@ class Session:
             case [str(text), str(proof)] if (text + proof).isascii() and hmac.compare_digest(
                 proof, self._proof(text)
             ):
-                number, peer, state = json.loads(text)
+                number, peer, state, decision = json.loads(text)
+                if decision and decision[0] == self._number:
+                    self._decided_by = decision[1]
                 if number >= self._number:
                     self._port.unread[number].append((peer, State(*state)))
             case _:
@@ -176,7 +206,7 @@ class Session:
             return
         state = self._consensus.state_for(peer)
         if state != call.told or (not call.unsent and now >= call.told_at + self._heartbeat):
-            text = json.dumps([self._number, self._rank, state])
+            text = json.dumps([self._number, self._rank, state, self._port.last_decision])
             call.unsent += framed([text, self._proof(text)])
             call.told, call.told_at = state, now
         if not call.unsent:

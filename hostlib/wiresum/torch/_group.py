@@ -28,13 +28,16 @@ def create(request: Any, pg_options: object) -> Collectives:
     no other backend shares the group, this is the whole group, and callers get the work itself.
     """
     shared = _PYTHON_MAY_BE_A_BACKEND and _has_other_backends(request.process_group)
-    options = own_options(pg_options, shared)
+    membership = requested(request, own_options(pg_options, shared))
+    return Backend(membership) if shared else Group(membership)
+
+
+def requested(request: Any, options: Options) -> Membership:
     rank, size, seconds = request.group_rank, request.group_size, seconds_in(request.timeout)
     global_ranks = tuple(request.global_ranks_in_group)
     with rendezvous_store(request.store, rank, global_ranks, seconds) as store:
         comm = from_store(store, rank, size, seconds, global_ranks)
-    membership = Membership(comm, request.store, request.timeout, options)
-    return Backend(membership) if shared else Group(membership)
+    return Membership(comm, request.store, request.timeout, options)
 
 
 def _has_other_backends(group: dist.ProcessGroup) -> bool:
