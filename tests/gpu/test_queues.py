@@ -187,6 +187,7 @@ def test_a_failure_releases_the_stream_and_sticks(on_ranks, cause):
 
 def giving_up(comm, gpu):
     requests = ring_of(comm, gpu.array(np.ones(9)), gpu.array(np.ones(9)))
+    comm.barrier()  # or rank 0 could give up while the other is still matching
     if comm.rank == 1:
         with pytest.raises(wiresum.PeerLostError):
             comm.barrier()
