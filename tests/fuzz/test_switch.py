@@ -34,7 +34,7 @@ def test_frames_leave_by_real_ports_and_a_hello_is_still_answered(frames):
     switch, micros = EmbeddedSwitch(TOPOLOGY, "leaf0", SCENARIOS["hello"][1]), 0
     for port, frame, pause in frames:
         micros += pause
-        is_survey = port == CPU_PORT and frame[12:14] == BEACON[12:14] and any(frame[14:18])
+        is_survey = port == CPU_PORT and frame[12:14] == BEACON[12:14] and any(frame[15:19])
         allowed = {*PORTS, *range(MAX_PORTS)} if is_survey else PORTS
         assert {out for out, _ in switch.process(port, frame, micros)} <= allowed
     (hello,) = json.loads(Path("tests/p4src/traces/hello.json").read_text())["steps"]

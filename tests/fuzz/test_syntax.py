@@ -1,6 +1,7 @@
 """Whatever a user types is understood, or refused with a message."""
 
 import contextlib
+import json
 import math
 from pathlib import Path
 
@@ -130,3 +131,10 @@ def test_units(text):
     for parse in (parse_rate, parse_size, parse_duration, parse_share):
         with contextlib.suppress(InputError):
             assert 0 <= parse(text) < math.inf
+
+
+def test_a_name_with_thousands_of_digits(tmp_path):
+    topology = {"hosts": {"h1": {}, "9" * 5000: {}}, "switches": {"s1": {}}, "links": []}
+    (file := tmp_path / "p4app.json").write_text(json.dumps({"topology": topology}))
+    with pytest.raises(InputError):
+        parse_topology(str(file))

@@ -40,7 +40,8 @@ def topology_of(
 
 def naturally(name: object) -> list[Any]:
     """A key that sorts h2 before h10."""
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", str(name)))]
+    parts = re.split(r"(\d{1,18})", str(name))  # Python refuses numbers of thousands of digits
+    return [int(part) if n % 2 else part for n, part in enumerate(parts)]
 
 
 def _names_for(labels: Mapping[Any, str]) -> dict[Any, str]:
