@@ -145,8 +145,8 @@ lint-cpp: setup
 	clang-tidy --quiet lab/wiresum_lab/sim/native/*.cpp benchmarks/native/*.cpp -- \
 	    -std=c++17 -Wall -Wextra -Werror
 
-# These need p4c.
-p4 p4-variant: setup
+# These need p4c, and that `make setup` has run.
+p4 p4-variant:
 	$(BIN)/python p4src/compile.py $@
 
 # Needs BMv2.
