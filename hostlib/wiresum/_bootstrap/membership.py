@@ -6,7 +6,6 @@ job, and the end of the connection lets it forget. No tensor's data goes this wa
 
 import contextlib
 import os
-import select
 import socket
 import threading
 from collections.abc import Iterable, Sequence
@@ -17,7 +16,7 @@ from .._errors import BadValueError
 from .._planning.placement import Job
 from .._sizes import MOST_REDUCERS
 from .addresses import split_endpoint
-from .messages import Deadline, receive_message
+from .messages import Deadline, hung_up, receive_message
 from .secret import greet
 
 VERSION = 2  # of the greeting, its answer, and the blocks
@@ -129,12 +128,8 @@ class Membership:
         self._close(list(self._connections))
 
     def _ended(self) -> list[int]:
-        """A reducer says nothing after its answer, so whatever can be read is the end."""
-        poller = select.poll()
-        for connection in self._connections.values():
-            poller.register(connection, select.POLLIN)
-        readable = dict(poller.poll(0))
-        return [place for place, each in self._connections.items() if each.fileno() in readable]
+        ended = hung_up(self._connections.values())  # a reducer says nothing after its answer
+        return [place for place, each in self._connections.items() if each in ended]
 
     def _close(self, places: Iterable[int]) -> None:
         for place in places:

@@ -2,9 +2,10 @@
 
 import builtins
 import json
+import select
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from .._errors import TimeoutError, name_ranks
@@ -52,6 +53,15 @@ def receive_message(connection: socket.socket, deadline: Deadline) -> Any:
         connection.settimeout(deadline.left())
         if message.read_from(connection):
             return message.value()
+
+
+def hung_up(connections: Collection[socket.socket]) -> list[socket.socket]:
+    """Of connections whose other ends have no more to say, so that anything to read is the end."""
+    poller = select.poll()
+    for connection in connections:
+        poller.register(connection, select.POLLIN)
+    readable = dict(poller.poll(0))
+    return [each for each in connections if each.fileno() in readable]
 
 
 class IncomingMessage:

@@ -4,7 +4,6 @@ import builtins
 import contextlib
 import ipaddress
 import os
-import select
 import socket
 import warnings
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from typing import Any
 from .._bootstrap.addresses import EVERYWHERE, LOOPBACK, listen, split_endpoint
 from .._bootstrap.joining import difference
 from .._bootstrap.launchers import given_master_port
-from .._bootstrap.messages import Deadline, send_message
+from .._bootstrap.messages import Deadline, hung_up, send_message
 from .._bootstrap.reception import Reception
 from .._bootstrap.rendezvous import master_address
 from .._errors import BadValueError
@@ -68,12 +67,7 @@ class Lobby:
         elif self._reception.is_called():
             self._receive(self._reception, _PATIENCE)
         if self._waiting:
-            # A newcomer says nothing after its greeting, so whatever can be read is its leaving.
-            poller = select.poll()
-            for guest in self._waiting:
-                poller.register(guest, select.POLLIN)
-            gone = dict(poller.poll(0))
-            for guest in [each for each in self._waiting if each.fileno() in gone]:
+            for guest in hung_up(self._waiting):  # a newcomer says nothing after its greeting
                 self._answer(guest, None)
         return list(self._waiting.values())
 

@@ -1,6 +1,5 @@
 """`wiresum run`"""
 
-import shutil
 from typing import Annotated
 
 from typer import Argument, Option
@@ -28,8 +27,7 @@ def command(
     ] = False,
     report: Report = None,
 ) -> int:
-    if shutil.which(words[0], path=sandbox.search_path()) is None:
-        raise InputError(f"{words[0]!r} is not a program on PATH, or is not executable")
+    sandbox.require_runnable(words[0])
     if mpi:
         with within("--mpi"):
             require_no_restarts(options.faults, "mpirun ends the job when a rank dies")

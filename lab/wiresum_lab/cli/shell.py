@@ -1,11 +1,8 @@
 """`wiresum shell`"""
 
-import shutil
 from typing import Annotated
 
 from typer import Argument, Option
-
-from wiresum_topologies.units import InputError
 
 from ..emulator import registry, sandbox
 from ..emulator.remote_shell import run_in
@@ -19,6 +16,6 @@ def command(
     ] = None,
     fabric: Annotated[str | None, Option(metavar="NAME", help="If several are running.")] = None,
 ) -> int:
-    if program and shutil.which(program[0], path=sandbox.search_path()) is None:
-        raise InputError(f"{program[0]!r} is not a program on PATH, or is not executable")
+    if program:
+        sandbox.require_runnable(program[0])
     return run_in(registry.find(fabric), host, program or [])

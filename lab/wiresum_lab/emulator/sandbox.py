@@ -16,6 +16,8 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from wiresum_topologies.units import InputError
+
 from .. import LabError
 from ..files import write_file
 from . import registry
@@ -43,6 +45,11 @@ TOOLS = {
     "tc": "iproute2",
     "ethtool": "ethtool",
 }
+
+
+def require_runnable(program: str) -> None:
+    if shutil.which(program, path=search_path()) is None:
+        raise InputError(f"{program!r} is not a program on PATH, or is not executable")
 
 
 def search_path() -> str:
