@@ -6,10 +6,10 @@ import select
 import socket
 from typing import Any, NoReturn
 
-from wiresum._bootstrap.addresses import with_port
+from wiresum._bootstrap.addresses import Endpoint, with_port
 from wiresum._bootstrap.datagrams import mtu_of
 from wiresum._bootstrap.interfaces import speed_of
-from wiresum._bootstrap.membership import LEAST_MTU, VERSION, Endpoint, Link, keep_alive
+from wiresum._bootstrap.membership import LEAST_MTU, VERSION, Link, keep_alive
 from wiresum._bootstrap.messages import Deadline, send_message
 from wiresum._bootstrap.reception import Reception
 from wiresum._engine import ReducerServer

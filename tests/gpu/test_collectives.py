@@ -13,9 +13,9 @@ from tests.collectives import IN_PLACE, REDUCING, Trial
 from tests.gpu.ranks import only_real, only_simulated
 from tests.tensors import random_tensor
 from tests.wide import matrix
-from wiresum._communicator import algorithms_of
 from wiresum._device.buffers import ELEMENTS
 from wiresum._planning.algorithms import ALGORITHMS
+from wiresum._planning.planner import algorithms_of
 
 
 def assert_same_bits(got, expected, what=""):

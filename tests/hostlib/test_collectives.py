@@ -10,8 +10,8 @@ import pytest
 import wiresum
 from tests.collectives import IN_PLACE, ROOTED, Trial
 from tests.wide import matrix
-from wiresum._communicator import algorithms_of
 from wiresum._planning.algorithms import ALGORITHMS
+from wiresum._planning.planner import algorithms_of
 
 
 def succeed(results):

@@ -9,9 +9,9 @@ import pytest
 from tests.collectives import REDUCING, Trial
 from tests.lossy_network import LossyNetwork
 from tests.wide import matrix, wide
-from wiresum._communicator import algorithms_of
 from wiresum._device.buffers import ELEMENTS
 from wiresum._planning.algorithms import ALGORITHMS
+from wiresum._planning.planner import algorithms_of
 
 CASES = [(name, algorithm) for name in ALGORITHMS for algorithm in ("auto", *algorithms_of(name))]
 COUNTS = [0, 1, 2, 3, 7, 63, 65, 127, 257, 641]

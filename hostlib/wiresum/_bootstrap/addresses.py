@@ -21,6 +21,8 @@ from .launchers import local_rank
 LOOPBACK = "127.0.0.1"
 EVERYWHERE = ""
 
+Endpoint = tuple[str, int]  # an address and a port
+
 # An endpoint with this many IPv6 addresses still fits the note that ranks share in a split.
 _MOST_OFFERED = 12
 
@@ -42,7 +44,7 @@ def with_port(address: str, port: int) -> str:
     return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
 
 
-def split_endpoint(text: str, any_port: bool = False) -> tuple[str, int]:
+def split_endpoint(text: str, any_port: bool = False) -> Endpoint:
     """The IPv4 address and the port of HOST:PORT. With `any_port`, port 0 is allowed too."""
     host, _, port = text.strip().rpartition(":")
     if not (

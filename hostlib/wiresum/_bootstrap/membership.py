@@ -15,7 +15,7 @@ from .._engine import Engine
 from .._errors import BadValueError
 from .._planning.placement import Job
 from .._sizes import MOST_REDUCERS
-from .addresses import split_endpoint
+from .addresses import Endpoint, split_endpoint
 from .messages import Deadline, hung_up, receive_message
 from .secret import greet
 
@@ -26,8 +26,6 @@ LEAST_MTU = 640  # a block can be in 15 pieces
 # Seconds for a reducer to answer. At `init` many hosts call at once, and a lost SYN takes one.
 _FIRST_PATIENCE, _PATIENCE = 2.0, 0.5
 _BETWEEN_TRIES = 0.25
-
-Endpoint = tuple[str, int]
 
 
 class Link(NamedTuple):

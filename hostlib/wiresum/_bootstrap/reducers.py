@@ -12,10 +12,10 @@ from .._errors import Error
 from .._planning.layout import UNLIMITED, Layout
 from .._planning.placement import HostInfo, Job, Rails, ReducerSet, rails_of
 from .._planning.reducers import Reducers
-from .addresses import EVERYWHERE, LOOPBACK, family_of, route_to
+from .addresses import EVERYWHERE, LOOPBACK, Endpoint, family_of, route_to
 from .datagrams import NoNetworkError, has_offloads, mtu_of, next_datagram, open_datagrams
 from .interfaces import speed_of
-from .membership import LEAST_MTU, Endpoint, Link, Membership, ask_reducer
+from .membership import LEAST_MTU, Link, Membership, ask_reducer
 from .mesh import Mesh
 
 _UDP_TRIES, _UDP_PATIENCE = 5, 0.2

@@ -17,6 +17,7 @@ from .._sizes import MAX_HOSTS
 from .addresses import (
     EVERYWHERE,
     LOOPBACK,
+    Endpoint,
     address_of_store,
     family_of,
     listen,
@@ -39,7 +40,7 @@ _NOTICE = 0.2
 class World:
     rank: int
     size: int
-    master: tuple[str, int]
+    master: Endpoint
     host: str = field(default_factory=this_host)
     rendezvous: Callable[[object, Deadline], list[Any]] | None = None  # instead of at the master's
     global_ranks: tuple[int, ...] = ()  # in a subgroup, each member's rank in the whole job
@@ -239,7 +240,7 @@ def _call(world: World, deadline: Deadline) -> socket.socket:
     raise absent([0], deadline, detail=f"; nothing can be reached at {_where(world)}")
 
 
-def call_once(endpoint: tuple[str, int], timeout: float) -> socket.socket | None:
+def call_once(endpoint: Endpoint, timeout: float) -> socket.socket | None:
     """Calls a port where nothing may listen yet."""
     with contextlib.ExitStack() as stack, contextlib.suppress(OSError):
         connection = stack.enter_context(socket.socket(family_of(endpoint[0])))

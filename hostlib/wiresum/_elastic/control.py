@@ -19,12 +19,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._bootstrap.addresses import family_of, listen, listen_beside, source_of
+from .._bootstrap.addresses import Endpoint, family_of, listen, listen_beside, source_of
 from .._bootstrap.descriptors import is_shortage
 from .._bootstrap.messages import LONGEST, IncomingMessage, framed
 from .consensus import Consensus, State
-
-Endpoint = tuple[str, int]
 
 _GLANCE = 0.02  # seconds between looks at the clock, and between calls to a peer that hangs up
 

@@ -10,13 +10,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from .._bootstrap import descriptors
-from .._bootstrap.addresses import LOOPBACK, Addresses
+from .._bootstrap.addresses import LOOPBACK, Addresses, Endpoint
 from .._bootstrap.mesh import Mesh
 from .._bootstrap.rendezvous import World
 from .._errors import BadValueError, Error, MismatchError, PeerLostError, TimeoutError, name_ranks
 from .._sizes import MAX_HOSTS
 from .consensus import Consensus, Ending
-from .control import ControlPort, Endpoint, Session
+from .control import ControlPort, Session
 from .lobby import Lobby, listening_address, lobbies
 
 # Seconds that a rank still has to speak up, once a call has waited a whole timeout for it.

@@ -9,14 +9,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from .._bootstrap.addresses import EVERYWHERE, LOOPBACK, listen, split_endpoint
+from .._bootstrap.addresses import EVERYWHERE, LOOPBACK, Endpoint, listen, split_endpoint
 from .._bootstrap.joining import difference
 from .._bootstrap.launchers import given_master_port
 from .._bootstrap.messages import Deadline, hung_up, send_message
 from .._bootstrap.reception import Reception
 from .._bootstrap.rendezvous import master_address
 from .._errors import BadValueError
-from .control import Endpoint, hide_from_forks
+from .control import hide_from_forks
 
 BETWEEN_CALLS = 0.02  # seconds after which a newcomer calls again
 

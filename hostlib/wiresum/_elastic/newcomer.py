@@ -7,12 +7,11 @@ import socket
 import time
 from typing import Any
 
-from .._bootstrap.addresses import source_of, with_port
+from .._bootstrap.addresses import Endpoint, source_of, with_port
 from .._bootstrap.messages import Deadline, receive_message
 from .._bootstrap.rendezvous import World, call_once
 from .._bootstrap.secret import SecretError, greet
 from .._errors import MismatchError, TimeoutError
-from .control import Endpoint
 from .group import Group
 from .lobby import BETWEEN_CALLS, listening_address, lobbies
 

@@ -2,8 +2,7 @@
 
 import importlib.util
 
-from wiresum._communicator import OPS
-from wiresum._device.buffers import DTYPES
+from wiresum._device.buffers import DTYPES, OPS
 from wiresum._planning.algorithms.shape import PRECISIONS
 from wiresum_topologies.units import InputError, require_between, require_one_of, within
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wiresum._communicator import OPS
+from wiresum._device.buffers import OPS
 from wiresum._planning import plugins
 from wiresum._planning.planner import algorithm_names
 from wiresum_topologies.units import (

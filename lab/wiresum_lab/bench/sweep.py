@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from wiresum import _communicator
+from wiresum._planning import planner
 
 from ..model.workloads import COLLECTIVES, Collective, Data
 
@@ -33,7 +33,7 @@ class Sweep:
         return [
             name
             for name in self.algorithms
-            if name == "auto" or name in _communicator.algorithms_of(collective.name)
+            if name == "auto" or name in planner.algorithms_of(collective.name)
         ]
 
     def cases(self, ranks: int) -> Iterator[tuple[Collective, int]]:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from wiresum_controller.questions import ControllerError
-from wiresum_topologies.units import InputError, require_one_of, within
+from wiresum_topologies.units import require_one_of, within
 
 from .. import LabError
 from ..model.faults import KINDS, Fault, parse_fault
-from ..model.options import BRIDGE
+from ..model.options import BRIDGE, require_no_switch_in
 from . import kernel
 from .fabric import Fabric
 from .injection import Injection
@@ -110,12 +110,12 @@ class LiveFaults:
     def _prepare(self, fault: Fault) -> None:
         """Does beforehand what is slow or may fail, so that a refused fault leaves no trace."""
         options = self._fabric.options
+        if options.switch == BRIDGE:
+            require_no_switch_in([fault], options.topology.hosts)
         if fault.kind == "rate":
             kernel.TBF.require()
         if fault.hops:
             self._fabric.detours.prepare(fault.hops)
-        elif options.switch == BRIDGE and fault.target not in options.topology.hosts:
-            raise InputError(f"{fault.text}: on a kernel bridge, only links and hosts can fail")
 
     def _matcher(self, spec: str) -> Callable[[Fault], bool]:
         """For KIND[:TARGET[:VALUE]]. A fault on links matches if it strikes none but these."""

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from wiresum._communicator import algorithms_of
+from wiresum._planning.planner import algorithms_of
 from wiresum_topologies.units import InputError, require_one_of, within
 
 from .matrices import PATTERNS, mean_piece, read_counts

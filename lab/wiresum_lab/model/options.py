@@ -214,7 +214,7 @@ def parse_options(
     with within("--fault"):
         faults = tuple(parse_fault(text, graph, hosts, spares) for text in fault or ())
         if target == BRIDGE:
-            _require_no_switch_in(faults, hosts + spares)
+            require_no_switch_in(faults, hosts + spares)
     with within("--background"):
         flows = tuple(
             flow for text in background or () for flow in parse_flows(text, graph, hosts + spares)
@@ -297,7 +297,7 @@ def _target(switch: str) -> str:
     return switch if switch != "auto" else "bmv2" if installed else "embedded"
 
 
-def _require_no_switch_in(faults: Iterable[Fault], hosts: Collection[str]) -> None:
+def require_no_switch_in(faults: Iterable[Fault], hosts: Collection[str]) -> None:
     for fault in faults:
         if not fault.hops and fault.target not in hosts:
             raise InputError(
