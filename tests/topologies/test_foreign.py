@@ -27,6 +27,12 @@ class Rack(Topo):
 if __name__ == "__main__":
     raise SystemExit("the main part ran")
 """
+ROUTED = RACK.replace(
+    "        for number",
+    """        self.addLink(self.addHost("far"), self.addSwitch("s9"))
+        self.addLink(self.addHost("h0"), "s9")
+        for number""",
+)
 
 
 @pytest.fixture
@@ -94,10 +100,56 @@ def test_a_mininet_class(read, capsys, choice, more, hosts, rate):
     assert capsys.readouterr().out == ""
 
 
-def test_a_links_loss_is_not_dropped_in_silence(read, caplog):
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("loss=2", "add --fault loss:h0-tor-1:2%"),
+        ("jitter='1ms'", "jitter is not taken"),
+        ("params1={'bw': 5}", "params1 is not taken"),
+        ("bandwidth=5", "give it as bw"),
+    ],
+)
+def test_a_links_option_is_not_dropped_in_silence(read, caplog, option, words):
     remark.cache_clear()
-    read("lossy.py", RACK.replace("bw=bw", "loss=2"))
-    assert "add --fault loss:h0-tor-1:2%" in caplog.text
+    read("lossy.py", RACK.replace("bw=bw", option))
+    assert words in caplog.text
+
+
+def test_a_bare_delay_in_a_mininet_class_is_in_microseconds(read):
+    assert read("rack.py", RACK.replace('"5ms"', "1000")).delay("h0", "tor-1") == 0.001
+
+
+def test_a_mininet_file_may_have_a_dataclass(read):
+    knobs = "import dataclasses\n@dataclasses.dataclass\nclass Knobs:\n    hosts: 'int' = 2\n"
+    assert read("rack.py", knobs + RACK).hosts == ("h0", "h1")
+
+
+def test_a_number_in_gml_may_have_an_exponent_and_no_point(read):
+    nodes = 'node [ id 0 label "a 1e3" ] node [ id 1 label "b" ]'
+    edge = "edge [ source 0 target 1 LinkSpeedRaw 1e+09 delay 5e-1 bw2e3 7 ]"
+    assert read("a.gml", f"graph [ {nodes} {edge} ]").links[-1] == Link("a_1e3", "b", 10**9, 5e-4)
+
+
+@pytest.mark.parametrize(
+    ("file", "ends", "about", "hosts"),
+    [
+        ("a.graphml", ("h10", "h2"), {}, ("h2", "h10")),
+        ("a.graphml.xml", ("x", "y"), {"type": "Server"}, ("x", "y")),
+        ("a.graphml:hosts=1", ("h10", "h2"), {}, ("h0", "h1", "h2")),
+    ],
+)
+def test_hosts_of_a_graph_are_known_by_their_type_or_name(read, file, ends, about, hosts):
+    graph = nx.Graph((end, "tor") for end in ends)
+    graph.add_nodes_from(ends, **about)
+    assert read(file, "\n".join(nx.generate_graphml(graph))).hosts == hosts
+
+
+def test_the_earlier_tutorials_and_routers_of_p4_utils(read):
+    earlier = read("a.json", f'{{"targets": {{"multiswitch": {TUTORIAL}}}}}')
+    assert earlier == read("b.json", TUTORIAL)
+    nodes = '"hosts": ["h1"], "switches": ["s1"], "routers": {"r1": {}}'
+    routed = read("c.json", f'{{{nodes}, "links": [["h1", "s1"], ["s1", "r1"]]}}')
+    assert routed.switches == ("s1", "r1")
 
 
 @pytest.mark.parametrize(
@@ -113,6 +165,8 @@ def test_a_links_loss_is_not_dropped_in_silence(read, caplog):
         ("a.gml", ZOO[:-4], "not valid GML"),
         ("a.gml:host=2", ZOO, "did you mean 'hosts'"),
         ("a.gml:hosts=999999999", ZOO, "must be from 1 to 64"),
+        ("a.gml", ZOO.replace("2500000000.0", "64000.0"), "rate: '64000bit' must be from"),
+        ("a.py", ROUTED, "h0 is a host, and hosts do not forward"),
         ("a.graphml", "<graphml>", "not valid GRAPHML"),
         ("a.py", "x = 1", "neither a subclass of Mininet's Topo"),
         ("a.py", RACK.replace("range(hosts)", "range(host)"), "line 8: NameError"),

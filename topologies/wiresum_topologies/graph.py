@@ -359,7 +359,13 @@ class Topology:
         for key, names in (("hosts", self.nics), ("switches", self.switches)):
             for name in names:
                 if name not in reached:
-                    raise InputError(f"{key}: {name} is unreachable; no links join it to the rest")
+                    raise InputError(f"{key}: {name} is unreachable; {self._why_apart(reached)}")
+
+    def _why_apart(self, reached: set[str]) -> str:
+        for host in self.hosts:
+            if len({nic in reached for nic in self.nics_of(host)}) > 1:
+                return f"{host} is a host, and hosts do not forward; make it a switch"
+        return "no links join it to the rest"
 
     def _check_given(self) -> None:
         for switch, ports in self.given_ports.items():

@@ -133,7 +133,7 @@ _DATA = sorted(Path(str(each)) for each in files("wiresum_topologies").iterdir()
 _READY = {path.stem: path for path in _DATA if path.suffix == ".toml"}
 
 
-_FILE = re.compile(r"(.*?\.(?:toml|json|py|gml|graphml))(?::|$)", re.IGNORECASE | re.DOTALL)
+_FILE = re.compile(r"(.*?\.(?:toml|json|py|gml|graphml|xml))(?::|$)", re.IGNORECASE | re.DOTALL)
 
 
 def topology_file(text: str) -> str:
@@ -162,7 +162,7 @@ def _read(path: Path, parameters: str) -> Topology:
     with within(path):
         if suffix == ".py":
             return read_mininet_topo(path, parameters)
-        if suffix in (".gml", ".graphml"):
+        if suffix in (".gml", ".graphml", ".xml"):
             return read_graph(path, **_parameters(parameters, ["hosts"]))
         if parameters.strip():
             raise InputError(f"this kind of file takes no parameters, but has {parameters!r}")

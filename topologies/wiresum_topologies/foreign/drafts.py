@@ -15,6 +15,15 @@ from ..units import InputError, within
 # Two nodes, by whatever identifies them in the file, and the link's options.
 Edge = tuple[Any, Any, Mapping[str, Any]]
 
+# Whoever wrote one of these options expects an effect. Either it has no unit that all files agree
+# on, or links here have nothing like it.
+_NOT_TAKEN = {
+    **dict.fromkeys(("bandwidth", "capacity", "speed"), "give it as bw, in Mbit/s"),
+    "latency": "give it as delay, such as 5ms",
+    "jitter": "the simulator has --jitter",
+    **dict.fromkeys(("params1", "params2"), "give bw and delay for the whole link"),
+}
+
 
 @functools.cache  # a sweep reads the same file for each of its runs
 def remark(text: str) -> None:
@@ -68,8 +77,11 @@ def _number(value: object) -> Decimal | None:
     return number if number.is_finite() and abs(number.adjusted()) < 20 else None
 
 
-def _with_unit(value: object, unit: str) -> str:
-    return str(value) if (number := _number(value)) is None else f"{number:.9f}{unit}"
+def with_unit(value: object, unit: str) -> str:
+    """A bare number gets the unit, and anything else is left to speak for itself."""
+    if (number := _number(value)) is None:
+        return str(value)
+    return f"{number:.9f}".rstrip("0").removesuffix(".") + unit
 
 
 def _link(a: str, b: str, options: Mapping[str, Any]) -> Link:
@@ -82,11 +94,15 @@ def _link(a: str, b: str, options: Mapping[str, Any]) -> Link:
         ("delay", "delay", "ms"),
     ):
         if key in given:
-            table[ours] = _with_unit(given[key], unit)
+            table[ours] = with_unit(given[key], unit)
     for key in filter(given.__contains__, ("queue_length", "max_queue_size")):
         if (packets := _number(given[key])) is None:
             raise InputError(f"{key}: {given[key]!r} is not a number of packets")
         table["queue"] = max(2, int(packets)) * JUMBO_FRAME
     if "loss" in given:
         remark(f"a link's loss is not taken from a file; add --fault loss:{a}-{b}:{given['loss']}%")
+    for key in filter(given.__contains__, _NOT_TAKEN):
+        ends = given[key] if isinstance(given[key], Mapping) else None
+        if ends is None or ends.keys() & {"bw", "delay", "loss"}:  # others are about addresses
+            remark(f"a link's {key} is not taken from a file; {_NOT_TAKEN[key]}")
     return Link(a, b, **read_properties(table))

@@ -12,16 +12,23 @@ from ..text import read_text
 from ..units import InputError, listed, require_between, within
 from .drafts import Edge, naturally, remark, topology_of
 
+_HOST_NAME = re.compile(r"(h|host|server)[-_ ]?\d+", re.IGNORECASE)
+
+# networkx takes GML's 1e+09 for the number 1, and a key e with the value 9.
+_BARE_EXPONENT = re.compile(r'"[^"]*"|#.*|(?<![\w.])(\d+)(?=[eE][-+]?\d)')
+
 
 def read_graph(path: Path, hosts: int | None = None) -> Topology:
-    """Unless the file marks some nodes as hosts, all are switches, with so many `hosts` each."""
+    """Unless the file marks or names some nodes as hosts, all are switches with `hosts` each."""
     graph = _parse(read_text(path), path.suffix.lower())
     graph.remove_edges_from(list(nx.selfloop_edges(graph, keys=True)))
     labels = {node: _label(node, about) for node, about in graph.nodes(data=True)}
     marked = [node for node, about in graph.nodes(data=True) if _is_host(about)]
     if marked and hosts:
         raise InputError("hosts: the file has hosts of its own")
-    if marked:
+    if not marked and not hosts:
+        marked = [n for n in graph if graph.degree(n) == 1 and _HOST_NAME.fullmatch(labels[n])]
+    if 0 < len(marked) < len(graph):
         own = {
             node: labels.pop(node) for node in sorted(marked, key=lambda n: naturally(labels[n]))
         }
@@ -44,11 +51,12 @@ def _parse(text: str, suffix: str) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about ports and untyped keys, which do not matter
-            if suffix == ".graphml":
+            if suffix != ".gml":
                 graph = nx.parse_graphml(text.lstrip())
             else:
                 # The Zoo's files have parallel links without saying so, and repeat labels.
                 text = re.sub(r"(?m)^\s*graph\s*\[", r"\g<0> multigraph 1 ", text, count=1)
+                text = _BARE_EXPONENT.sub(lambda found: found[0] + ".0" * bool(found[1]), text)
                 graph = nx.parse_gml(text, label=None)
     except Exception as error:  # networkx lets many kinds through, from any depth of its parsers
         raise InputError(f"not valid {suffix[1:].upper()}: {error}") from None
@@ -61,4 +69,5 @@ def _label(node: object, about: dict[str, Any]) -> str:
 
 
 def _is_host(about: dict[str, Any]) -> bool:
-    return any(str(about.get(key)).lower() == "host" for key in ("type", "kind", "role"))
+    kinds = {str(about.get(key)).lower() for key in ("type", "kind", "role")}
+    return bool(kinds & {"host", "server"})

@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import sys
 import traceback
+import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,7 +13,7 @@ from typing import Any, NoReturn
 from ..graph import Topology
 from ..text import read_text
 from ..units import InputError, listed, require_one_of
-from .drafts import topology_of
+from .drafts import Edge, topology_of, with_unit
 
 _MODULE = "custom_topology"  # the file's __name__, so that its main part does not run
 
@@ -21,8 +22,8 @@ def read_mininet_topo(path: Path, choice: str) -> Topology:
     """It runs the file. `choice` has a name, arguments, or both, with commas between them."""
     source, words = read_text(path), [word.strip() for word in choice.split(",") if word.strip()]
     base = importlib.import_module("mininet.topo").Topo
-    with _running(path):
-        exec(compile(source, path, "exec"), names := {"__name__": _MODULE, "__file__": str(path)})
+    with _running(path) as names:
+        exec(compile(source, path, "exec"), names)
         makers = _makers(names, base)
         if words and words[0].replace("-", "_").isidentifier():
             require_one_of(makers, name := words.pop(0))
@@ -36,7 +37,15 @@ def read_mininet_topo(path: Path, choice: str) -> Topology:
     hosts, switches = (
         {node: str(node) for node in each} for each in (topo.hosts(), topo.switches())
     )
-    return topology_of(hosts, switches, topo.links(sort=True, withInfo=True))
+    return topology_of(hosts, switches, map(_edge, topo.links(sort=True, withInfo=True)))
+
+
+def _edge(link: Edge) -> Edge:
+    """Mininet hands a delay to `tc`, which takes a bare number for microseconds."""
+    a, b, options = link
+    if options.get("delay"):
+        options = {**options, "delay": with_unit(options["delay"], "us")}
+    return a, b, options
 
 
 def _makers(names: dict[str, Any], base: type) -> dict[str, Any]:
@@ -69,14 +78,20 @@ def _refuse_to_start(*_: object, **__: object) -> NoReturn:
 
 
 @contextlib.contextmanager
-def _running(path: Path) -> Iterator[None]:
-    """The file can import its neighbours, but cannot build a network on this machine's own."""
+def _running(path: Path) -> Iterator[dict[str, Any]]:
+    """Gives the file's global names.
+
+    The file can import its neighbours, but cannot build a network on this machine's own.
+    """
+    # A dataclass looks for its module among those that are imported.
+    module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
+    module.__file__ = str(path)
     network = importlib.import_module("mininet.net").Mininet
     start, network.__init__ = network.__init__, _refuse_to_start
     sys.path.append(folder := str(path.parent))
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            yield
+            yield vars(module)
     except InputError:
         raise
     except (Exception, SystemExit) as error:
@@ -86,3 +101,4 @@ def _running(path: Path) -> Iterator[None]:
     finally:
         network.__init__ = start
         sys.path.remove(folder)
+        del sys.modules[_MODULE]

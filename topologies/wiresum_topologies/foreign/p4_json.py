@@ -17,8 +17,10 @@ def read_p4_json(path: Path) -> Topology:
         document = json.loads(read_text(path), object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise InputError(f"not valid JSON: {error}") from None
-    if isinstance(document, dict):
-        document = document.get("topology", document)
+    match document:
+        # The second is the p4app.json of the earlier tutorials.
+        case {"topology": inner} | {"targets": {"multiswitch": inner}}:
+            document = inner
     for key in ("hosts", "switches", "links"):
         if not isinstance(document, dict) or not isinstance(document.get(key), dict | list):
             raise InputError(
@@ -26,6 +28,8 @@ def read_p4_json(path: Path) -> Topology:
                 "and links, and one of p4-utils has them under 'topology'"
             )
     hosts, switches = (_nodes(document[key], key) for key in ("hosts", "switches"))
+    if isinstance(routers := document.get("routers"), dict | list):  # every switch here routes
+        switches |= _nodes(routers, "routers")
     # p4-utils has had two ways to give all links an option.
     usual = {k.removeprefix("default_"): v for k, v in document.items() if k.startswith("default_")}
     usual |= document["default"] if isinstance(document.get("default"), dict) else {}
