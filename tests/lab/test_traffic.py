@@ -50,6 +50,9 @@ THREE = [[0, 1200, 5], [35, 0, 7], [9, 8, 0]]
         "h0,h1,h2\n,1200.0,5.0\n35.0,,7.0\n9.0,8.0,",
         "   0     1  2\n0  0  1200  5\n1  35    0  7\n2  9     8  0",  # to_string
         ",1200,5\n35,,7\n9,8,",
+        "NaN,1200,5\n35,NaN,7\n9,8,NaN",  # na_rep
+        ",a,b,c\na,X,1200,5\nb,35,X,7\nc,9,8,X",
+        ",10.0.1.1,10.0.1.2,10.0.2.1\n10.0.1.1,0,1200,5\n10.0.1.2,35,0,7\n10.0.2.1,9,8,0",
         "a\t\t1200\t5\nb\t35\t-\t7\nc\t9\t8\t",
         "0.000,1200.000,5.000\n35.000,0.000,7.000\n9.000,8.000,0.000",
         "0,00;1200,00;5,00\n35,00;0,00;7,00\n9,00;8,00;0,00",
@@ -74,6 +77,7 @@ def test_a_csv_from_pandas_or_a_spreadsheet(tmp_path, text):
         (",a,b,c\nb,35,0,7\na,0,1200,5\nc,9,8,0", "line 2: its label is 'b', but .* is 'a'"),
         ("#DIV/0!,1,5\n35,0,7\n9,8,0", "line 1: '#DIV/0!' is not a count"),
         ("0,1,5\n35,0,7\n9,8,0\n44,9,12", "it has 4 rows, .* no line of totals"),
+        ("from,to,n\na,b,1\na,c,2\nb,a,3\nb,c,4\nc,a,5\nc,b,6", "a sender, a receiver and a count"),
         ("0,,5\n35,0,7\n9,8,0", "line 1: the count for rank 1 is empty"),
         ('0,"1,200",5\n35,0,7\n9,8,0', "'1,200' is not a count: its ',' could"),
     ],
@@ -100,7 +104,7 @@ def test_a_file_is_taken_as_it_is_or_scaled(tmp_path):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("a,b\n0,1\n2,x", "line 3: 'x' is not a count"),
+        ("a,b\n0,1\nx,2", "line 3: 'x' is not a count"),
         ("0,1\n\n2,-3", "line 3: '-3' is not a count"),
         ("0;1.000\n2;3", "'1.000' is not a count"),
         ("0,nan\n2,1e999999999", "'nan' is not a count"),

@@ -15,8 +15,12 @@ from wiresum_topologies.units import InputError, within
 Rows = dict[int, list[str]]  # by the number of the line
 
 _MOST_ELEMENTS = 1 << 40
-_NOTHING = ("", "-")  # what people leave on the diagonal
+_NOTHING = ("", "-")  # what people write for no traffic
+# On the diagonal these mean the same. Anywhere else they may mean that a count is unknown.
+_NOT_APPLICABLE = ("nan", "na", "n/a", "#n/a", "x", "\N{EN DASH}", "\N{EM DASH}")
 _COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #DIV/0! is a cell
+# An IPv4 address is a label, but 1.234.567.890 is a number with separators of thousands.
+_ADDRESS = re.compile(r"(?!\d+(\.\d{3}){3}$)\d{1,3}(\.\d{1,3}){3}")
 _FRACTION = re.compile(r"\d+([.,])\d+")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
@@ -30,10 +34,7 @@ def csv_counts(text: str, ranks: int) -> list[list[int]]:
     marks = _decimal_marks(rows)
     if len(rows) != ranks:
         below = " below its headings" * bool(headings)
-        advice = (
-            "; it may have one line of headings, which are names or count up from 0 or 1, "
-            "and no line of totals"
-        ) * (len(rows) > ranks)
+        advice = _why_too_many(rows, ranks, labelled) if len(rows) > ranks else ""
         raise InputError(f"it has {len(rows)} rows{below}, but there are {ranks} ranks{advice}")
     counts = []
     for rank, (line, cells) in enumerate(rows.items()):
@@ -41,6 +42,19 @@ def csv_counts(text: str, ranks: int) -> list[list[int]]:
             counts.append(_row(cells, rank, ranks, marks))
     _require_one_reading(rows, counts, bool(headings), labelled)
     return counts
+
+
+def _why_too_many(rows: Rows, ranks: int, labelled: bool) -> str:
+    widths = {len(_trimmed(cells)) + labelled for cells in rows.values()}
+    if widths == {3} and len(rows) > ranks + 2:
+        return (
+            "; if each line is a sender, a receiver and a count, make it a square with a row for "
+            "each sender, as pandas' pivot does"
+        )
+    return (
+        "; it may have one line of headings, which are names or count up from 0 or 1, "
+        "and no line of totals"
+    )
 
 
 def parse_count(cell: str) -> int:
@@ -79,6 +93,8 @@ def _table(text: str) -> Rows:
 
 
 def _is_word(cell: str) -> bool:
+    if _ADDRESS.fullmatch(cell):
+        return True
     try:
         Decimal(re.sub(r"[.,\s]", "", cell))
     except InvalidOperation:
@@ -152,7 +168,8 @@ def _row(cells: Sequence[str], rank: int, ranks: int, decimal_marks: set[str]) -
             )
         if not cell and peer != rank:
             raise InputError(f"the count for rank {peer} is empty; write 0 if there is none")
-        counts.append(0 if cell in _NOTHING else parse_count(cell))
+        is_none = cell in _NOTHING or (peer == rank and cell.lower() in _NOT_APPLICABLE)
+        counts.append(0 if is_none else parse_count(cell))
     return counts
 
 
