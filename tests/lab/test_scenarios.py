@@ -58,6 +58,8 @@ def test_a_fault_on_a_host_strikes_all_its_nics(target, nics):
     [
         ('title = "no runs"', "the key 'run' is missing"),
         ("[run]\ncalls = 1", "run: write each run under its own [[run]]"),
+        (GOOD + "bandwidth = '1G'", "run 2: unknown key 'bandwidth'; did you mean 'link_rate'?"),
+        (GOOD + "loss = '1%'", "run 2: unknown key 'loss'; did you mean 'fault'?"),
         (GOOD + "faults = []", "run 2: unknown key 'faults'; did you mean 'fault'?"),
         (GOOD + 'slots = "8"', "run 2: slots: must be a whole number"),
         (GOOD + "workers = 4", "run 2: workers: must be a list of strings"),

@@ -52,9 +52,10 @@ def listed(choices: Collection[str]) -> str:
     return ", ".join(shown) + f" and {rest:,} more" * (rest > 0)
 
 
-def require_known_key(keys: Collection[str], key: str) -> None:
+def require_known_key(keys: Collection[str], key: str, meant: str | None = None) -> None:
+    """`meant` is the key to suggest, where the caller knows better than the spelling tells."""
     if key not in keys:
-        nearest = difflib.get_close_matches(key[:100].lower(), keys, n=1)
+        nearest = [meant] if meant else difflib.get_close_matches(key[:100].lower(), keys, n=1)
         advice = f"did you mean {nearest[0]!r}?" if nearest else f"the keys are {listed(keys)}"
         raise InputError(f"unknown key {key!r}; {advice}")
 

@@ -8,7 +8,7 @@ import typing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wiresum_topologies.units import InputError, within
+from wiresum_topologies.units import InputError, require_known_key, within
 
 from .calls import parse_call
 from .options import parse_options
@@ -40,6 +40,26 @@ KEYS = {
     "workers": Key(list, None),  # the flag has commas instead
     **SIMULATION,
 }
+
+
+# What other tools call some keys. By their spelling they are nearer to the wrong key, or to none.
+_OTHER_WORDS = {
+    "link_rate": ("bandwidth", "bw", "speed"),
+    "calls": ("iterations", "iters", "repeats", "repetitions", "rounds"),
+    "jobs": ("tenants",),
+    "workers": ("hosts", "nodes", "ranks"),
+    "fault": ("loss", "failure", "failures"),
+    "size": ("bytes", "message_size"),
+    "program": ("p4", "p4_src"),
+    "delay": ("latency",),
+    "buffer": ("queue",),
+}
+
+
+def require_scenario_keys(table: dict[str, Any], *further: str) -> None:
+    for key in table:
+        meant = (ours for ours, words in _OTHER_WORDS.items() if key.lower() in words)
+        require_known_key([*further, *KEYS], key, next(meant, None))
 
 
 def with_underscores(table: dict[str, Any]) -> dict[str, Any]:

@@ -7,14 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wiresum_topologies.files import read_toml, require_keys
+from wiresum_topologies.files import read_toml
 from wiresum_topologies.shapes import topology_file
 from wiresum_topologies.units import InputError, require_between, within
 
 from .matrices import PATTERNS
 from .options import parse_options
 from .runs import Run, checked_run
-from .scenario_keys import FABRIC, KEYS, as_text, checked_value, with_underscores
+from .scenario_keys import (
+    FABRIC,
+    KEYS,
+    as_text,
+    checked_value,
+    require_scenario_keys,
+    with_underscores,
+)
 
 VERSION = 1
 
@@ -83,7 +90,7 @@ def read_scenario(path: Path, switch: str | None = None) -> Scenario:
     """`switch` overrides the file's. Whatever is wrong with any run is found here."""
     with within(path):
         top = with_underscores(read_toml(path, VERSION))
-        require_keys(top, [], ["version", "title", "run", "sweep", *KEYS])
+        require_scenario_keys(top, "version", "title", "run", "sweep")
         if "run" not in top and "sweep" not in top:
             raise InputError("the key 'run' is missing; add a [[run]], or a [sweep]")
         title, bases = str(top.pop("title", path.stem)), _bases(top.pop("run", None))
@@ -119,7 +126,7 @@ def _bases(tables: object) -> list[tuple[str, str, Table]]:
     bases = []
     for number, table in enumerate(tables, 1):
         with within(place := f"run {number}"):
-            require_keys(own := with_underscores(table), [], ["name", *KEYS])
+            require_scenario_keys(own := with_underscores(table), "name")
             bases.append((place, str(own.pop("name", place)), _checked(own)))
     return bases
 
@@ -129,7 +136,7 @@ def _sweep(table: object) -> dict[str, list[Any]]:
         raise InputError("write one [sweep], with a list of values for each key under it")
     if "title" in table or "version" in table:
         raise InputError("the title and the version must stand above [sweep]")
-    require_keys(table := with_underscores(table), [], KEYS)
+    require_scenario_keys(table := with_underscores(table))
     sweep = {}
     for key, given in table.items():
         values = [checked_value(key, v) for v in (given if isinstance(given, list) else [given])]
