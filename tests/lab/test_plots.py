@@ -102,6 +102,28 @@ def test_sizes_lie_in_order_and_a_failed_one_breaks_the_line(figures):
     np.testing.assert_array_equal(np.array(axes.lines[0].get_ydata(), float), [1, np.nan, 5])
 
 
+@pytest.mark.parametrize("key", ["size", "routing"])
+def test_the_mark_of_a_failed_run_is_at_no_value(figures, key):
+    goodputs = {"4K" if key == "size" else "a": (1e6, 1e6), "64K": (None, None)}
+    comparisons.draw_sweep(*sweep_of(key, goodputs), comparisons.GOODPUT, NOWHERE)
+    figures[0].draw_without_rendering()
+    axes = figures[0].axes[0]
+    (mark,) = (line for line in axes.lines if line.get_marker() == "x")
+    assert mark.get_window_extent().y0 > axes.get_window_extent().y1
+
+
+def test_a_picture_of_loads_names_the_faults(figures):
+    faults = [{"fault": "kill:h1", "struck_at": 0}, {"fault": "kill:h2@9s", "struck_at": None}]
+    run = {"name": "long " * 20, "status": 1, "error": "lost", "jobs": [], "faults": faults}
+    run |= {"fabric": {"switch": "embedded"}}
+    run |= {"links": [{"from": "h0", "to": "leaf0", "bits_per_second": 3e6}]}
+    fabrics.draw_loads(parse_topology("star"), run, NOWHERE)
+    figures[0].draw_without_rendering()
+    texts = texts_of(figures[0])
+    assert texts[-1].get_text() == "faults: kill:h1, kill:h2@9s (never struck)"
+    assert not overlap(texts)
+
+
 def test_loads_leave_out_the_time_between_calls():
     report = {"seconds": 10, "links": [{"from": "h0", "to": "leaf0", "bits_per_second": 3e6}]}
     LoadMeter(parse_options(), 0).add_loads(report, [(1, 3), (2, 4), (6, 8)])

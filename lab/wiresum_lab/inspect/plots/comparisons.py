@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.transforms import ScaledTranslation
 
 from wiresum_topologies.units import InputError, parse_duration, parse_rate, parse_share, parse_size
 
@@ -27,6 +28,7 @@ Panel = dict[str, dict[str, list[Row]]]  # by series, and then by the value alon
 
 _MOST_BARS, _MOST_PANELS, _MOST_SERIES = 100, 36, 20
 _MARKERS = "osD^v<>Ph*"
+_MARK_POINTS = 8  # the room for one mark of a run that is not to be trusted
 _RUN = "run"  # stands beside the swept keys, for the names of the [[run]] tables
 
 
@@ -139,10 +141,11 @@ def draw_sweep(scenario: Scenario, rows: Sequence[Row], measure: Measure, path: 
     figure = new_figure(3.4 + 3.6 * columns, 1.2 + 3 * lines)
     grid = figure.subplots(lines, columns, sharey=True, squeeze=False)
     unit, scale = measure.unit(rows)
+    has_marks = bool(_remark(rows))
     for axes, (title, panel) in zip(grid.flat, panels.items(), strict=False):
         _draw_panel(axes, panel, names, values[across], measure.column, scale)
         axes.set_xlabel(across)
-        axes.set_title(wrapped(title, 40), fontsize=9)
+        axes.set_title(wrapped(title, 40), fontsize=9, pad=6 + 2 * _MARK_POINTS * has_marks)
     for axes in grid.flat[len(panels) :]:
         axes.set_visible(False)
     for axes in grid[:, 0]:
@@ -200,15 +203,10 @@ def _draw_panel(
                 x, means, width, yerr=margins, capsize=3, color=style["color"], hatch=_hatch(number)
             )
         idle = [any(row["faults_never_struck"] for row in group) for group in groups]
-        for marker, marked in ("x", [bool(spread.failed) for spread in spreads]), ("1", idle):
-            axes.plot(
-                x[marked],
-                np.full(sum(marked), 0.04 + 0.04 * number * as_lines),
-                linestyle="",
-                marker=marker,
-                color=style["color"] if as_lines else "black",
-                transform=axes.get_xaxis_transform(),
-            )
+        aside = _MARK_POINTS * (number - (len(names) - 1) / 2) * as_lines
+        failed = [bool(spread.failed) for spread in spreads]
+        for line, (marker, marked) in enumerate([("x", failed), ("1", idle)]):
+            _mark_above(axes, x[marked], aside, line, marker=marker, color=style["color"])
     shown = _readable(places, order) if as_lines else list(order)
     slanted = sum(len(labels[index]) + 2 for index in shown) > 45
     texts = [wrapped(labels[index], 30, lines=2) for index in shown]
@@ -219,6 +217,15 @@ def _draw_panel(
     axes.set_xlim(places.min() - room, places.max() + room)
     axes.grid(axis="y", color="#e6e6e6")
     axes.set_axisbelow(True)
+
+
+def _mark_above(axes: Axes, places: Any, aside: float, line: int, **style: Any) -> None:
+    """Inside the axes, a mark would be read as a value. `aside` is in points."""
+    if len(places):
+        rise = _MARK_POINTS * (line + 0.7)
+        along = axes.get_xaxis_transform()  # its heights go from 0 to 1
+        above = along + ScaledTranslation(aside / 72, rise / 72, axes.figure.dpi_scale_trans)
+        axes.plot(places, np.ones(len(places)), ls="", transform=above, clip_on=False, **style)
 
 
 def _readable(places: Any, order: Any) -> list[int]:

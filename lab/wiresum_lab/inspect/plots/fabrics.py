@@ -17,7 +17,7 @@ from matplotlib.patches import FancyBboxPatch, Patch
 from wiresum_topologies.graph import Hop, Topology
 
 from ...model.reports import verdict_of
-from .canvas import BLUE, GREY, ORANGE, save, titled, was_simulated
+from .canvas import BLUE, GREY, ORANGE, RED, save, titled, was_simulated, wrapped
 from .layout import Layout, right_of
 
 _LEADER = "#ffe082"
@@ -155,12 +155,22 @@ def draw_tree(
     save(figure, path)
 
 
+def _name_faults(axes: Axes, faults: Iterable[Mapping[str, Any]]) -> None:
+    """Without them, a link that was dead would pass for one that nobody needed."""
+    names = [each["fault"] + " (never struck)" * (each["struck_at"] is None) for each in faults]
+    if names:
+        text = wrapped("faults: " + ", ".join(names), 110, lines=2)
+        middle, bottom = sum(axes.get_xlim()) / 2, axes.get_ylim()[1] - _ABOVE + 0.04
+        axes.text(middle, bottom, text, color=RED, fontsize=8, ha="center", va="bottom")
+
+
 def draw_loads(topology: Topology, run: Mapping[str, Any], path: Path) -> None:
     layout, verdict = Layout(topology), verdict_of(run)
     title = titled(run["name"], [was_simulated(run)]) + f": {verdict.upper()}" * (
         verdict != "right"
     )
     figure, axes = _draw_fabric(layout, title, beside=_BAR)
+    _name_faults(axes, run["faults"])
     in_calls = all("bits_per_second_in_calls" in link for link in run["links"])
     key = "bits_per_second_in_calls" if in_calls else "bits_per_second"
     carried = {(link["from"], link["to"]): link[key] for link in run["links"]}
