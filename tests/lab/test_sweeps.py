@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from wiresum_lab.cli import experiment
-from wiresum_lab.experiments import trials
+from wiresum_lab.experiments import trial, trials
+from wiresum_lab.model import captures
 from wiresum_lab.model.options import parse_options
 from wiresum_lab.model.reports import job_report, jobs_report
 from wiresum_lab.model.scenario_keys import KEYS
@@ -197,6 +198,25 @@ def test_an_earlier_scenarios_pictures_go_and_other_files_stay(saved, fake, tmp_
         (out / name).touch()
     run(saved("[[run]]"))
     assert [path.name for path in out.glob("*.p??")] == ["links-mine.png"]
+
+
+def test_a_run_that_is_made_again_replaces_only_its_own_captures(saved, monkeypatch, tmp_path):
+    def capture(_, run):
+        captures.require_unused(run.options.pcap)
+        captures.prepare(run.options.pcap, run.options.topology)
+
+    monkeypatch.setattr("wiresum_lab.experiments.trial_emulated.emulate_to", capture)
+    (plan,) = read_scenario(saved('pcap = "caps"\n[[run]]')).plans
+    for name in ("a.json", "b.json", "a.json"):
+        trial._run_trial(plan, tmp_path / name)
+    assert sorted(path.parent.name for path in tmp_path.glob("caps/*/fabric.json")) == ["a", "b"]
+
+
+def test_the_table_tells_of_a_fault_that_never_struck(saved, fake, monkeypatch, capsys):
+    make, late = trials._make, {"faults": [{"fault": "kill:h1@9s", "struck_at": None}]}
+    monkeypatch.setattr(trials, "_make", lambda *given: make(*given) | late)
+    run(saved(SWEEP))
+    assert capsys.readouterr().out.count("right; a fault never struck") == 2
 
 
 def test_the_interval_is_students():

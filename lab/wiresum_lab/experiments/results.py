@@ -156,14 +156,16 @@ def _time(seconds: float | None) -> str:
     return "-" if seconds is None else format_duration(seconds)
 
 
-def _sums(verdict: str) -> str:
-    return verdict if verdict == "right" else verdict.upper()
+def _sums(rows: list[Row]) -> str:
+    bad = sorted({row["result"].upper() for row in rows if row["result"] != "right"})
+    unstruck = any(row["faults_never_struck"] for row in rows)
+    return (", ".join(bad) or "right") + "; a fault never struck" * unstruck
 
 
 def _line_for_run(row: Row) -> Row:
     return {
         "run": row["name"],
-        "sums": _sums(row["result"]),
+        "sums": _sums([row]),
         "Mbit/s": _scaled(row["goodput_bits_per_second"], 1e-6),
         "% of first": _scaled(row["share_of_first"], 100),
         "Jain": f"{row['jain_index']:.3f}" if row["jain_index"] else "-",
@@ -175,13 +177,10 @@ def _line_for_run(row: Row) -> Row:
 
 
 def _line_for_seeds(name: str, rows: list[Row]) -> Row:
-    goodput, bad = (
-        Spread.of(rows, "goodput_bits_per_second"),
-        {r["result"] for r in rows} - {"right"},
-    )
+    goodput = Spread.of(rows, "goodput_bits_per_second")
     return {
         "run": name,
-        "sums": ", ".join(map(_sums, sorted(bad))) or "right",
+        "sums": _sums(rows),
         "right seeds": f"{len(goodput.values)} of {len(rows)}",
         "Mbit/s": _scaled(goodput.mean, 1e-6),
         "95% interval, +/-": _scaled(goodput.margin, 1e-6),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from ..model.scenarios import Plan
 def _run_trial(plan: Plan, report: Path) -> None:
     run = plan.checked()
     if run.options.pcap is not None:  # runs that share the key must not share the folder
-        options = dataclasses.replace(run.options, pcap=run.options.pcap / report.stem)
-        run = dataclasses.replace(run, options=options)
+        folder = run.options.pcap / report.stem
+        shutil.rmtree(folder, ignore_errors=True)  # an earlier try's captures go with its report
+        run = dataclasses.replace(run, options=dataclasses.replace(run.options, pcap=folder))
     # A sweep starts this thousands of times, so it loads only the driver that it needs.
     if run.simulation:
         from ..sim.command import simulate_to
