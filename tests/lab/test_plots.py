@@ -76,6 +76,17 @@ def test_faults_are_all_named_and_apart(figures):
     assert legend >= {"goodput", "between calls", "the job fails"}
 
 
+@pytest.mark.parametrize("done", [[], [1]])
+def test_a_call_on_the_hosts_that_fails_is_marked_as_not_measured(figures, done):
+    spans = [(1, 2), (3, 4)][-1 - len(done) :]
+    job = job_report(10**6, done, [(0, 0), (4, 0)], 0, [], spans) | {"error": "lost"}
+    run = {"name": "x", "status": 1, "error": "lost", "seconds": 4, "events": [], "faults": []}
+    timelines.draw_timelines("title", [run | {"jobs": [job], "fabric": {"mtu": 9000}}], NOWHERE)
+    (hatched,) = figures[0].axes[1].patches
+    corners = hatched.get_patch_transform().transform(hatched.get_path().vertices)
+    assert set(corners[:, 0]) == {3, 4}
+
+
 def sweep_of(key, goodputs):
     """`goodputs` has those of two seeds for each value, and None for a run that failed."""
     plans, rows = [], []

@@ -27,6 +27,7 @@ from .canvas import (
 Run = Mapping[str, Any]
 
 _PAUSE = "#dcdcdc"
+_UNMEASURED: dict[str, Any] = {"facecolor": "none", "edgecolor": _PAUSE, "hatch": "//"}
 _JOB_COLORS = "C0", "C1", "C4", "C9", "C5", "C6", "C8"  # none is a fault's or an event's
 _BEGINS: dict[str, Any] = {"marker": "v", "linestyle": "", "markersize": 4, "clip_on": False}
 _MOST_STEPS = 120
@@ -116,7 +117,9 @@ def _draw_run(axes: Axes, run: Run, scale: float, legend: dict[str, Any]) -> flo
         line = axes.axvline(event["at"] / scale, color=GREEN, linewidth=1, linestyle="--")
         legend["the controller notices"] = line
     for job in (job for job in run["jobs"] if job["error"] and job["call_spans"]):
-        at = job["call_spans"][-1][1] / scale
+        begin, at = np.array(job["call_spans"][-1]) / scale
+        if job["progress"][-1][0] / scale <= begin:  # a call on the hosts is measured by its end
+            legend["a call that never ended: not measured"] = axes.axvspan(begin, at, **_UNMEASURED)
         (legend["the job fails"],) = axes.plot(at, 0, "X", color="black", clip_on=False, zorder=5)
     axes.set_ylabel(unit)
     return float(top / per_unit)
