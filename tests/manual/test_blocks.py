@@ -1,5 +1,6 @@
 """Every command and program in the manual works. Two pages have tests of their own."""
 
+import importlib.util
 import re
 import shlex
 import shutil
@@ -30,6 +31,9 @@ SHORTER = {
     r"^(torchrun|mpirun) .* bench ": "-b 64K -e 64K -n 1",
 }
 
+# `make setup` leaves these packages out. A block that matches a pattern needs the package.
+OPTIONAL = {r"torch|gloo|accelerate": "torch", r"\bmpi|mpi4py": "mpi4py"}
+
 # What the fragment in queues.md takes for granted.
 AROUND_A_FRAGMENT = """
 import numpy as np, wiresum
@@ -47,6 +51,12 @@ def runnable(line):
     return " ".join([re.sub(r"^make", f"make -C {shlex.quote(str(CLONE))}", line), *flags])
 
 
+def require_packages(block):
+    for pattern, package in OPTIONAL.items():
+        if re.search(pattern, block) and not importlib.util.find_spec(package):
+            pytest.skip(f"{package} is not installed")
+
+
 def require_model():
     transformers = pytest.importorskip("transformers", reason="transformers is not installed")
     try:
@@ -59,6 +69,7 @@ def require_model():
 def test_commands(place, tmp_path):
     if "make gpu" in COMMANDS[place]:
         pytest.skip("this builds the engine again, and is for a machine with a GPU")
+    require_packages(COMMANDS[place])
     if "finetune" in COMMANDS[place]:
         require_model()
     for name in (".venv", "examples", "experiments"):
@@ -77,6 +88,7 @@ def test_commands(place, tmp_path):
 def test_programs(place):
     if "cuda" in PROGRAMS[place]:
         pytest.skip("this needs a GPU; `make gpu` runs it")
+    require_packages(PROGRAMS[place])
     if "wiresum.torch.ft" in PROGRAMS[place]:
         pytest.importorskip("torchft", reason="torchft is not installed")
     text = (
