@@ -185,6 +185,16 @@ def test_adaptive_routing_avoids_a_full_link():
     assert adaptive["background"][0]["delivered_bits_per_second"] > 80e6
 
 
+@pytest.mark.parametrize(
+    ("hosts", "ranks", "nics"), [(2, 2, 1), (2, 4, 2), (2, 8, 1), (3, 8, 1), (8, 4, 1)]
+)
+def test_rails_that_share_a_nic_do_not_take_each_others_bursts_for_loss(hosts, ranks, nics):
+    layout = {"topology": f"star:hosts={hosts}", "ranks_per_host": ranks, "nics_per_host": nics}
+    report = sim("4MiB", algorithm="network", **layout)
+    assert report["jobs"][0]["repairs"] == 0
+    assert share(report, nics * 100e6) > 0.93
+
+
 def test_jitter_delays_packets_and_keeps_their_order():
     flags = {"topology": "star:hosts=2", "algorithm": "opening"}
     steady, shaky = (sim("4", jitter=jitter, **flags)["seconds"] for jitter in ("0s", "1ms"))

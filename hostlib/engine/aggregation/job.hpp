@@ -26,7 +26,7 @@ struct Flow {
   Time block_time{};      // in which the host's link sends one
   Time target{};          // the round trip that the window aims for
   Time least_patience{};  // for a block that is overtaken, where some ways are always slower
-  Time flush_timeout{};   // the longest that a leaf holds a block
+  Time flush_timeout{};   // the longest that a leaf, and the NIC's other rails, hold a block
 };
 
 struct Job {

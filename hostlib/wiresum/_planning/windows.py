@@ -108,7 +108,12 @@ def in_switches(path: Path, leaves: int, flush_timeout: float) -> Flow:
     flow = _flow(path, _batch(path), reach_of(leaves))
     # The switches' times may be made for faster hosts than these.
     slowest = 24 * unit_time(path.rate, path.lateness)
-    return flow._replace(flush_timeout=max(flush_timeout, slowest))
+    # Rails that share a NIC send in bursts, so a block may wait there behind a whole window of each
+    # of the others. The engine goes by the least round trips, which do not show that wait.
+    behind_others = flow.most_window * flow.block_time * (1 - 1 / path.rails_per_nic)
+    return flow._replace(
+        least_patience=behind_others, flush_timeout=max(flush_timeout, slowest) + behind_others
+    )
 
 
 def at_reducers(path: Path) -> Flow:
