@@ -1,6 +1,7 @@
 """What the lab shows to people: remarks and tables."""
 
 import contextlib
+import logging
 import os
 import sys
 import termios
@@ -19,6 +20,11 @@ def say(message: str) -> None:
     """On stderr, since stdout belongs to the workers and to results."""
     with contextlib.suppress(OSError):  # there is nowhere left to say that it cannot be said
         print(f"wiresum: {message}", file=sys.stderr, flush=True)
+
+
+def repeat_no_remarks() -> None:
+    """For a process whose parent has read the same topology, and has said what it leaves out."""
+    logging.getLogger("wiresum_topologies").setLevel(logging.ERROR)
 
 
 def in_foreground() -> bool:

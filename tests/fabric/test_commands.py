@@ -31,6 +31,20 @@ def test_run_prefixes_output_and_passes_arguments_as_they_are():
 
 
 @pytest.mark.wide
+def test_a_remark_on_the_topology_is_made_once(tmp_path):
+    links = [["h1", "s1", {"jitter": "1ms"}], ["h2", "s1"]]
+    nodes = {"hosts": {"h1": {}, "h2": {}}, "switches": {"s1": {}}}
+    (path := tmp_path / "p4app.json").write_text(json.dumps({"topology": nodes | {"links": links}}))
+    scenario = tmp_path / "scenario.toml"
+    scenario.write_text('switch = "embedded"\ntopology = "p4app.json"\nsize = "1KiB"\n[[run]]\n')
+    for line in (
+        f"run --switch embedded --topology {path} -- true",
+        f"experiment {scenario} --out {tmp_path}/out",
+    ):
+        assert wiresum(line).stderr.count("jitter is not taken") == 1
+
+
+@pytest.mark.wide
 def test_run_ends_with_the_first_failure_and_stops_the_rest(tmp_path):
     report = tmp_path / "run.json"
     wiresum(

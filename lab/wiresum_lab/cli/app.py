@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
+from ..emulator.sandbox import is_run_again
 from ..exits import run_to_exit
+from ..terminal import repeat_no_remarks
 
 COMMANDS = {
     "demo": "Train a network on handwritten digits, with its gradients summed in the switches.",
@@ -72,4 +74,6 @@ def _run() -> None:
 
 
 def run_command_line() -> None:
+    if is_run_again():
+        repeat_no_remarks()
     run_to_exit(_run)

@@ -75,9 +75,14 @@ def unprivileged_prefix() -> list[str] | None:
     return None
 
 
+def is_run_again() -> bool:
+    """Whether this is the command's second run, inside the namespaces, and `enter` is to come."""
+    return _HOME_VARIABLE in os.environ
+
+
 def enter(interactive: bool = False) -> Home:
     """Returns only inside the namespaces. Outside, it waits for them, and exits as they did."""
-    if _HOME_VARIABLE in os.environ:
+    if is_run_again():
         return _settle_in(Home(Path(os.environ.pop(_HOME_VARIABLE))))
     if packages := missing_packages():
         raise LabError(

@@ -9,6 +9,7 @@ from pathlib import Path
 from ..exits import run_to_exit
 from ..files import write_file
 from ..model.scenarios import Plan
+from ..terminal import repeat_no_remarks
 
 
 def _run_trial(plan: Plan, report: Path) -> None:
@@ -29,6 +30,7 @@ def _run_trial(plan: Plan, report: Path) -> None:
 
 
 def main() -> None:
+    repeat_no_remarks()
     plan, report = Plan(**json.loads(sys.argv[1])), Path(sys.argv[2])
     try:
         _run_trial(plan, report)
