@@ -1,12 +1,14 @@
 """Which switches, links and clocks are alive, judged from beacons. It does no I/O.
 
 It counts rounds, not seconds. A link that is long or slow is allowed more of them. So is everything
-while answers are late, since on a busy machine a sound switch can be kept waiting for long.
+while answers are late, or most links silent, since on a busy machine a sound switch or an emulated
+cable can be kept waiting for long.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import median_low
 
 from wiresum_topologies.graph import Hop, Topology
 
@@ -20,6 +22,9 @@ ROUND = 0.045
 # verdicts wait for so many times the worst excess, which falls by half in so many rounds. A verdict
 # is at most 10 s later.
 _LATENESSES, _HALF_LIFE, _MOST_LATE_ROUNDS = 4, 100, 220
+
+# With fewer links than this, one that fails is already half of them or more.
+_FEWEST_LINKS = 3
 
 _JUMBO_BITS = 8 * 9014
 
@@ -86,6 +91,8 @@ class Health:
         ticking = silence < self._longest_silence
         if self._clocks[switch].observe(ticking, 1 if ticking else self._allow(_CLOCKLESS)):
             self._changed("clock-running" if ticking else "clock-stopped", switch)
+        if any(self._hops[peer, end].against for end, peer in self._trunks[switch].values()):
+            self.note_lateness(self._common_silence() * ROUND)
         for port, (end, peer) in self._trunks[switch].items():
             arrived = bool(heard >> port & 1)
             if arrived or (peer, end) in self._sent:
@@ -120,6 +127,19 @@ class Health:
         if self._dead is None:
             self._dead = frozenset((a, b) for a, b in self._hops if a < b and self.trouble(a, b))
         return self._dead
+
+    def _common_silence(self) -> int:
+        """The beacons in a row that over half of the links in use have missed.
+
+        Links seldom fail together. But an emulator's cables share a thread, and stall together.
+        """
+        dead = self.dead_links()
+        missed = [
+            evidence.against - self._crossing[hop]
+            for hop, evidence in self._hops.items()
+            if tuple(sorted(hop)) not in dead
+        ]
+        return median_low(missed) if len(missed) >= 2 * _FEWEST_LINKS else 0
 
     def _rounds_to_cross(self, hop: Hop) -> int:
         """For a frame on an idle link."""

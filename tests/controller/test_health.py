@@ -75,6 +75,25 @@ def test_verdicts_wait_while_the_machine_is_busy_and_are_quick_again_after_it():
     assert rounds.play(4, silent=[("leaf0", "spine0")])
 
 
+def hops_of(*spines):
+    links = [(leaf, spine) for leaf in ("leaf0", "leaf1") for spine in spines]
+    return links + [link[::-1] for link in links]
+
+
+def test_links_that_are_all_silent_at_once_are_given_ten_seconds():
+    rounds = Rounds()
+    rounds.play(2)
+    assert not rounds.play(200, silent=hops_of("spine0", "spine1"))
+    assert len(rounds.play(30, silent=hops_of("spine0", "spine1"))) == 4
+
+
+def test_half_of_the_links_are_found_dead_as_soon_as_one():
+    rounds = Rounds()
+    rounds.play(2)
+    assert rounds.play(4, silent=hops_of("spine0")) == {("leaf0", "spine0"), ("leaf1", "spine0")}
+    assert len(rounds.play(4, silent=[*hops_of("spine0"), *hops_of("spine1")[::2]])) == 3
+
+
 def test_a_stopped_clock_is_told_and_changes_no_route():
     rounds = Rounds()
     assert not rounds.play(5, clockless=["leaf1"])
