@@ -24,7 +24,8 @@ _FIRST_TABLE = 100  # of the routing tables, one for each NIC
 CABLES = "_cables"
 
 # Cables, captures and BMv2 need frames as a wire carries them: one at a time, and checksummed.
-_OFFLOADS_OFF = "rx off tx off sg off tso off gso off gro off"
+# Scatter-gather stays on, or the kernel would copy each long frame once more to make it contiguous.
+_OFFLOADS_OFF = "rx off tx off tso off gso off gro off"
 _OFFLOADS_ON = "rx on tx on sg on tso on gso on"
 
 # With IPv6, every interface would greet its neighbours, and the switches would count that.
