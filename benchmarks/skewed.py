@@ -1,4 +1,4 @@
-"""The all-to-all on 4 hosts of 4 ranks and 4 NICs: Zipf and uniform traffic, over five seeds."""
+"""The all-to-all on 4 hosts of 4 ranks and 4 NICs: three kinds of traffic, over five seeds."""
 
 import json
 import statistics
@@ -9,7 +9,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 SEEDS = 5
+HOSTS = RANKS_PER_HOST = 4
 BENCH = (
     "bench alltoallv --topology star:hosts=4 --ranks-per-host 4 --nics-per-host 4 "
     "--switch embedded --link-rate 100Mbit -b 4M -e 4M -n 3 -w 1 "
@@ -17,8 +20,20 @@ BENCH = (
 )
 
 
+def write_heavy_traffic(path: Path, seed: int) -> str:
+    """One rank of each host sends nine tenths of that host's bytes."""
+    random, ranks = np.random.default_rng(seed), HOSTS * RANKS_PER_HOST
+    counts = random.integers(5000, 15_000, (ranks, ranks))
+    heavy = RANKS_PER_HOST * np.arange(HOSTS) + random.integers(RANKS_PER_HOST, size=HOSTS)
+    counts[heavy] *= 9 * (RANKS_PER_HOST - 1)
+    np.savetxt(path, counts, fmt="%d", delimiter=",")
+    return str(path)
+
+
 def bench(traffic: str, seed: int) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as folder:
+        if traffic == "heavy":
+            traffic = write_heavy_traffic(Path(folder, "heavy.csv"), seed)
         report = Path(folder, "report.json")
         flags = ["--traffic", traffic, "--seed", str(seed), "--report", str(report), *sys.argv[1:]]
         command = [sys.executable, "-m", "wiresum_lab", *BENCH.split(), *flags]
@@ -28,7 +43,7 @@ def bench(traffic: str, seed: int) -> list[dict[str, Any]]:
 
 def main() -> None:
     figures: dict[tuple[str, str], list[tuple[float, ...]]] = defaultdict(list)
-    for traffic in "zipf", "uniform":
+    for traffic in "zipf", "heavy", "uniform":
         for seed in range(SEEDS):
             rows = bench(traffic, seed)
             for row in rows:
