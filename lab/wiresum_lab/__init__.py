@@ -2,6 +2,9 @@
 
 import sys
 
+# A command that starts a fabric runs again inside new namespaces, with the fabric's folder in this.
+HOME_VARIABLE = "_WIRESUM_HOME"
+
 
 class LabError(Exception):
     """A command cannot go on. The message says why, and what to do."""

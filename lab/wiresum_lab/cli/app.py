@@ -1,12 +1,13 @@
 """The commands. Each is the function `command` of a module here, and returns the exit status."""
 
+import os
 import sys
 from importlib import import_module, metadata
 from typing import Annotated
 
 import typer
 
-from ..emulator.sandbox import is_run_again
+from .. import HOME_VARIABLE
 from ..exits import run_to_exit
 from ..terminal import repeat_no_remarks
 
@@ -74,6 +75,6 @@ def _run() -> None:
 
 
 def run_command_line() -> None:
-    if is_run_again():
+    if HOME_VARIABLE in os.environ:
         repeat_no_remarks()
     run_to_exit(_run)

@@ -18,12 +18,11 @@ from pathlib import Path
 
 from wiresum_topologies.units import InputError
 
-from .. import LabError
+from .. import HOME_VARIABLE, LabError
 from ..files import write_file
 from . import registry
 from .registry import Home
 
-_HOME_VARIABLE = "_WIRESUM_HOME"
 _UNSHARE = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 _CAPABILITIES = "+net_admin,+net_raw,+sys_admin,+sys_chroot,+sys_ptrace"
 _MS_BIND = 4096
@@ -75,15 +74,10 @@ def unprivileged_prefix() -> list[str] | None:
     return None
 
 
-def is_run_again() -> bool:
-    """Whether this is the command's second run, inside the namespaces, and `enter` is to come."""
-    return _HOME_VARIABLE in os.environ
-
-
 def enter(interactive: bool = False) -> Home:
     """Returns only inside the namespaces. Outside, it waits for them, and exits as they did."""
-    if is_run_again():
-        return _settle_in(Home(Path(os.environ.pop(_HOME_VARIABLE))))
+    if HOME_VARIABLE in os.environ:
+        return _settle_in(Home(Path(os.environ.pop(HOME_VARIABLE))))
     if packages := missing_packages():
         raise LabError(
             "some system packages are missing; run\n"
@@ -116,7 +110,7 @@ def _start(home: Home) -> subprocess.Popen[bytes]:
         registry.NAME_VARIABLE: home.name,
     }
     prefix = unprivileged_prefix() or _with_sudo(home, environment)
-    command = ["env", f"{_HOME_VARIABLE}={home.path}", sys.executable, *sys.orig_argv[1:]]
+    command = ["env", f"{HOME_VARIABLE}={home.path}", sys.executable, *sys.orig_argv[1:]]
     return subprocess.Popen([*prefix, *command], env=environment)
 
 
