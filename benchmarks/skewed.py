@@ -14,8 +14,8 @@ import numpy as np
 SEEDS = 5
 HOSTS = RANKS_PER_HOST = 4
 BENCH = (
-    "bench alltoallv --topology star:hosts=4 --ranks-per-host 4 --nics-per-host 4 "
-    "--switch embedded --link-rate 100Mbit -b 4M -e 4M -n 3 -w 1 "
+    f"bench alltoallv --topology star:hosts={HOSTS} --ranks-per-host {RANKS_PER_HOST} "
+    f"--nics-per-host {RANKS_PER_HOST} --switch embedded --link-rate 100Mbit -b 4M -e 4M -n 3 -w 1 "
     "--algorithm fast,pairwise --against gloo"
 )
 

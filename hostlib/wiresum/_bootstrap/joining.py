@@ -123,6 +123,6 @@ def difference(build: list[Any], usual: list[Any], one: str, other: str) -> str 
 
 def _require_alike(builds: list[Any], world: World) -> None:
     for rank, build in enumerate(builds):
-        one, first = (name_ranks([each], world.global_ranks) for each in (rank, 0))
-        if reason := difference(build, builds[0], one, first):
-            raise MismatchError(reason)
+        if build != builds[0]:
+            one, first = (name_ranks([each], world.global_ranks) for each in (rank, 0))
+            raise MismatchError(difference(build, builds[0], one, first))
