@@ -26,15 +26,12 @@ def test_tensors_on_a_gpu_are_summed_in_the_switches(tmp_path, shape):
 
 @pytest.mark.wide
 def test_four_ranks_put_one_tensor_on_their_hosts_wire(tmp_path):
-    """A busy machine causes repairs, so the simulator's tests bound those."""
     options = "--topology star:hosts=2 --ranks-per-host 4 --nics-per-host 2"
     size = 4 << 20
-    ranks = run_workers(f"{options} --report {tmp_path}/r.json", "in_two_levels", size)
-    assert [rank["algorithms"] for rank in ranks] == [{"hierarchical": 1}] * 8
-    nics = json.loads((tmp_path / "r.json").read_text())["interfaces"]
-    for nic, users in zip(nics, [(0, 2), (1, 3), (4, 6), (5, 7)], strict=True):
-        repaired = 8192 * sum(ranks[user]["repairs"] for user in users)
-        assert 0.5 * size < nic["bytes_sent"] < 0.55 * size + repaired
+    results = run_workers(f"{options} --report {tmp_path}/r.json", "in_two_levels", size)
+    assert results == [{"hierarchical": 1}] * 8
+    for nic in json.loads((tmp_path / "r.json").read_text())["interfaces"]:
+        assert 0.5 < nic["bytes_sent"] / size < 0.55
 
 
 @pytest.mark.wide

@@ -162,7 +162,7 @@ def in_the_switches(comm):
 def in_two_levels(comm, size):
     inputs = [random_tensor("int32", int(size) // 4, rank) >> 8 for rank in range(comm.size)]
     assert_sum(comm.allreduce(inputs[comm.rank].copy(), algorithm="hierarchical"), inputs)
-    return comm.stats()
+    return comm.stats()["algorithms"]
 
 
 def choice_for_a_broadcast(comm):
